@@ -7,12 +7,10 @@ from cntklite.common.log import Log
 from cntklite.common.types import DType
 from cntklite.config.section import Section
 from cntklite.readers.reader import Reader
-from cntklite.readers.text_format import CNTKTextFormatReader
-from cntklite.readers.uci import UCIFastReader
+from cntklite.readers.registry import READERS
 
 Purpose = Literal["train", "test", "write"]
 
-_READERS = {"UCIFastReader": UCIFastReader, "CNTKTextFormatReader": CNTKTextFormatReader}
 _UNSUPPORTED = (
     "BinaryReader", "CNTKBinaryReader", "CompositeDataReader", "DSSMReader", "HTKDeserializers", "HTKMLFReader",
     "ExperimentalHTKMLFReader", "ImageReader", "Kaldi2Reader", "LibSVMBinaryReader", "LMSequenceReader",
@@ -29,8 +27,8 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
     if name.lower() in map(str.lower, _UNSUPPORTED):
         raise config.unsupported("readerType", name)
     keeps_order = (not config.has_own("randomize") and purpose == "test") or purpose == "write"
-    for known, reader_class in _READERS.items():
+    for known, reader_class in READERS.items():
         if known.lower() == name.lower():
             return reader_class(config, dtype, log, keeps_order=keeps_order)
-    problem = f"readerType is {quoted(name)}; expected {' or '.join(_READERS)}.{suggestion(name, _READERS)}"
+    problem = f"readerType is {quoted(name)}; expected {' or '.join(READERS)}.{suggestion(name, READERS)}"
     raise config.error("readerType", problem)

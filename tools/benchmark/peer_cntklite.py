@@ -84,13 +84,13 @@ def training_minibatches(name: str, count: int | None) -> list[Minibatch]:
     return minibatches
 
 
-def start_training(name: str, count: int | None = None) -> tuple[Trainer, list[Minibatch]]:
+def start_training(name: str, count: int | None = None, *config: str) -> tuple[Trainer, list[Minibatch]]:
     is_dense = name in workloads.LAYERS
     size, rate = workloads.DENSE[name][2::2] if is_dense else (workloads.LSTM_TOKENS[name], workloads.LSTM_RATE)
     # A config's momentum has unit gain, so v = 0.9 v + g; w -= rate v takes a rate ten times as high.
     sgd = f"""SGD = [ maxEpochs = 1 ; modelPath = unsaved ; minibatchSize = {size}
         momentumPerMB = {workloads.MOMENTUM} ; learningRatesPerSample = {rate / (1 - workloads.MOMENTUM)} ]"""
-    job, network = build(f"{dense_layers(name) if is_dense else TAGGER}\n{CRITERION}", sgd)
+    job, network = build(f"{dense_layers(name) if is_dense else TAGGER}\n{CRITERION}", sgd, *config)
     set_weights(network, name)
     options = SGDOptions(job.root.section("SGD"))
     trainer = Trainer(network, network["ce"], [], options.rule)
