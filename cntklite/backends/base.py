@@ -1,12 +1,11 @@
-"""What the backends have in common: the passes, and an arena in host memory."""
+"""What the backends have in common: the passes, and the plan for memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-import numpy as np
-
-from cntklite.common.types import Array, aligned_zeros
+from cntklite.common.types import Array
 from cntklite.matrix import fusion
+from cntklite.matrix.instructions import Op
 from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.program import Program
 from cntklite.matrix.schedule import hoist_updates, schedule
@@ -24,34 +23,20 @@ class Executable(ABC):
         tensors = [tensor for item in self.instructions for tensor in item.inputs + item.outputs]
         self.buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
         self.fed_buffers = {buffer for buffer in self.buffers if buffer.role is Role.FED}
-        self.arena: Array = np.empty(0, np.uint8)
-        self.offsets: dict[Buffer, int] = {}
-        self.frames: Mapping[str, int] | None = None
+        written = [tensor for item in self.instructions for tensor in item.outputs]
+        written += [item.inputs[0] for item in self.instructions if item.op is Op.UNIFORM]  # the generator moves on
+        self.written_state = {tensor.buffer for tensor in written if tensor.buffer.role is Role.STATE}
+        self.frames: Mapping[str, int] | None = None  # of the last run
 
+    @abstractmethod
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         """`frames` has the count for each axis, and `fed` a contiguous array for each of `fed_buffers`."""
-        if frames != self.frames:
-            if self.frames is None or not self.pool.has_room(frames):
-                self.frames = None  # stays so if memory runs out
-                size, self.offsets = self.pool.arrange(frames)
-                self.arena = aligned_zeros(size, np.dtype(np.uint8))
-                self._arena_moved()
-            self.frames = frames
-        self._replay(frames, fed)
 
     def read(self, kept: Tensor) -> Array:
         """A copy of a kept tensor's values in the last run, in NumPy's order of dimensions."""
         assert self.frames is not None
         frames = (self.frames[kept.axis],) if kept.axis else ()
-        return self._temporary(kept.buffer).reshape(frames + kept.shape[::-1]).copy()
-
-    def _temporary(self, buffer: Buffer) -> Array:
-        assert self.frames is not None
-        count = buffer.width * (self.frames[buffer.axis] if buffer.axis else 1)
-        return np.ndarray(count, buffer.dtype, self.arena, self.offsets[buffer])
-
-    def _arena_moved(self) -> None:  # noqa: B027 (a hook that only some backends need)
-        """Called when the temporaries have new addresses."""
+        return self._copy_of(kept.buffer).reshape(frames + kept.shape[::-1])
 
     @abstractmethod
-    def _replay(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None: ...
+    def _copy_of(self, temporary: Buffer) -> Array: ...

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, padded
 from cntklite.common.types import INDEX, Array
 from cntklite.matrix.instructions import Instruction, MatMul, Op
@@ -158,13 +159,13 @@ def edit_distance(
     return program.emit(Op.EDIT_DISTANCE, inputs, [Result((1,), None), scratch], squash=squash)[0]
 
 
-def uniform(like: Tensor, generator_state: Array) -> Tensor:
+def uniform(like: Tensor, generator_state: Array | Resident) -> Tensor:
     """Fresh numbers in [0, 1] for each run, drawn as CNTK does: column by column, gaps included."""
     inputs = [like.program.state(generator_state), *([_table(like, "frame_of_column")] if like.axis else [])]
     return like.program.emit(Op.UNIFORM, inputs, [Result(like.shape, like.axis)])[0]
 
 
-def tally(program: Program, sums: Array, index: int, x: Tensor) -> None:
+def tally(program: Program, sums: Array | Resident, index: int, x: Tensor) -> None:
     """Adds everything in `x` to `sums[index]`, which is a double whatever the precision."""
     target = program.state(sums).slice(0, index, index + 1)
     program.instructions.append(Instruction(Op.TALLY, [x.whole()], [target], {}, program.origin))

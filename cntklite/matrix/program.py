@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntklite.common.layout import MBLayout
+from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, broadcast
 from cntklite.common.types import INDEX, Array, DType
 from cntklite.matrix.instructions import FORMULAS, Instruction, Map, Op, Step
@@ -60,10 +61,14 @@ class Program:
             self.axes.append(axis)
         return self._new(Role.FED, shape, axis, dtype)
 
-    def state(self, array: Array, shape: TensorShape | None = None) -> Tensor:
-        """A view of a flat array that the caller owns, and may change between runs."""
+    def state(self, contents: Array | Resident, shape: TensorShape | None = None) -> Tensor:
+        """A view of a flat array that the caller owns, and may change between runs.
+
+        A plain array travels to a GPU with every minibatch, so anything large or lasting should be a Resident.
+        """
+        array, resident = (contents.memory, contents) if isinstance(contents, Resident) else (contents, None)
         if id(array) not in self._states:
-            self._states[id(array)] = Buffer(Role.STATE, array.dtype, array.size, None, self.origin, array)
+            self._states[id(array)] = Buffer(Role.STATE, array.dtype, array.size, None, self.origin, array, resident)
         return Tensor.of(self, self._states[id(array)], (array.size,) if shape is None else shape)
 
     def constant(self, value: float) -> Tensor:

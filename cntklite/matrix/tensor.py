@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, covers, dense_strides, padded
 from cntklite.common.types import Array, DType
 
@@ -35,9 +37,14 @@ class Buffer:
     width: int  # elements in each frame, or in all if there is no axis
     axis: str | None
     name: str
-    array: Array | None = None  # the contents of state
+    array: Array | None = None  # the contents of state, on the host
+    resident: Resident | None = None  # set if they may stay on a device between runs
     constant: float | None = None  # set if the buffer is one number that never changes
     sparse: SparseParts | None = None  # the same contents in sparse form, for the ops that can use it
+
+    def count(self, frames: Mapping[str, int]) -> int:
+        """Its elements, given the frames of each axis."""
+        return self.width * (frames[self.axis] if self.axis else 1)
 
 
 @dataclass(frozen=True)

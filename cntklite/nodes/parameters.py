@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from cntklite.common.binary import BinaryReader, BinaryWriter
 from cntklite.common.errors import UnsupportedError, quoted, suggestion
 from cntklite.common.files import local_path, read_lines
+from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, describe, is_known
 from cntklite.common.types import PRECISIONS, Array, DType, aligned_zeros, precision_name
 from cntklite.matrix.program import Program
@@ -25,18 +26,23 @@ class ValueHolder(ComputationNode):
     def _start(self, name: str) -> None:
         super()._start(name)
         self.dtype: DType | None = None  # of the network that it has joined
-        self._elements: Array | None = None
+        self._resident: Resident | None = None
 
     @property
-    def elements(self) -> Array:
-        """The value, flat. It is made on first use, so that checking a huge network costs nothing."""
-        if self._elements is None:
+    def resident(self) -> Resident:
+        """The value is made on first use, so that checking a huge network costs nothing."""
+        if self._resident is None:
             if self.dtype is None:
                 raise self.error("it has no value until it is part of a Network.")
             elements = aligned_zeros(math.prod(self.shape), self.dtype)
             self._initialise(elements)
-            self._elements = elements
-        return self._elements
+            self._resident = Resident(elements)
+        return self._resident
+
+    @property
+    def elements(self) -> Array:
+        """The value, flat."""
+        return self.resident.array
 
     @property
     def value(self) -> Array:
@@ -55,9 +61,9 @@ class ValueHolder(ComputationNode):
     def set_precision(self, dtype: DType) -> None:
         if self.dtype is None:
             self.dtype = dtype
-            if self._elements is not None:
-                given, self._elements = self._elements, aligned_zeros(self._elements.size, dtype)
-                self._elements[:] = given
+            if self._resident:
+                given, self._resident = self.elements, Resident(aligned_zeros(self.elements.size, dtype))
+                self.elements[:] = given
         elif self.dtype != dtype:
             raise self.error(
                 f"it is part of a {precision_name(self.dtype)} network already. "
@@ -65,14 +71,14 @@ class ValueHolder(ComputationNode):
             )
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return program.state(self.elements, self.shape)
+        return program.state(self.resident, self.shape)
 
     def CopyTo(self, target: Self | None = None, name: str | None = None) -> Self:
         if target is not None and getattr(target, "dtype", None) is not None:
             raise self.error(f"it cannot be copied over '{target.name}', which is part of a network; set its value.")
         target = super().CopyTo(target, name)
-        has_value = self.dtype is not None or self._elements is not None
-        target._elements = self.elements.copy() if has_value else None
+        has_value = self.dtype is not None or self._resident is not None
+        target._resident = Resident(self.elements.copy()) if has_value else None
         return target
 
     def _save_matrix(self, writer: BinaryWriter) -> None:
@@ -101,7 +107,7 @@ class LearnableParameter(ValueHolder):
         if self.learning_rate_multiplier < 0:
             raise self.error(f"learningRateMultiplier is {self.learning_rate_multiplier:g}; expected 0 or more.")
         if value is not None:
-            self._elements = np.array(value, np.float64).ravel()
+            self._resident = Resident(np.array(value, np.float64).ravel())
         elif self.method == "fromFile":
             path = local_path(self.init_from_file_path)
             self._take_matrix(parse_matrix(read_lines(path, "initFromFilePath file"), str(path)), f"'{path}'")
@@ -126,7 +132,7 @@ class LearnableParameter(ValueHolder):
 
     @property
     def needs_seed(self) -> bool:
-        return self._elements is None and self.method in RANDOM_INITS and self.random_seed < 0
+        return self._resident is None and self.method in RANDOM_INITS and self.random_seed < 0
 
     def _take_matrix(self, matrix: Array, source: str) -> None:
         rows, columns = matrix.shape
@@ -138,7 +144,7 @@ class LearnableParameter(ValueHolder):
             shape[shape.index(0)] = columns // math.prod(size for size in shape[1:] if size)
         if math.prod(shape) != matrix.size or (len(shape) <= 2 and shape[0] != rows):
             raise self.error(f"{source} has {rows} rows of {columns} numbers, but the shape is {describe(self.shape)}.")
-        self.shape, self._elements = tuple(shape), matrix.T.ravel()
+        self.shape, self._resident = tuple(shape), Resident(matrix.T.ravel())
 
     def _initialise(self, elements: Array) -> None:
         if self.method in RANDOM_INITS:
@@ -159,7 +165,7 @@ class LearnableParameter(ValueHolder):
             self.shape = tuple(size or offered for size, offered in zip(own, shape, strict=True))
 
     def Validate(self, final: bool) -> None:
-        is_random = self._elements is None and self.method in RANDOM_INITS
+        is_random = self._resident is None and self.method in RANDOM_INITS
         if final and is_random and self.init_filter_rank + abs(self.init_output_rank) > len(self.shape):
             raise self.error(f"initFilterRank and initOutputRank exceed the rank of {describe(self.shape)}.")
 
@@ -175,9 +181,9 @@ class LearnableParameter(ValueHolder):
             multiplier, rows, columns = float(reader.number("?")), reader.number("Q"), reader.number("Q")
             shape = (rows, columns) if rows else reader.shape(legacy=True) + (columns,) * (columns > 1)
         self.configure(learningRateMultiplier=multiplier, shape=shape)
-        self.shape, self._elements = shape, reader.matrix().ravel()
-        if self._elements.size != math.prod(shape) or not is_known(shape):
-            raise reader.damaged(f"'{self.name}' has {self._elements.size} values for the shape {describe(shape)}")
+        self.shape, self._resident = shape, Resident(reader.matrix().ravel())
+        if self.elements.size != math.prod(shape) or not is_known(shape):
+            raise reader.damaged(f"'{self.name}' has {self.elements.size} values for the shape {describe(shape)}")
 
 
 def Constant(value: ArrayLike, name: str = "") -> LearnableParameter:

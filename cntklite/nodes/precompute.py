@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
+from cntklite.common.resident import Resident
 from cntklite.common.shape import describe
 from cntklite.common.types import Array
 from cntklite.matrix.program import Program
@@ -39,8 +40,8 @@ class PreComputedNode(ValueHolder):
         self.shape = self.inputs[0].shape
         if final:
             self.require_axis(self.inputs)
-            if self._elements is not None and self._elements.size != math.prod(self.shape):
-                raise self.error(f"it holds {self._elements.size} values for an input of {describe(self.shape)}.")
+            if self._resident and self.elements.size != math.prod(self.shape):
+                raise self.error(f"it holds {self.elements.size} values for an input of {describe(self.shape)}.")
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         if not self.has_computed:
@@ -58,7 +59,7 @@ class PreComputedNode(ValueHolder):
 
     def Load(self, reader: BinaryReader, version: int) -> None:
         self.has_computed, stored = reader.number("?"), reader.matrix().ravel()
-        self._elements = stored if self.has_computed else None
+        self._resident = Resident(stored) if self.has_computed else None
 
 
 @register

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cntklite.common.random import MersenneTwister64
+from cntklite.common.resident import Resident
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
@@ -169,17 +170,17 @@ class Dropout(ComputationNode):
     def _start(self, name: str) -> None:
         super()._start(name)
         self.rate = 0.0
-        self._generator = MersenneTwister64.seeded(0)
+        self._generator = Resident(MersenneTwister64.seeded(0).state)
 
     def start_epoch(self, rate: float, seed: int) -> None:
         """The seed takes effect at once, and the rate in Programs that are recorded from now on."""
         self.rate = rate
-        self._generator.state[:] = MersenneTwister64.seeded(seed).state
+        self._generator.array[:] = MersenneTwister64.seeded(seed).state
 
     def _masked(self, x: Tensor) -> Tensor:
         if not (x.program.training and self.rate):
             return x
-        return x * ops.select(ops.uniform(x, self._generator.state) <= self.rate, 0, 1 / (1 - self.rate))
+        return x * ops.select(ops.uniform(x, self._generator) <= self.rate, 0, 1 / (1 - self.rate))
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return self._masked(inputs[0])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.common.layout import MBLayout
+from cntklite.common.resident import Resident
 from cntklite.common.shape import describe
 from cntklite.matrix import ops
 from cntklite.network.recording import Recording
@@ -41,7 +42,7 @@ class CriterionSums:
         require_scalar(nodes)
         self.nodes = nodes
         self.axes: list[str] = []  # whose samples each criterion is averaged over
-        self._totals = np.zeros(len(nodes))
+        self._totals = Resident(np.zeros(len(nodes)))
         self._samples = [0] * len(nodes)
 
     def record(self, recording: Recording) -> None:
@@ -58,12 +59,12 @@ class CriterionSums:
             self._samples[index] += layouts[axis].frame_count
 
     def reset(self) -> None:
-        self._totals[:] = 0
+        self._totals.array[:] = 0
         self._samples = [0] * len(self.nodes)
 
     def figures(self, since: Figures | None = None) -> Figures:
         figures = {}
-        for node, total, samples in zip(self.nodes, self._totals.tolist(), self._samples, strict=True):
+        for node, total, samples in zip(self.nodes, self._totals.array.tolist(), self._samples, strict=True):
             before = since[node.name] if since else Figure(0, 0)
             figures[node.name] = Figure(total - before.total, samples - before.samples)
         return figures

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.types import DType, aligned_zeros
+from cntklite.common.resident import Resident
+from cntklite.common.types import Array, DType, aligned_zeros
 from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.parameters import LearnableParameter
@@ -16,8 +17,13 @@ class Learner:
     def __init__(self, rule: UpdateRule, parameters: Sequence[LearnableParameter], dtype: DType) -> None:
         self.rule = rule
         carriers = parameters if rule.uses_momentum else ()
-        self.velocities = {node.name: aligned_zeros(math.prod(node.shape), dtype) for node in carriers}
+        self._velocities = {node.name: Resident(aligned_zeros(math.prod(node.shape), dtype)) for node in carriers}
         self._scalars = aligned_zeros(3, dtype)
+
+    @property
+    def velocities(self) -> dict[str, Array]:
+        """By parameter. Writing to them takes effect."""
+        return {name: velocity.array for name, velocity in self._velocities.items()}
 
     def prepare_step(self, settings: EpochSettings, samples: int) -> None:
         self._scalars[:] = settings.learning_rate, settings.momentum**samples, samples
@@ -28,7 +34,7 @@ class Learner:
         scalars = program.state(self._scalars)
         rate, momentum, samples = (scalars.slice(0, index, index + 1) for index in range(3))
         rate *= node.learning_rate_multiplier
-        weights = program.state(node.elements, node.shape)
+        weights = program.state(node.resident, node.shape)
 
         step = self._clipped(gradient, rule.clipping_threshold * samples)
         if rule.l2_weight:
@@ -36,7 +42,7 @@ class Learner:
         if not rule.uses_momentum:
             step *= rate
         else:
-            velocity = program.state(self.velocities[node.name], node.shape)
+            velocity = program.state(self._velocities[node.name], node.shape)
             push = step * ((1 - momentum) * rate if touched is None else (1 - momentum))
             new_velocity = ops.apply("multiply_add", momentum, velocity, push)
             step = ops.apply("multiply_add", momentum, new_velocity, push) if rule.nesterov else new_velocity

@@ -54,7 +54,7 @@ class EpochLog:
     def progress(self, number: int, sums: CriterionSums) -> None:
         if self._options.trace_level == 0:
             return
-        now, figures = time.perf_counter(), sums.figures(self._reported)
+        figures, now = sums.figures(self._reported), time.perf_counter()  # the figures wait for a GPU to catch up
         seconds, samples, percentage = now - self._reported_at, next(iter(figures.values())).samples, ""
         if self._minibatches:
             digits = max(math.ceil(math.log10(self._minibatches / (number - self._reported_number))) - 2, 2)

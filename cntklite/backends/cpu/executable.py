@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from ctypes import addressof, c_int64
 
-from cntklite.backends.base import Executable
 from cntklite.backends.cpu.library import kernel_library
 from cntklite.backends.cpu.tape import Tape
+from cntklite.backends.host import HostExecutable
 from cntklite.common.types import Array, precision_name
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer
 
 
-class CpuExecutable(Executable):
+class CpuExecutable(HostExecutable):
     def __init__(self, program: Program, instruction_set: str, threads: int, *, fuse: bool, share: bool) -> None:
         super().__init__(program, fuse=fuse, share=share)
         library = kernel_library(instruction_set, precision_name(program.dtype))

@@ -1,17 +1,9 @@
-"""Turns a map into the steps, registers and dimensions that kernels/map.c runs."""
+"""Turns a map into the steps and registers that kernels/map.c runs."""
 
 from typing import NamedTuple
 
 from cntklite.matrix.instructions import Map, Step
 from cntklite.matrix.tensor import Tensor
-
-
-class Space(NamedTuple):
-    """The dimensions that a map walks, innermost first, and each operand's strides along them."""
-
-    sizes: list[int]
-    frame_dimension: int  # the one whose size is per frame, or -1
-    strides: list[tuple[int, ...]]
 
 
 class MachineStep(NamedTuple):
@@ -20,26 +12,6 @@ class MachineStep(NamedTuple):
     function: str
     target: int
     sources: tuple[int, ...]
-
-
-def collapse(operands: list[Tensor], *, has_frames: bool) -> Space:
-    """Merges the dimensions that every operand walks as one, so that inner loops are as long as they can be."""
-    dimensions = [(size, [view.strides[k] for view in operands]) for k, size in enumerate(operands[0].shape)]
-    if has_frames:
-        dimensions.append((1, [view.frame_stride for view in operands]))
-    sizes: list[int] = []
-    strides: list[list[int]] = []
-    for size, steps in dimensions:
-        if sizes and steps == [stride * sizes[-1] for stride in strides[-1]]:
-            sizes[-1] *= size
-        else:
-            sizes.append(size)
-            strides.append(steps)
-    frame_dimension = len(sizes) - 1 if has_frames else -1
-    while len(sizes) < 2:
-        strides.append([0 if sizes else 1] * len(operands))
-        sizes.append(1)
-    return Space(sizes, frame_dimension, list(zip(*strides, strict=True)))
 
 
 class Assembly:

@@ -1,67 +1,16 @@
 """Encodes instructions as the structures of kernels/*.h, all of whose fields are 64-bit words."""
 
 import ctypes
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from cntklite.backends.cpu.maps import Assembly, Space, collapse
+from cntklite.backends.cpu.maps import Assembly
+from cntklite.backends.geometry import SETTINGS, Space, collapse
 from cntklite.common.types import Array
 from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step, matrix_strides
-from cntklite.matrix.ops import REDUCTIONS
 from cntklite.matrix.tensor import Buffer, Tensor
-
-Fields = dict[str, int]
-
-
-def _reduce(item: Instruction) -> Fields:
-    inner, length = item.settings["inner"], item.settings["length"]
-    return {
-        "kind": REDUCTIONS.index(item.settings["kind"]),
-        "outer": item.outputs[0].size // inner,
-        "length": length or 1,
-        "inner": inner,
-        "over_frames": length is None,
-    }
-
-
-def _runs(item: Instruction) -> Fields:
-    return {"width": item.inputs[0].shape[0], "runs": item.inputs[0].size // item.inputs[0].shape[0]}
-
-
-def _one_hot(item: Instruction) -> Fields:
-    inner = item.settings["inner"]
-    return {"outer": item.inputs[0].size // inner, "classes": item.settings["classes"], "inner": inner}
-
-
-def _sparse_matmul(item: Instruction) -> Fields:
-    rows, height = item.inputs[3].shape
-    return {"rows": rows, "height": height, "columns": item.outputs[0].shape[1]}
-
-
-def _sparse_outer(item: Instruction) -> Fields:
-    rows, columns = item.inputs[3].shape
-    return {"rows": rows, "height": item.outputs[0].shape[1], "columns": columns}
-
-
-# The settings structure of each kernel, its fields in order.
-SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
-    Op.REDUCE: _reduce,
-    Op.LOG_SOFTMAX: _runs,
-    Op.SHIFT: lambda item: {"width": item.outputs[0].size},
-    Op.ARGMAX: _runs,
-    Op.RANK: lambda item: {"width": item.inputs[0].size, "runs": 1},
-    Op.NDCG1: lambda _: {},
-    Op.EDIT_DISTANCE: lambda item: {"squash": item.settings["squash"]},
-    Op.UNIFORM: lambda item: {"width": item.outputs[0].size, "has_frames": item.axis is not None},
-    Op.TALLY: lambda item: {"size": item.inputs[0].size},
-    Op.ONE_HOT: _one_hot,
-    Op.DENSIFY: lambda item: {"width": item.outputs[0].size},
-    Op.SPARSE_ARGMAX: lambda item: {"width": item.outputs[1].size},
-    Op.SPARSE_MATMUL: _sparse_matmul,
-    Op.SPARSE_OUTER: _sparse_outer,
-}
 
 # The operands that a kernel indexes by absolute frame, so a loop must not move them along.
 UNMOVED_OPERANDS: dict[Op, tuple[int, ...]] = {
@@ -94,7 +43,7 @@ class Tape:
     def _instruction(self, item: Instruction) -> list[int]:
         operands = item.inputs + item.outputs
         if isinstance(item, Map):
-            settings = self._map(item, item.inputs, collapse(operands, has_frames=item.axis is not None))
+            settings = self._map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
         elif isinstance(item, MatMul):
             operands, settings = self._matmul(item)
         elif isinstance(item, Loop):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cntklite.backends.base import Executable
+from cntklite.backends.host import HostExecutable
 from cntklite.backends.reference.formulas import FORMULAS
 from cntklite.backends.reference.kernels import KERNELS, Call
 from cntklite.common.types import Array
@@ -13,7 +13,7 @@ from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Step
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
 
-class ReferenceExecutable(Executable):
+class ReferenceExecutable(HostExecutable):
     def _replay(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         self._memory = {buffer: array.reshape(-1) for buffer, array in fed.items()}
         for buffer in self.buffers:

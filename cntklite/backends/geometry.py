@@ -1,0 +1,87 @@
+"""The sizes and strides that compiled kernels are given."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cntklite.matrix.instructions import Instruction, Op
+from cntklite.matrix.ops import REDUCTIONS
+from cntklite.matrix.tensor import Tensor
+
+Fields = dict[str, int]
+
+
+class Space(NamedTuple):
+    """The dimensions that a map walks, innermost first, and each operand's strides along them."""
+
+    sizes: list[int]
+    frame_dimension: int  # the one whose size is per frame, or -1
+    strides: list[tuple[int, ...]]
+
+
+def collapse(operands: list[Tensor], *, has_frames: bool, least_rank: int) -> Space:
+    """Merges the dimensions that every operand walks as one, so that inner loops are as long as they can be."""
+    dimensions = [(size, [view.strides[k] for view in operands]) for k, size in enumerate(operands[0].shape)]
+    if has_frames:
+        dimensions.append((1, [view.frame_stride for view in operands]))
+    sizes: list[int] = []
+    strides: list[list[int]] = []
+    for size, steps in dimensions:
+        if sizes and steps == [stride * sizes[-1] for stride in strides[-1]]:
+            sizes[-1] *= size
+        else:
+            sizes.append(size)
+            strides.append(steps)
+    frame_dimension = len(sizes) - 1 if has_frames else -1
+    while len(sizes) < least_rank:
+        strides.append([0 if sizes else 1] * len(operands))
+        sizes.append(1)
+    return Space(sizes, frame_dimension, list(zip(*strides, strict=True)))
+
+
+def _reduce(item: Instruction) -> Fields:
+    inner, length = item.settings["inner"], item.settings["length"]
+    return {
+        "kind": REDUCTIONS.index(item.settings["kind"]),
+        "outer": item.outputs[0].size // inner,
+        "length": length or 1,
+        "inner": inner,
+        "over_frames": length is None,
+    }
+
+
+def _runs(item: Instruction) -> Fields:
+    return {"width": item.inputs[0].shape[0], "runs": item.inputs[0].size // item.inputs[0].shape[0]}
+
+
+def _one_hot(item: Instruction) -> Fields:
+    inner = item.settings["inner"]
+    return {"outer": item.inputs[0].size // inner, "classes": item.settings["classes"], "inner": inner}
+
+
+def _sparse_matmul(item: Instruction) -> Fields:
+    rows, height = item.inputs[3].shape
+    return {"rows": rows, "height": height, "columns": item.outputs[0].shape[1]}
+
+
+def _sparse_outer(item: Instruction) -> Fields:
+    rows, columns = item.inputs[3].shape
+    return {"rows": rows, "height": item.outputs[0].shape[1], "columns": columns}
+
+
+# The settings of each kernel, in the order in which it takes them.
+SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
+    Op.REDUCE: _reduce,
+    Op.LOG_SOFTMAX: _runs,
+    Op.SHIFT: lambda item: {"width": item.outputs[0].size},
+    Op.ARGMAX: _runs,
+    Op.RANK: lambda item: {"width": item.inputs[0].size, "runs": 1},
+    Op.NDCG1: lambda _: {},
+    Op.EDIT_DISTANCE: lambda item: {"squash": item.settings["squash"]},
+    Op.UNIFORM: lambda item: {"width": item.outputs[0].size, "has_frames": item.axis is not None},
+    Op.TALLY: lambda item: {"size": item.inputs[0].size},
+    Op.ONE_HOT: _one_hot,
+    Op.DENSIFY: lambda item: {"width": item.outputs[0].size},
+    Op.SPARSE_ARGMAX: lambda item: {"width": item.outputs[1].size},
+    Op.SPARSE_MATMUL: _sparse_matmul,
+    Op.SPARSE_OUTER: _sparse_outer,
+}
