@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cntklite.backends import select_backend
 from cntklite.backends.cpu.library import instruction_sets
+from tests.support import C_BUILDS, GPU, gpu_backend
 
 settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -13,6 +17,21 @@ settings.load_profile("quick")
 def pytest_sessionstart(session):
     if not instruction_sets():
         pytest.exit("the C libraries are not built, so only half the product would be tested", returncode=1)
+
+
+def pytest_collection_finish(session):
+    if not any(item.get_closest_marker("gpu") for item in session.items):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that `auto` means the CPU on every machine
+    elif not (backend := select_backend(GPU)).gpu:
+        pytest.exit(f"the GPU tests would run on the CPU; use `make test-gpu`. {backend.notice}", returncode=1)
+
+
+@pytest.fixture(params=["c", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backends(request):
+    """The ways in which one compiled backend can run."""
+    if request.param == "c":
+        return C_BUILDS
+    return [gpu_backend(), gpu_backend(cublas=False, share_buffers=False)]
 
 
 @pytest.fixture(autouse=True)

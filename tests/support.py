@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from cntklite.actions.job import Job
-from cntklite.backends import Backend
+from cntklite.backends import Backend, select_backend
 from cntklite.backends.cpu.library import instruction_sets
+from cntklite.backends.cuda.executable import CudaExecutable, GpuOptions
 from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
 
@@ -22,8 +23,14 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="CNTK's reference 
 PLAIN = Backend(None, share_buffers=False, fuse=False)
 POOLED = Backend(None)
 C_BUILDS = [Backend(name, threads) for name, threads in zip(instruction_sets(), (3, 1, 2), strict=False)]
-DEVICES = pytest.mark.parametrize("device", ["reference", "cpu"])
+GPU = "0"
+FAST_DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param(GPU, marks=pytest.mark.gpu, id="gpu")])
+DEVICES = pytest.mark.parametrize("device", ["reference", *FAST_DEVICES.args[1]])
 PRECISIONS = pytest.mark.parametrize("precision", ["float", "double"])
+
+
+def gpu_backend(share_buffers=True, **options):
+    return select_backend(GPU, share_buffers=share_buffers, options=GpuOptions(**options))
 
 
 def shared_json(path, default):
@@ -57,10 +64,18 @@ def tolerance_for(precision):
     return 1e-4 if precision == "float" else 1e-10
 
 
-def poison_arenas(network):
+def poison_arena(executable):
     """All ones is a NaN, so anything that the next run takes over from the last shows."""
+    if isinstance(executable, CudaExecutable):
+        for memory in {memory for memory, _ in executable.temporaries.values()}:
+            memory.upload(np.full(memory.size, 0xFF, np.uint8))
+    else:
+        executable.arena.fill(0xFF)
+
+
+def poison_arenas(network):
     for query in vars(network._local).values():
-        query.plan.executable.arena.fill(0xFF)
+        poison_arena(query.plan.executable)
 
 
 def write(name, text):

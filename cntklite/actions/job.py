@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count, repeat
 
 from cntklite.backends import Backend, select_backend
+from cntklite.backends.cuda.executable import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
@@ -22,6 +23,8 @@ from cntklite.readers.reader import Reader
 from cntklite.training.criteria import Figures
 from cntklite.training.sgd import EpochFigures
 from cntklite.training.training_log import log_network
+
+GPU_KEYS = ("cudaGraphs", "cuBLAS", "allowTF32")  # in the order of GpuOptions
 
 
 @dataclass
@@ -46,8 +49,12 @@ class Job:
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:
+        device = config.text("deviceId", "auto")
+        options = GpuOptions(
+            *(config.boolean(key, default) for key, default in zip(GPU_KEYS, GpuOptions(), strict=True))
+        )
         with located(config.where("deviceId")):
-            backend = select_backend(config.text("deviceId", "auto"), self._threads, share_buffers=self._shares_buffers)
+            backend = select_backend(device, self._threads, share_buffers=self._shares_buffers, options=options)
         if backend.notice not in self._notices:
             self._notices.add(backend.notice)
             self.log.line(backend.notice)
@@ -98,7 +105,7 @@ class Action(ABC):
     def __init__(self, config: Section, job: Job) -> None:
         self.config, self.job, self.log = config, job, job.log
         self.trace_level = config.integer("traceLevel", 0)
-        config.ignore("deviceId")
+        config.ignore("deviceId", *GPU_KEYS)
 
     @abstractmethod
     def run(self, result: CommandResult) -> None: ...

@@ -21,8 +21,8 @@ class HostExecutable(Executable):
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         if frames != self.frames:
             if self.frames is None or not self.pool.has_room(frames):
-                self.frames = None  # stays so if memory runs out
-                size, self.offsets = self.pool.arrange(frames)
+                afresh, self.frames = self.frames is None, None  # stays so if memory runs out
+                size, self.offsets = self.pool.arrange(frames, afresh=afresh)
                 self.arena = aligned_zeros(size, np.dtype(np.uint8))
                 self._arena_moved()
             self.frames = frames

@@ -126,6 +126,13 @@ class MatMul(Instruction):
         extra_inputs = [load for load in epilogue.inputs if load.buffer is not product.buffer] if epilogue else []
         super().__init__(Op.MATMUL, [*factors, *extra_inputs], epilogue.outputs if epilogue else [product], {}, origin)
 
+    def as_epilogue(self) -> tuple[Map, Tensor, list[Tensor]]:
+        """The epilogue, or else a map that only stores the product; its view of the product; and its other inputs."""
+        product = self.product.squeeze()
+        epilogue = self.epilogue or Map({product: Step("copy", (product,))}, self.origin)
+        view, *others = sorted(epilogue.inputs, key=lambda load: load.buffer is not product.buffer)
+        return epilogue, view, others
+
 
 class Loop(Instruction):
     """Runs its body on the frames of one time step after another, forwards or backwards."""

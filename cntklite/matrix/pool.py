@@ -37,7 +37,7 @@ class MatrixPool:
             self._freed_after[instructions[index]].append(buffer)
 
         self._slots: list[_Slot] = []
-        self._capacity: dict[str, int] = {}
+        self.room: dict[str, int] = {}  # the frames of each axis that the last arrangement holds
         slot_of: dict[Buffer, _Slot] = {}
         free: list[_Slot] = []
         for instruction in instructions:
@@ -79,22 +79,23 @@ class MatrixPool:
         """For backends: the temporaries that nothing reads after this instruction."""
         return self._freed_after[instruction]
 
-    def arrange(self, frames: Mapping[str, int]) -> tuple[int, dict[Buffer, int]]:
+    def arrange(self, frames: Mapping[str, int], *, afresh: bool = False) -> tuple[int, dict[Buffer, int]]:
         """For backends: the bytes of an arena with room for these frames, and each temporary's offset in it.
 
-        Room grows by half at least, so that ever longer minibatches cause few rearrangements.
+        Room grows by half at least, so that ever longer minibatches cause few rearrangements. After memory
+        has run out, `afresh` forgets the room that could not be had.
         """
         for axis, count in frames.items():
-            room = self._capacity.get(axis, 0)
-            self._capacity[axis] = room if count <= room else max(count, room + room // 2)
+            room = 0 if afresh else self.room.get(axis, 0)
+            self.room[axis] = room if count <= room else max(count, room + room // 2)
         offsets: dict[Buffer, int] = {}
         end = 0
         for slot in self._slots:
             offsets.update(dict.fromkeys(slot.tenants, end))
-            size = slot.unit_bytes * (self._capacity[slot.axis] if slot.axis else 1)
+            size = slot.unit_bytes * (self.room[slot.axis] if slot.axis else 1)
             end += size + -size % CACHE_LINE
         return end, offsets
 
     def has_room(self, frames: Mapping[str, int]) -> bool:
         """For backends: whether the last arrangement holds these frames."""
-        return all(count <= self._capacity.get(axis, 0) for axis, count in frames.items())
+        return all(count <= self.room.get(axis, 0) for axis, count in frames.items())

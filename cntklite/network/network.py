@@ -38,7 +38,7 @@ class Network:
     """Everything that the given nodes depend on.
 
     The keyword groups are CNTK's node tags. `outputs` defaults to the roots, and `features` to the inputs that are
-    not labels. `precision` is "float" or "double". `device` is "auto", "cpu" or "reference".
+    not labels. `precision` is "float" or "double". `device` is "auto", "cpu", a GPU's number or "reference".
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from cntklite.training.options import EpochSettings, SGDOptions
 
 
 def log_network(log: Log, network: Network, criterion: ComputationNode | None, trace_level: int) -> None:
-    log.line(f"Model has {len(network.nodes)} nodes. Using CPU.")
+    log.line(f"Model has {len(network.nodes)} nodes. Using {network.backend.name}.")
     if criterion is None:
         return
     log.line(f"Training criterion:   {criterion.name} = {criterion.operation}")

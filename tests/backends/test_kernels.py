@@ -1,4 +1,4 @@
-"""The C kernels against the reference, at sizes that cross their tiles, blocks and threads."""
+"""The C and CUDA kernels against the reference, at sizes that cross their tiles, blocks and threads."""
 
 import os
 import threading
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cpu.library import instruction_sets, kernel_library
+from cntklite.backends.cuda.launches import LOWERINGS
 from cntklite.backends.reference.formulas import FORMULAS as REFERENCE_FORMULAS
 from cntklite.backends.reference.kernels import KERNELS
 from cntklite.common.minibatch import SparseRows
@@ -37,14 +38,15 @@ def compiled(backend, record, frames, *arrays):
     return call
 
 
-def assert_agree(record, frames, *arrays, slack=1):
+def assert_agree(backends, record, frames, *arrays, slack=1):
     expected = compiled(PLAIN, record, frames, *arrays)()
     tolerance = slack * (1e-6 if arrays[0].dtype == np.float32 else 1e-14)
-    for backend in C_BUILDS:
+    for backend in backends:
         np.testing.assert_allclose(compiled(backend, record, frames, *arrays)(), expected, tolerance, tolerance)
 
 
-def test_both_backends_have_every_op_and_formula():
+def test_every_backend_has_every_op_and_formula():
+    assert set(LOWERINGS) == set(Op)  # test_cuda.py runs each, and formulas.h serves both C and CUDA
     assert set(KERNELS) | {Op.MAP, Op.MATMUL, Op.LOOP} == set(Op)
     assert REFERENCE_FORMULAS.keys() == FORMULAS.keys()
     for name in instruction_sets():
@@ -55,13 +57,15 @@ def test_both_backends_have_every_op_and_formula():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("formula", FORMULAS)
-def test_formulas_agree_on_ordinary_and_special_values(formula, dtype):
+def test_formulas_agree_on_ordinary_and_special_values(backends, formula, dtype):
     special = [0, -0.0, 1, -1, 0.5, 2, 1e-30, 1e-4, 30, -30, 88, 89, -80, 1e30, -1e30, np.inf, -np.inf, np.nan]
     rng = np.random.default_rng(0)
     operands = [np.append(rng.choice(special, 3000), rng.normal(0, 3, 999)) for _ in range(FORMULAS[formula])]
     if formula == "multiply_add":  # fused, a product that alone would overflow can still cancel
         operands = [np.clip(operand, -1e3, 1e3) for operand in operands]
-    assert_agree(lambda *x: ops.apply(formula, *x), 1, *(operand.astype(dtype) for operand in operands), slack=2)
+    assert_agree(
+        backends, lambda *x: ops.apply(formula, *x), 1, *(operand.astype(dtype) for operand in operands), slack=2
+    )
 
 
 @pytest.mark.parametrize("formula", ["exp", "tanh", "sigmoid"])
@@ -77,7 +81,7 @@ sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 13, 16, 17, 49, 64, 97, 200, 257, 321
 
 @settings(max_examples=150)
 @given(seeds, dtypes, sizes, sizes, sizes, st.booleans(), st.booleans(), st.sampled_from([1, 0.15]), st.booleans())
-def test_products(seed, dtype, rows, inner, columns, transpose_left, transpose_right, density, has_epilogue):
+def test_products(backends, seed, dtype, rows, inner, columns, transpose_left, transpose_right, density, has_epilogue):
     rng = np.random.default_rng(seed)
     left, right, bias = (rng.normal(size=shape).astype(dtype) for shape in ((inner, rows), (columns, inner), rows))
     right *= rng.random(right.shape) < density
@@ -87,35 +91,38 @@ def test_products(seed, dtype, rows, inner, columns, transpose_left, transpose_r
         return ops.apply("relu", product + bias) if has_epilogue else product
 
     arrays = (left.T.copy() if transpose_left else left, right.T.copy() if transpose_right else right, bias)
-    assert_agree(record, 1, *arrays, slack=20 + inner / 4)
-    by_threads = [compiled(Backend(instruction_sets()[0], threads), record, 1, *arrays)() for threads in (1, 2, 3, 16)]
-    assert all(np.array_equal(result, by_threads[0]) for result in by_threads)
+    assert_agree(backends, record, 1, *arrays, slack=20 + inner / 4)
+    if backends is C_BUILDS:
+        by_threads = [compiled(Backend(instruction_sets()[0], count), record, 1, *arrays)() for count in (1, 2, 3, 16)]
+        assert all(np.array_equal(result, by_threads[0]) for result in by_threads)
 
 
 @settings(max_examples=60)
 @given(seeds, dtypes, st.lists(st.sampled_from([1, 2, 3, 7, 40, 600]), min_size=2, max_size=2), st.integers(1, 70))
-def test_broadcasts_reductions_and_row_kernels(seed, dtype, shape, frames):
+def test_broadcasts_reductions_and_row_kernels(backends, seed, dtype, shape, frames):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(min(frames, 400_000 // (shape[0] * shape[1])), *shape[::-1])).astype(dtype)
     other = rng.normal(size=[rng.choice([1, size]) for size in shape[::-1]]).astype(dtype)
     target = other.shape[::-1]
-    assert_agree(lambda a, b: (a * b + a).transpose((1, 0)) - 1, len(x), x, other, slack=2)
-    assert_agree(ops.log_softmax, len(x), x, slack=2)
-    assert_agree(ops.argmax, len(x), x)
+    assert_agree(backends, lambda a, b: (a * b + a).transpose((1, 0)) - 1, len(x), x, other, slack=2)
+    assert_agree(backends, ops.log_softmax, len(x), x, slack=2)
+    assert_agree(backends, ops.argmax, len(x), x)
     for kind in ("sum", "max", "min"):
         over_frames = bool(rng.integers(2))
-        assert_agree(lambda a, k=kind, o=over_frames: ops.reduce(k, a, target, over_frames=o), len(x), x, slack=50)
+        assert_agree(
+            backends, lambda a, k=kind, o=over_frames: ops.reduce(k, a, target, over_frames=o), len(x), x, slack=50
+        )
 
 
 @given(seeds, dtypes, st.sampled_from([3, 300]))
-def test_sparse_rows_with_repeated_indices_equal_dense_ones(seed, dtype, frames):
+def test_sparse_rows_with_repeated_indices_equal_dense_ones(backends, seed, dtype, frames):
     rng = np.random.default_rng(seed)
     starts = np.cumsum([0, *rng.integers(0, 4, frames)])
     rows = SparseRows.from_starts(
         starts, rng.integers(0, 6, starts[-1]), rng.integers(-2, 3, starts[-1]).astype(dtype), 6
     )
     weights, dense = rng.integers(-3, 4, (6, 200)).astype(dtype), rows.to_dense()
-    for backend in (PLAIN, *C_BUILDS):
+    for backend in (PLAIN, *backends):
         program = Program(dtype)
         parts = SparseParts(program.fed((2,), "*", INDEX), program.fed((), None, INDEX), program.fed((), None))
         x = ops.from_sparse(parts, (6, 1))
@@ -167,4 +174,3 @@ def test_the_default_is_c_on_every_core():
     cores = len(os.sched_getaffinity(0))
     assert select_backend("cpu") == Backend(instruction_sets()[0], cores)
     assert [select_backend(-1, count).threads for count in (5, -1, -1000)] == [5, max(1, cores - 1), 1]
-    assert "no GPU backend" in select_backend(0).notice

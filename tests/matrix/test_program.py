@@ -8,10 +8,14 @@ from cntklite.backends import Backend
 from cntklite.matrix import ops
 from cntklite.matrix.instructions import Loop, MatMul, Op
 from cntklite.matrix.program import Program
-from tests.support import C_BUILDS, PLAIN, POOLED, build
+from tests.support import C_BUILDS, FAST_DEVICES, PLAIN, POOLED, build, gpu_backend
 
-BACKENDS = pytest.mark.parametrize("backend", [PLAIN, POOLED, *C_BUILDS])
 DOUBLE = np.dtype(np.float64)
+
+
+@pytest.fixture(params=[PLAIN, POOLED, *C_BUILDS, pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    return gpu_backend() if request.param == "gpu" else request.param
 
 
 @pytest.mark.parametrize("ask", [bool, float, int, np.asarray])
@@ -29,7 +33,6 @@ def test_the_same_computation_is_recorded_once_and_unused_ones_never_run():
     assert [instruction.op for instruction in PLAIN.compile(program).instructions] == [Op.MAP, Op.LOG_SOFTMAX]
 
 
-@BACKENDS
 def test_assignments_all_read_the_old_state(backend):
     program, first, second = Program(DOUBLE), np.arange(4.0), np.arange(4.0) + 10
     a, b = program.state(first, (2, 2)), program.state(second, (2, 2))
@@ -41,7 +44,6 @@ def test_assignments_all_read_the_old_state(backend):
     np.testing.assert_array_equal(second, (old_a.T + old_b @ old_a).ravel())
 
 
-@BACKENDS
 def test_state_may_be_assigned_its_own_transpose(backend):
     program, values = Program(DOUBLE), np.arange(1600.0)
     state = program.state(values, (40, 40))
@@ -50,7 +52,6 @@ def test_state_may_be_assigned_its_own_transpose(backend):
     np.testing.assert_array_equal(values, 2 * np.arange(1600.0).reshape(40, 40).T.ravel())
 
 
-@BACKENDS
 def test_a_chain_longer_than_one_map_can_hold_is_right(backend):
     program = Program(DOUBLE)
     x = y = program.fed((3,), "*")
@@ -61,9 +62,10 @@ def test_a_chain_longer_than_one_map_can_hold_is_right(backend):
     np.testing.assert_array_equal(executable.read(kept), np.full((2, 3), 1 + sum(range(200))))
 
 
-def test_a_new_parameter_value_is_seen_and_an_earlier_result_is_not_overwritten():
+@FAST_DEVICES
+def test_a_new_parameter_value_is_seen_and_an_earlier_result_is_not_overwritten(device):
     x, weight = nodes.Input(1, name="x"), nodes.Parameter(value=[2])
-    network = Network(nodes.ElementTimes(weight, x, name="y"))
+    network = Network(nodes.ElementTimes(weight, x, name="y"), device=device)
     first = network.evaluate({x: [1]})["y"]
     weight.value = [5]
     assert (first, network.evaluate({x: [1]})["y"]) == (2, 5)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cntklite import CntkError, Network, nodes
-from tests.support import DEVICES, build
+from tests.support import DEVICES, FAST_DEVICES, build
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,10 @@ def test_inputs_and_outputs_have_numpys_order_and_need_no_labels():
     assert network.evaluate({"X": np.ones((5, 3, 2))})["z"].shape == (5, 4)
 
 
-def test_threads_get_the_answers_that_one_gets():
+@FAST_DEVICES
+def test_threads_get_the_answers_that_one_gets(device):
     network = build("x = Input {64} ; z = Sequential (DenseLayer {300, activation = Tanh} : LinearLayer {3}) (x)")
+    network = network.CopyTo(device=device)
     batches = [np.random.default_rng(count).normal(size=(count, 64)) for count in range(1, 100)]
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda x: network.evaluate({"x": x}, "z")["z"], batches))

@@ -87,13 +87,13 @@ class Case:
             for node, values in self.generators.items()
         }
 
-    def network(self, node, precision="double"):
+    def network(self, node, precision, device):
         """It has the nodes `result`, and `loss`, which weighs each of the result's elements differently."""
         node.name = "result"
         Network(node, precision="double")  # settles its shape
         weights = (self.input if node.axis else self.parameter)(node.shape, gradient=False)
         loss = nodes.SumElements(nodes.ElementTimes(node, weights), name="loss")
-        return Network(node, loss, precision="double").CopyTo(precision=precision)
+        return Network(node, loss, precision="double").CopyTo(precision=precision, device=device)
 
 
 def unary(values=normal, gradient=True):
@@ -249,6 +249,6 @@ WITHOUT_GRADIENT = {"ClassificationError", "NDCG1Eval", "EditDistanceError", "On
 OPERATIONS = sorted({node_class.operation for node_class in REGISTRY.values()})
 
 
-def make(operation, data, precision="double"):
+def make(operation, data, precision="double", device="cpu"):
     case = Case(data.draw)
-    return case, case.network(CASES[operation](case, REGISTRY[operation]), precision)
+    return case, case.network(CASES[operation](case, REGISTRY[operation]), precision, device)

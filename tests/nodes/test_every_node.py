@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cntklite import CntkError, MBLayout, Network, nodes
 from tests.nodes.cases import OPERATIONS, WITHOUT_GRADIENT, make
-from tests.support import C_BUILDS, PLAIN, POOLED, assert_close, flat, poison_arenas, tolerance_for
+from tests.support import FAST_DEVICES, PLAIN, POOLED, assert_close, flat, poison_arenas, tolerance_for
 
 every_node = pytest.mark.parametrize("operation", OPERATIONS)
 
@@ -31,9 +31,10 @@ def feed(case, network, lengths):
 
 
 @every_node
+@FAST_DEVICES
 @given(data=st.data())
-def test_gradient_matches_finite_differences(operation, data):
-    case, network = make(operation, data)
+def test_gradient_matches_finite_differences(operation, device, data):
+    case, network = make(operation, data, device=device)
     inputs = feed(case, network, case.lengths())
     if operation in WITHOUT_GRADIENT:
         with pytest.raises(CntkError, match=rf"'result' \({operation}\).*no gradient"):
@@ -51,11 +52,12 @@ def test_gradient_matches_finite_differences(operation, data):
 
 
 @every_node
+@FAST_DEVICES
 @given(data=st.data(), precision=st.sampled_from(["float", "double"]))
-def test_save_then_load_changes_nothing(operation, data, precision):
-    case, network = make(operation, data, precision)
+def test_save_then_load_changes_nothing(operation, device, data, precision):
+    case, network = make(operation, data, precision, device)
     network.Save("first.dnn")
-    loaded = Network.Load("first.dnn")
+    loaded = Network.Load("first.dnn", device=device)
     loaded.Save("second.dnn")
     assert Path("first.dnn").read_bytes() == Path("second.dnn").read_bytes()
     assert loaded.precision == precision
@@ -64,9 +66,10 @@ def test_save_then_load_changes_nothing(operation, data, precision):
 
 
 @every_node
+@FAST_DEVICES
 @given(data=st.data())
-def test_copy_is_equal_and_independent(operation, data):
-    case, network = make(operation, data)
+def test_copy_is_equal_and_independent(operation, device, data):
+    case, network = make(operation, data, device=device)
     inputs = feed(case, network, case.lengths())
     expected = network.evaluate(inputs)
     copy = network.CopyTo()
@@ -80,9 +83,10 @@ def test_copy_is_equal_and_independent(operation, data):
 
 
 @every_node
+@FAST_DEVICES
 @given(data=st.data())
-def test_gaps_are_ignored(operation, data):
-    case, network = make(operation, data)
+def test_gaps_are_ignored(operation, device, data):
+    case, network = make(operation, data, device=device)
     lengths = case.lengths()
     inputs = feed(case, network, lengths)
     slots, used, placed = 3, [0, 0, 0], []
@@ -123,8 +127,8 @@ def test_pooled_equals_unpooled(operation, data):
 
 @every_node
 @given(data=st.data(), precision=st.sampled_from(["float", "double"]))
-def test_c_equals_reference(operation, data, precision):
-    compare_over_minibatches(operation, data, precision, C_BUILDS, tolerance_for(precision))
+def test_compiled_equals_reference(operation, backends, data, precision):
+    compare_over_minibatches(operation, data, precision, backends, tolerance_for(precision))
 
 
 def test_every_registered_node_is_public():

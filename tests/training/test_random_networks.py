@@ -8,7 +8,7 @@ from cntklite import MBLayout, Network, nodes
 from cntklite.common.minibatch import Stream
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer
-from tests.support import C_BUILDS, PLAIN, POOLED, assert_close
+from tests.support import PLAIN, POOLED, assert_close, poison_arena
 
 rules = st.builds(
     UpdateRule,
@@ -58,7 +58,7 @@ def random_network(rng, width):
 
 @settings(max_examples=max(80, settings().max_examples))
 @given(seed=st.integers(0, 2**32), width=st.sampled_from([2, 5, 40]), rule=rules)
-def test_training_steps_agree(seed, width, rule):
+def test_training_steps_agree(backends, seed, width, rule):
     rng = np.random.default_rng(seed)
     network = random_network(rng, width)
     minibatches = []
@@ -73,11 +73,11 @@ def test_training_steps_agree(seed, width, rule):
         trainer.start_epoch(1, EpochSettings(8, 0.01, 0.98, 0.3))
         for minibatch in minibatches:
             trainer.step(minibatch)
-            trainer.plan.executable.arena.fill(0xFF)
+            poison_arena(trainer.plan.executable)
         totals = {name: np.array(figure.total) for name, figure in trainer.sums.figures().items()}
         return totals | {node.name: node.value for node in trainer.parameters}
 
     expected = outcome(PLAIN)
     assert all(np.isfinite(value).all() for value in expected.values())
-    for backend in (POOLED, *C_BUILDS):
+    for backend in (POOLED, *backends):
         assert_close(outcome(backend), expected, 1e-9)

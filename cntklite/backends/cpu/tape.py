@@ -9,7 +9,7 @@ import numpy as np
 from cntklite.backends.cpu.maps import Assembly
 from cntklite.backends.geometry import SETTINGS, Space, collapse
 from cntklite.common.types import Array
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step, matrix_strides
+from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 
 # The operands that a kernel indexes by absolute frame, so a loop must not move them along.
@@ -80,10 +80,8 @@ class Tape:
         """A column-major product is a row-major one with its factors swapped, so A is the right factor."""
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
         n, m = item.product.shape
-        product = item.product.squeeze()
-        epilogue = item.epilogue or Map({product: Step("copy", (product,))}, item.origin)
-        inputs = sorted(epilogue.inputs, key=lambda view: view.buffer is not product.buffer)
-        others = inputs[1:] + epilogue.outputs
+        epilogue, product, loads = item.as_epilogue()
+        others = loads + epilogue.outputs
         strides: list[tuple[int, ...]] = [(1, n), *(matrix_strides(view, n) or () for view in others)]
         settings = self.structure(
             m=m,
@@ -95,6 +93,6 @@ class Tape:
             a_column_stride=right.shape[0] if transpose_right else 1,
             b_row_stride=1 if transpose_left else left.shape[0],
             b_column_stride=left.shape[0] if transpose_left else 1,
-            epilogue=self._map(epilogue, inputs, Space([n, m], -1, strides)),
+            epilogue=self._map(epilogue, [product, *loads], Space([n, m], -1, strides)),
         )
         return [right, left, *others], settings

@@ -1,0 +1,47 @@
+"""CUDA graphs, which launch all the kernels of a step with one call."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import CDLL, byref, c_int, c_ulonglong, c_void_p
+from functools import cache, partial
+
+from cntklite.backends.cuda.device import Device
+from cntklite.backends.cuda.libraries import CallError, Signatures, bind
+
+_THREAD_LOCAL = 1  # so that other threads may go on using CUDA during a capture
+
+
+@cache
+def _driver() -> CDLL:
+    functions: Signatures = {
+        "cuStreamBeginCapture_v2": [c_void_p, c_int],
+        "cuStreamEndCapture": [c_void_p, c_void_p],
+        "cuGraphInstantiateWithFlags": [c_void_p, c_void_p, c_ulonglong],
+        "cuGraphLaunch": [c_void_p, c_void_p],
+        "cuGraphDestroy": [c_void_p],
+        "cuGraphExecDestroy": [c_void_p],
+    }
+    return bind("libcuda.so.1", functions)
+
+
+class Graph:
+    """What `work` launches, with its arguments frozen. `work` must have run before, so that nothing is left to load."""
+
+    def __init__(self, device: Device, work: Callable[[], None]) -> None:
+        driver, stream = _driver(), device.stream.handle
+        captured, instance = c_void_p(), c_void_p()
+        driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL)
+        try:
+            work()
+        except BaseException:
+            with suppress(CallError):  # the stream is useless until its capture ends
+                driver.cuStreamEndCapture(stream, byref(captured))
+                driver.cuGraphDestroy(captured)
+            raise
+        driver.cuStreamEndCapture(stream, byref(captured))
+        try:
+            driver.cuGraphInstantiateWithFlags(byref(instance), captured, 0)
+        finally:
+            driver.cuGraphDestroy(captured)
+        device.release_with(self, partial(driver.cuGraphExecDestroy, instance))
+        self.launch = partial(driver.cuGraphLaunch, instance, stream)

@@ -1,0 +1,116 @@
+/* Sparse tensors: a span for each frame, into indices and values. On the device, the spans lie end to end. */
+#include "ranking.cuh"
+
+/* Each thread owns some places of the row, so repeated indices add up in order and with no barrier. */
+__device__ inline void expand(Team team, Range span, const Index *indices, const real *values, real *row, Index width)
+{
+    for (Index place = team.lane; place < width; place += team.size)
+        row[place] = 0;
+    for (Index entry = span.begin; entry < span.end; entry++)
+        if ((indices[entry] & (team.size - 1)) == team.lane)
+            row[indices[entry]] += values[entry];
+}
+
+extern "C" __global__ void densify(const Range *frames, const Range *spans, const Index *indices, const real *values,
+                                   real *dense, Index width, Index team_size)
+{
+    Team team = Team::adjacent(team_size);
+    team.for_each(frames->begin, frames->end, [&](Index frame, bool exists) {
+        if (exists)
+            expand(team, spans[frame], indices, values, dense + frame * width, width);
+    });
+}
+
+/* A one-hot frame names its answer. Any other is expanded by a block, into that block's own row of `rows`. */
+extern "C" __global__ void sparse_argmax(const Range *frames, const Range *spans, const Index *indices,
+                                         const real *values, real *positions, real *rows, Index width)
+{
+    real *row = rows + blockIdx.x * width;
+    for (Index frame = frames->begin + blockIdx.x; frame < frames->end; frame += gridDim.x) {
+        Range span = spans[frame];
+        Index position;
+        if (span.count() == 1 && values[span.begin] > 0) {
+            position = indices[span.begin];
+        } else {
+            expand(whole_block(), span, indices, values, row, width);
+            position = first_maximum(whole_block(), row, width); /* each thread reads the places that it wrote */
+        }
+        if (threadIdx.x == 0)
+            positions[frame] = (real)position;
+    }
+}
+
+/* A frame of the result is [outer, classes, inner]. Every id gets an entry, and that of an invalid id is a zero. */
+extern "C" __global__ void one_hot(const Range *frames, const real *ids, Range *spans, Index *indices, real *values,
+                                   Index outer, Index classes, Index inner)
+{
+    Index count = outer * inner;
+    FOR_EACH(entry, frames->begin * count, frames->end * count) {
+        Index within = entry % count;
+        double id = ids[entry];
+        bool is_valid = id >= 0 && id < classes;
+        indices[entry] = (within / inner * classes + (is_valid ? (Index)id : 0)) * inner + within % inner;
+        values[entry] = is_valid;
+        if (within == 0)
+            spans[entry / count] = {entry, entry + count};
+    }
+}
+
+/* weights · sparse. A frame of the sparse factor is `columns` columns of `height`, and the weights have `rows`. */
+extern "C" __global__ void sparse_matmul(const Range *frames, const Range *spans, const Index *indices,
+                                         const real *values, const real *weights, real *product, Index rows,
+                                         Index height, Index columns)
+{
+    FOR_EACH(item, frames->begin * rows, frames->end * rows) {
+        Index frame = item / rows, row = item % rows;
+        real *result = product + frame * columns * rows + row;
+        for (Index column = 0; column < columns; column++)
+            result[column * rows] = 0;
+        for (Index entry = spans[frame].begin; entry < spans[frame].end; entry++)
+            result[indices[entry] / height * rows] += values[entry] * weights[indices[entry] % height * rows + row];
+    }
+}
+
+__device__ inline Index frame_of_entry(const Range *spans, Index frames, Index entry)
+{
+    Index low = 0, high = frames - 1;
+    while (low < high) {
+        Index middle = (low + high) / 2;
+        if (spans[middle].end <= entry)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* dense · sparseᵀ, summed over the frames.
+ *
+ * Each block owns every so-manyth column of the result, which spreads the frequent words of a sorted vocabulary, and
+ * each thread some rows. A block looks through all entries, THREADS at a time, and adds its own in order.
+ */
+extern "C" __global__ void sparse_outer(const Range *frames, const Range *spans, const Index *indices,
+                                        const real *values, const real *dense, real *product, Index rows, Index height,
+                                        Index columns)
+{
+    const Index NOT_OWNED = -1;
+    __shared__ Index sources[THREADS], targets[THREADS];
+    for (Index column = blockIdx.x; column < height; column += gridDim.x)
+        for (Index row = threadIdx.x; row < rows; row += THREADS)
+            product[column * rows + row] = 0;
+    Index entries = spans[frames->end - 1].end;
+    for (Index first = 0; first < entries; first += THREADS) {
+        Index entry = first + threadIdx.x;
+        bool is_owned = entry < entries && indices[entry] % height % gridDim.x == blockIdx.x;
+        targets[threadIdx.x] = is_owned ? indices[entry] % height * rows : NOT_OWNED;
+        if (is_owned)
+            sources[threadIdx.x] = (frame_of_entry(spans, frames->end, entry) * columns + indices[entry] / height) * rows;
+        if (!__syncthreads_or(is_owned))
+            continue;
+        for (Index row = threadIdx.x; row < rows; row += THREADS)
+            for (int found = 0; found < THREADS; found++)
+                if (targets[found] != NOT_OWNED)
+                    product[targets[found] + row] += values[first + found] * dense[sources[found] + row];
+        __syncthreads();
+    }
+}

@@ -1,0 +1,23 @@
+"""CUDA's headers, and a driver made from them in which every function fails. Neither needs a GPU or a toolkit."""
+
+import re
+import subprocess
+from importlib.metadata import files
+from pathlib import Path
+
+NOT_SUPPORTED = 801
+HEADER_PACKAGES = ["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-profiler-api==13.0.*"]
+
+
+def include_folder() -> Path:
+    """Of the installed HEADER_PACKAGES."""
+    return next(Path(file.locate()).parent for file in files("nvidia-cuda-runtime") or [] if file.name == "cuda.h")
+
+
+def compile_stubs(include: Path, target: Path) -> None:
+    """An object file with a weak definition of every function of the driver."""
+    headers = "#include <cuda.h>\n#include <cudaProfiler.h>\n"
+    declarations = subprocess.check_output(["gcc", "-E", "-I", include, "-"], input=headers, text=True)
+    names = sorted(set(re.findall(r"\bcu[A-Z]\w+", declarations)))
+    stubs = "".join(f"__attribute__((weak)) int {name}(void) {{ return {NOT_SUPPORTED}; }}\n" for name in names)
+    subprocess.run(["gcc", "-fPIC", "-c", "-x", "c", "-", "-o", target], input=stubs, text=True, check=True)
