@@ -5,13 +5,21 @@ BIN = $(VENV)/bin
 # The install is editable, so only these make it stale.
 BUILD_INPUTS = setup.cfg setup.py pyproject.toml $(shell find cntklite -name '*.[ch]')
 
-.PHONY: example test lint conformance docs clean
+# Only a real GPU can use cuBLAS, which is a large download.
+GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
+
+.PHONY: example test test-gpu gpu-wheels lint conformance docs clean
 
 example: $(VENV)/.installed
 	$(BIN)/cntklite configFile=configs/digits.cntk
 
 test: $(VENV)/.tools
 	$(BIN)/pytest
+
+test-gpu: $(VENV)/.gpu
+	$(BIN)/python tools/gpu/run_tests.py
+
+gpu-wheels: $(VENV)/wheels/.built
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -39,3 +47,12 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 $(VENV)/.tools: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/wheels/.built: tools/gpu/build_wheels.py tools/gpu/requirements.txt | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python tools/gpu/build_wheels.py $(@D)
+	touch $@
+
+$(VENV)/.gpu: $(VENV)/wheels/.built $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet $(VENV)/wheels/*.whl --requirement tools/gpu/requirements.txt $(GPU_LIBRARIES)
+	touch $@

@@ -1,5 +1,6 @@
 """Whole jobs and whole processes on a GPU."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -35,8 +36,13 @@ def test_simple2d_gives_the_cpus_figures(graphs, cublas, capsys):
         )
 
     assert means(run(GPU)) == pytest.approx(means(run(-1)), rel=1e-4)
-    written = [np.loadtxt(next(Path(f"on{device}").glob("SimpleOutput.*"))) for device in (GPU, -1)]
-    np.testing.assert_allclose(*written, atol=1e-4)
+    names = [path.name for path in Path("on-1").glob("SimpleOutput.*")]
+    assert names
+    for name in names:
+        on_gpu, on_cpu = (Path(f"on{device}", name).read_text() for device in (GPU, -1))
+        assert on_gpu.count("\n") == on_cpu.count("\n") > 600
+        written = [np.array(re.findall(r"-?\d+\.\d+", text), float) for text in (on_gpu, on_cpu)]
+        np.testing.assert_allclose(*written, atol=1e-4)
     log = capsys.readouterr().err
     products = "cuBLAS" if cublas == "true" else "cntklite's own matrix product"
     assert f"): {products}, CUDA graphs {'on' if graphs == 'true' else 'off'}.\n" in log
@@ -75,12 +81,14 @@ ENDINGS = {
     gc.collect()
 use()""",
     "with-a-busy-daemon": "use(); threading.Thread(target=lambda: [use() for _ in range(10**9)], daemon=True).start()",
+    "interrupted-on-the-way-in": "use(); network.backend.gpu.device.__enter__()",
+    "interrupted-on-the-way-out": "use(); network.backend.gpu.device._context.push()",
     "after-fork": """use()
 if os.fork() == 0:
     try:
         use()
     except CntkError as error:
-        sys.exit("spawn" not in str(error))
+        sys.exit("spawn" not in str(error) or Network(x).backend.name != "CPU")
     sys.exit(1)
 assert os.wait()[1] == 0
 use()""",

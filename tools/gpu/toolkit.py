@@ -6,11 +6,10 @@ from importlib.metadata import files
 from pathlib import Path
 
 NOT_SUPPORTED = 801
-HEADER_PACKAGES = ["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-profiler-api==13.0.*"]
+REQUIREMENTS = Path(__file__).with_name("requirements.txt")  # brings the headers
 
 
 def include_folder() -> Path:
-    """Of the installed HEADER_PACKAGES."""
     return next(Path(file.locate()).parent for file in files("nvidia-cuda-runtime") or [] if file.name == "cuda.h")
 
 

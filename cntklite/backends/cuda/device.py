@@ -67,8 +67,13 @@ class Device:
             self.staging = Staging(driver, self.stream, driver.Stream(_NON_BLOCKING), self._allocate)
             self.kernel(kernel_file("frames.cu"), "shift", "float")  # shows whether the driver takes NVRTC's code
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened it. CUDA does not work there."""
+        return os.getpid() != self._process
+
     def __enter__(self) -> Self:
-        if os.getpid() != self._process:
+        if self.is_inherited:
             raise CntkError(
                 "a forked process cannot use the GPU that its parent opened. "
                 "Start it with multiprocessing's spawn method, or load the model with device='cpu'."
@@ -155,7 +160,7 @@ class Device:
 
     def _discard(self, ticket: int) -> None:
         self._unwanted.append(ticket)
-        if os.getpid() == self._process and self._lock.acquire(blocking=False):
+        if not self.is_inherited and self._lock.acquire(blocking=False):
             try:
                 if not self._is_closed:
                     with suppress(self.driver.Error), self:
@@ -169,7 +174,7 @@ class Device:
             self._releases.pop(self._unwanted.pop())()
 
     def _close(self) -> None:
-        if os.getpid() != self._process:
+        if self.is_inherited:
             # A forked process must not free what belongs to its parent, so it keeps everything to the very end.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
             return
@@ -180,7 +185,7 @@ class Device:
                     handle.close()
                 self._unwanted = list(self._releases)
             self._is_closed = True
-            if self._depth:  # an interrupt came at just the wrong moment
+            while self.driver.Context.get_current() is self._context:  # an interrupt came between a push and its pop
                 self._context.pop()
             self._context.detach()  # after this, pycuda drops its remaining objects quietly
 

@@ -27,6 +27,8 @@ def _driver() -> Any:
 
 def open_device(number: int | None) -> Device:
     """That GPU, or with None the first that works. Where none can be used, this raises UnavailableError."""
+    if any(device.is_inherited for device in list(_opened.values())):
+        raise UnavailableError("this process was forked from one that uses a GPU")
     with _opening:
         if number in _opened or (number is None and _opened):
             return _opened[min(_opened) if number is None else number]

@@ -30,8 +30,8 @@ class Graph:
     def __init__(self, device: Device, work: Callable[[], None]) -> None:
         driver, stream = _driver(), device.stream.handle
         captured, instance = c_void_p(), c_void_p()
-        driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL)
         try:
+            driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL)
             work()
         except BaseException:
             with suppress(CallError):  # the stream is useless until its capture ends
