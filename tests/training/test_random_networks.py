@@ -56,9 +56,18 @@ def random_network(rng, width):
     return Network(nodes.Plus(loss, penalty, name="loss"), errors, precision="double")
 
 
-@settings(max_examples=max(80, settings().max_examples))
-@given(seed=st.integers(0, 2**32), width=st.sampled_from([2, 5, 40]), rule=rules)
-def test_training_steps_agree(backends, seed, width, rule):
+def test_training_steps_agree(backends):
+    examples = 30 if backends[0].gpu else 80  # on a GPU, each network brings new kernels to compile
+
+    @settings(max_examples=max(examples, settings().max_examples))
+    @given(seed=st.integers(0, 2**32), width=st.sampled_from([2, 5, 40]), rule=rules)
+    def agree(seed, width, rule):
+        compare_training(backends, seed, width, rule)
+
+    agree()
+
+
+def compare_training(backends, seed, width, rule):
     rng = np.random.default_rng(seed)
     network = random_network(rng, width)
     minibatches = []

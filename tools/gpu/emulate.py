@@ -22,6 +22,8 @@ OTHER_NAMES = ["libnvrtc.so.13", "libcublas.so.13", "libcublasLt.so.13"]
 # Without libraries, linking takes half the time. The driver's process has all that a kernel needs.
 KERNEL_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-nostdlib", "-fno-builtin", "-fno-exceptions", "-fvisibility=hidden"]
 SANITIZER_FLAGS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# The last two keep Python, which allocates all the time, from slowing down.
+SANITIZER_OPTIONS = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=16"
 
 
 def build() -> Path:
@@ -67,7 +69,7 @@ def environment(*, reversed_order: bool = False, sanitized: bool = False) -> dic
     if sanitized:
         runtimes = ["libasan.so", "libubsan.so", "libstdc++.so"]
         paths = [subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip() for name in runtimes]
-        variables |= {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1"}
+        variables |= {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": SANITIZER_OPTIONS}
     return {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"} | variables
 
 
