@@ -112,6 +112,13 @@ def test_the_oldest_shapes_are_forgotten(monkeypatch):
     assert len(network.query([network["y"]]).plan.executable._steps) == 3
 
 
+def test_a_shape_that_returns_after_the_inputs_have_moved():
+    x = nodes.SparseInput(500)
+    network = Network(nodes.SumElements(x, name="sum"), device=GPU)
+    for entries in (1, 1, 1, 500, 1):  # more entries, on as many frames
+        assert network.evaluate({x: [np.arange(500) < entries]})["sum"] == entries
+
+
 def test_writing_to_a_value_that_was_taken_earlier_takes_effect():
     x, weight = nodes.Input(2), nodes.Parameter(value=[2, 3])
     network = Network(nodes.ElementTimes(weight, x, name="y"), device=GPU)
