@@ -139,6 +139,15 @@ def test_long_reductions(seed, shape):
     np.testing.assert_allclose(network.gradients(loss, {x: values})["bias"], values.sum(axis=0), atol=1e-9)
 
 
+@pytest.mark.parametrize("cublas", [True, False])
+def test_a_product_that_fills_the_largest_gpu(cublas):
+    rng, x = np.random.default_rng(5), nodes.Input(37)
+    weights, data = rng.integers(-3, 4, (37, 1001)), rng.integers(-3, 4, (1111, 37))
+    y = nodes.ReLU(nodes.Times(nodes.Parameter(value=weights), x), name="y")
+    result = Network(y, device=gpu_backend(cublas=cublas)).evaluate({x: data})["y"]
+    np.testing.assert_array_equal(result, np.maximum(data @ weights, 0))
+
+
 def test_sequences_and_queries_longer_than_a_block():
     rng, (a, b, ids) = np.random.default_rng(3), (nodes.Input(1) for _ in range(3))
     tokens = [nodes.OneHot(side, 5) for side in (a, b)]

@@ -29,7 +29,7 @@ LEAST_RATIOS = {"PyTorch eager": 3.0, "PyTorch graphs": 1.0}
 MOST_DIGIT_ERRORS = 4.0  # per cent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # Between them, these launch every kernel.
-SANITIZED_TESTS = ["tests/backends/test_cuda.py", "-m", "gpu", "-k", "plainest or longer_than_a_block or refills"]
+SANITIZED_TESTS = ["tests/backends/test_cuda.py", "-m", "gpu", "-k", "every_op or long or largest or refills"]
 
 
 class Check:

@@ -45,7 +45,7 @@ class Compiler:
         self._nvrtc = find("nvrtc", "NVRTC", _NVRTC)
         self._architecture = architecture
         self._folder: Path = user_cache_path("cntklite") / "kernels"
-        headers = [*sorted(KERNELS.glob("*.cuh")), KERNELS.parents[1] / "formulas.h"]
+        headers = sorted([*KERNELS.glob("*.cuh"), *KERNELS.parents[1].glob("*.h")])
         self._headers = {path.name: path.read_text("utf-8") for path in headers}
         major, minor = c_int(), c_int()
         self._nvrtc.nvrtcVersion(byref(major), byref(minor))

@@ -25,7 +25,10 @@ template <class Real> struct Matrix {
     long rows, columns, leading;
     bool is_transposed; /* then it is stored as columns x rows */
 
-    Real &at(long row, long column) const { return is_transposed ? data[column + row * leading] : data[row + column * leading]; }
+    Real &at(long row, long column) const
+    {
+        return data[is_transposed ? column + row * leading : row + column * leading];
+    }
 
     bool is_valid() const
     {
@@ -59,8 +62,8 @@ Status gemm(const Handle &handle, Real alpha, Matrix<const Real> a, Matrix<const
 } // namespace
 
 #define GEMM(name, Real) \
-    Status name(Handle *handle, int transpose_a, int transpose_b, int m, int n, int k, const Real *alpha, const Real *a, \
-                int lda, const Real *b, int ldb, const Real *beta, Real *c, int ldc) \
+    Status name(Handle *handle, int transpose_a, int transpose_b, int m, int n, int k, const Real *alpha, \
+                const Real *a, int lda, const Real *b, int ldb, const Real *beta, Real *c, int ldc) \
     { \
         return gemm<Real>(*handle, *alpha, {a, m, k, lda, transpose_a != 0}, {b, k, n, ldb, transpose_b != 0}, *beta, \
                           {c, m, n, ldc, false}); \

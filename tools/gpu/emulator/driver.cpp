@@ -232,7 +232,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 /* pycuda passes the arguments packed, as {marker, buffer, marker, &size, end} in `extra`. */
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **, void **extra)
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **,
+                        void **extra)
 {
     ENTER;
     const Entry &kernel = *(const Entry *)function;

@@ -2,7 +2,8 @@
 #include "fast_math.h"
 #include "team.h"
 
-enum { SUM, MAX, MIN, PRODUCT }; /* the order of ops.REDUCTIONS */
+#include "../../reductions.h"
+
 enum { BLOCK = 256 };
 
 typedef struct {
@@ -10,21 +11,6 @@ typedef struct {
     int64_t outer, length, inner; /* the middle one is reduced */
     int64_t over_frames;          /* whether the frames multiply the length, rather than the outer size */
 } Reduce;
-
-/* Results are kept in double, so that a long sum loses nothing. A NaN spreads. */
-ALWAYS_INLINE double combine(const int64_t kind, double result, double x)
-{
-    switch (kind) {
-    case SUM:
-        return result + x;
-    case MAX:
-        return x > result || x != x ? x : result;
-    case MIN:
-        return x < result || x != x ? x : result;
-    default:
-        return result * x;
-    }
-}
 
 static double sum_of(const real *values, int64_t count)
 {

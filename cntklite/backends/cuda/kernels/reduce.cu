@@ -1,37 +1,19 @@
 /* Reductions, and softmax, which is built on them. */
 #include "team.cuh"
 
-enum { SUM, MAX, MIN, PRODUCT }; /* the order of ops.REDUCTIONS */
+#define ALWAYS_INLINE __device__ inline
+#include "reductions.h"
 
-/* Results are kept in double, so that a long sum loses nothing. A NaN spreads. */
-struct Reduction {
-    Index kind;
-
-    __device__ double identity() const
-    {
-        return kind == SUM ? 0 : kind == MAX ? -infinity() : kind == MIN ? infinity() : 1;
-    }
-
-    __device__ double operator()(double result, double x) const
-    {
-        switch (kind) {
-        case SUM:
-            return result + x;
-        case MAX:
-            return x > result || x != x ? x : result;
-        case MIN:
-            return x < result || x != x ? x : result;
-        default:
-            return result * x;
-        }
-    }
-};
+__device__ inline double identity(int kind)
+{
+    return kind == SUM ? 0 : kind == MAX ? -infinity() : kind == MIN ? infinity() : 1;
+}
 
 /* The input is [outer, length, inner], and the middle is reduced. The frames multiply either the first or that one.
  * With several `parts`, each covers some of the length, and has a whole set of results of its own.
  */
 template <class In, class Out>
-__device__ void reduce_middle(Range frames, const In *input, Out *output, Reduction combine, Index outer, Index length,
+__device__ void reduce_middle(Range frames, const In *input, Out *output, int kind, Index outer, Index length,
                               Index inner, bool over_frames, int team_size, Index parts)
 {
     if (over_frames) {
@@ -43,11 +25,11 @@ __device__ void reduce_middle(Range frames, const In *input, Out *output, Reduct
     team.for_each(0, parts * results, [&](Index item, bool exists) {
         Index result = first + item % results, part = item / results;
         Index start = result / inner * length * inner + result % inner, end = exists ? length : 0;
-        double value = combine.identity();
+        double value = identity(kind);
 #pragma unroll 4
         for (Index position = part * team.size + team.lane; position < end; position += parts * team.size)
-            value = combine(value, input[start + position * inner]);
-        value = team.reduce(value, combine);
+            value = combine(kind, value, input[start + position * inner]);
+        value = team.reduce(value, [=](double a, double b) { return combine(kind, a, b); });
         if (exists && team.lane == 0)
             output[first + item] = (Out)value;
     });
@@ -56,7 +38,7 @@ __device__ void reduce_middle(Range frames, const In *input, Out *output, Reduct
 extern "C" __global__ void reduce(const Range *frames, const real *input, real *output, Index kind, Index outer,
                                   Index length, Index inner, Index over_frames, Index team_size)
 {
-    reduce_middle(*frames, input, output, {kind}, outer, length, inner, over_frames, team_size, 1);
+    reduce_middle(*frames, input, output, kind, outer, length, inner, over_frames, team_size, 1);
 }
 
 /* A long reduction to few results takes these two launches, so that it has work for every multiprocessor. */
@@ -64,13 +46,13 @@ extern "C" __global__ void reduce_to_parts(const Range *frames, const real *inpu
                                            Index outer, Index length, Index inner, Index over_frames, Index team_size,
                                            Index parts)
 {
-    reduce_middle(*frames, input, partial, {kind}, outer, length, inner, over_frames, team_size, parts);
+    reduce_middle(*frames, input, partial, kind, outer, length, inner, over_frames, team_size, parts);
 }
 
 extern "C" __global__ void reduce_parts(const Range *, const double *partial, real *output, Index kind, Index parts,
                                         Index results, Index team_size)
 {
-    reduce_middle({0, 1}, partial, output, {kind}, 1, parts, results, false, team_size, 1);
+    reduce_middle({0, 1}, partial, output, kind, 1, parts, results, false, team_size, 1);
 }
 
 /* One block. */

@@ -103,8 +103,10 @@ extern "C" __global__ void sparse_outer(const Range *frames, const Range *spans,
         Index entry = first + threadIdx.x;
         bool is_owned = entry < entries && indices[entry] % height % gridDim.x == blockIdx.x;
         targets[threadIdx.x] = is_owned ? indices[entry] % height * rows : NOT_OWNED;
-        if (is_owned)
-            sources[threadIdx.x] = (frame_of_entry(spans, frames->end, entry) * columns + indices[entry] / height) * rows;
+        if (is_owned) {
+            Index frame = frame_of_entry(spans, frames->end, entry);
+            sources[threadIdx.x] = (frame * columns + indices[entry] / height) * rows;
+        }
         if (!__syncthreads_or(is_owned))
             continue;
         for (Index row = threadIdx.x; row < rows; row += THREADS)
