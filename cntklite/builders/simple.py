@@ -9,6 +9,8 @@ from cntklite.config.section import Section
 from cntklite.network.network import Network
 from cntklite.nodes import ComputationNode
 
+MAX_LAYERS = 10_000
+
 _ACTIVATIONS = {"sigmoid": nodes.Sigmoid, "tanh": nodes.Tanh, "rectifiedlinear": nodes.RectifiedLinear, "none": None}
 _CRITERIA = {
     "CrossEntropyWithSoftmax": nodes.CrossEntropyWithSoftmax,
@@ -25,6 +27,8 @@ def build_simple(config: Section, context: BuildContext) -> Network:
     sizes = config.integers("layerSizes", lowest=1)
     if len(sizes) < 2:
         raise config.error("layerSizes", "layerSizes has one size; expected at least an input's and an output's.")
+    if len(sizes) > MAX_LAYERS:
+        raise config.error("layerSizes", f"layerSizes is past the limit of {MAX_LAYERS} layers.")
     features, labels = nodes.Input(sizes[0], name="features"), nodes.Input(sizes[-1], name="labels")
 
     x: ComputationNode = features

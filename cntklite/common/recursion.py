@@ -10,6 +10,9 @@ T = TypeVar("T")
 
 _FRAMES = 200_000
 _STACK_BYTES = 512 << 20  # address space only, until it is used
+# CPython keeps frames in blocks of 16 KiB, and maps or unmaps one each time that a call crosses a block's end, which
+# doubles the time of a deep recursion. A first frame just past a power of two gets a block with as much again to spare.
+_RESERVED_SLOTS = 1 << 20
 _THREAD_NAME = "cntklite-deep"
 _limit_lock = threading.Lock()  # both limits belong to the whole process
 
@@ -25,6 +28,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
+    run.__code__ = run.__code__.replace(co_stacksize=_RESERVED_SLOTS)
     with _limit_lock:
         frames, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
         sys.setrecursionlimit(max(frames, _FRAMES))

@@ -1,7 +1,6 @@
 """Assembles one config from a command line's files and assignments."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +8,11 @@ from typing import NamedTuple
 from cntklite.common.errors import CntkError, Location
 from cntklite.common.files import local_path
 from cntklite.common.log import Log
+from cntklite.config.limits import Intake
 from cntklite.config.section import Section
-from cntklite.config.source import MAX_NESTING, SourceText
+from cntklite.config.source import SourceText
 
 COMMAND_LINE = Location("command line")
-
-# Only a line's first # can start a comment, and only after a blank, so that 1#INF survives.
-_COMMENT = re.compile(r"^([^#]*?)(?<![^ \t])#.*", re.DOTALL)
 
 Lines = list[tuple[str, Location]]
 
@@ -27,7 +24,7 @@ class Config(NamedTuple):
 
 def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
     """Later values win. As in CNTK, `currentDirectory=` changes the working directory on the spot."""
-    files: list[Path] = []
+    files = _Files(log)
     lines: Lines = []
     for argument in arguments:
         key, _, value = argument.partition("=")
@@ -37,36 +34,47 @@ def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
             except OSError as error:
                 raise CntkError(f"cannot change to the currentDirectory '{value}': {error.strerror}.") from None
         if key.lower() != "configfile":
-            lines += [(_COMMENT.sub(r"\1", line), COMMAND_LINE) for line in argument.splitlines()]
+            lines += [(_without_comment(line), COMMAND_LINE) for line in argument.splitlines()]
             continue
         for path in map(local_path, value.split("+")):
-            if path.resolve() in files:
+            if path.resolve() in files.paths:
                 raise CntkError(f"the config file '{path}' is named twice.")
-            lines += _read(path, files, None)
-    folders = [file.parent for file in files]
-    return Config(Section(SourceText.of_lines(_with_includes(lines, files, log, 0))), folders)
+            lines += files.read(path, None)
+    folders = [path.parent for path in files.paths]
+    return Config(Section(SourceText.of_lines(files.with_includes(lines, 1))), folders)
 
 
-def _read(path: Path, files: list[Path], named_at: Location | None) -> Lines:
-    files.append(path.resolve())
-    source = SourceText.of_file(path, "config file", named_at)
-    return [(_COMMENT.sub(r"\1", line), origin) for line, origin in source.lines()]
+class _Files:
+    """The files of one config. Each is read once."""
+
+    def __init__(self, log: Log) -> None:
+        self.paths: list[Path] = []
+        self._log, self._intake = log, Intake()
+
+    def read(self, path: Path, named_at: Location | None) -> Lines:
+        self.paths.append(path.resolve())
+        source = self._intake.add(SourceText.of_file(path, "config file", named_at))
+        return [(_without_comment(line), origin) for line, origin in source.lines()]
+
+    def with_includes(self, lines: Lines, depth: int) -> Lines:
+        result: Lines = []
+        for line, origin in lines:
+            if not line.startswith("include="):
+                result.append((line, origin))
+                continue
+            if "$" in line:
+                raise CntkError("include= takes paths with no $variables$ in them.", origin)
+            for name in line.removeprefix("include=").split("+"):
+                self._intake.count_include(depth, origin)
+                path = local_path(name.strip(' \t"'))
+                if path.resolve() in self.paths:
+                    self._log.warn(f"'{path}' is included already, so it is skipped here.", origin)
+                else:
+                    result += self.with_includes(self.read(path, origin), depth + 1)
+        return result
 
 
-def _with_includes(lines: Lines, files: list[Path], log: Log, depth: int) -> Lines:
-    result: Lines = []
-    for line, origin in lines:
-        if not line.startswith("include="):
-            result.append((line, origin))
-            continue
-        if "$" in line:
-            raise CntkError("include= takes paths with no $variables$ in them.", origin)
-        if depth > MAX_NESTING:
-            raise CntkError(f"includes nest past the limit of {MAX_NESTING}.", origin)
-        for name in line.removeprefix("include=").split("+"):
-            path = local_path(name.strip(' \t"'))
-            if path.resolve() in files:
-                log.warn(f"'{path}' is included already, so it is skipped here.", origin)
-            else:
-                result += _with_includes(_read(path, files, origin), files, log, depth + 1)
-    return result
+def _without_comment(line: str) -> str:
+    """Only a line's first # can start a comment, and only after a blank, so that 1#INF survives."""
+    before = line.partition("#")[0]
+    return before if before[-1:] in " \t" else line

@@ -8,6 +8,7 @@ import pyparsing as pp
 
 from cntklite.common.errors import CntkError, quoted
 from cntklite.common.recursion import with_deep_stack
+from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
 
 CLOSERS = {"[": "]", "{": "}", "(": ")", '"': '"'}
@@ -71,7 +72,7 @@ def _items(separator: str) -> pp.ParserElement:
 
 
 def _split(source: SourceText, separator: str) -> list[Item]:
-    source.require_shallow()
+    require_parsable(source, rf'"[^"]*"|[][(){{}},${re.escape(separator)}]', "separators, brackets and $ signs")
     try:
         spans = with_deep_stack(lambda: _items(separator).parse_string(source.text, parse_all=True))
     except _Unbalanced as problem:

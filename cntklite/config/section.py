@@ -10,10 +10,13 @@ from typing import TypeVar
 from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
 from cntklite.common.files import local_path
 from cntklite.config.grammar import parse_array, parse_entries
-from cntklite.config.source import MAX_CHARACTERS, MAX_NESTING, SourceText
+from cntklite.config.limits import MAX_NESTING
+from cntklite.config.source import MAX_CHARACTERS, SourceText
 from cntklite.config.usage import Usage
 
 T = TypeVar("T")
+
+MAX_SUBSTITUTED = 32 << 20  # characters that variables put into all the values of a section
 
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)\$")
 _BOOLEANS = {
@@ -58,6 +61,7 @@ class Section:
         self.name, self.parent, self.location = name, parent, source.location()
         self.usage: Usage = parent.usage if parent else Usage()
         self._entries: dict[str, _Entry] = {}
+        self._substituted = 0
         merged: dict[str, list[SourceText]] = {}
         for key, value in parse_entries(source):
             parts = merged.setdefault(key.lower(), [])
@@ -149,7 +153,9 @@ class Section:
 
     def _array(self, key: str, default: list[T] | None, expected: str, convert: Callable[[str], T]) -> list[T]:
         def convert_all(_: str) -> list[T]:
-            values = [convert(item) for item in parse_array(self.source(key))]
+            items = parse_array(self.source(key))
+            converted = {item: convert(item) for item in set(items)}
+            values = [converted[item] for item in items]
             if not values and default != []:
                 raise ValueError
             return values
@@ -184,7 +190,9 @@ class Section:
         """A section's whole text is expanded here in its holder, so it never sees its own variables."""
         if entry.expanded is not None:
             return entry.expanded
-        if entry.key in expanding or len(expanding) > MAX_NESTING:
+        if len(expanding) > MAX_NESTING:
+            raise CntkError(f"variables nest past the limit of {MAX_NESTING}.", entry.location)
+        if entry.key in expanding:
             chain = " -> ".join((*expanding[-8:], entry.key))
             raise CntkError(f"variables refer to each other without end: {chain}.", entry.location)
         size = len(entry.value.text)
@@ -199,10 +207,13 @@ class Section:
                 raise CntkError(message + suggestion(name, known), location)
             value = found[0]._expanded(found[1], (*expanding, entry.key)).text
             size += len(value)
+            self._substituted += len(value)
             if "\n" in value:
                 raise CntkError(f"the variable ${name}$ has several lines; expected one.", location)
             if size > MAX_CHARACTERS:
                 raise CntkError(f"variables expand this past the limit of {MAX_CHARACTERS >> 20} MiB.", location)
+            if self._substituted > MAX_SUBSTITUTED:
+                raise CntkError(f"variables expand past the limit of {MAX_SUBSTITUTED >> 20} MiB in all.", location)
             return value
 
         entry.expanded = SourceText(_VARIABLE.sub(substitute, entry.value.text), entry.value.origins)

@@ -2,16 +2,17 @@
 
 import re
 from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from cntklite.common.errors import CntkError, Location
-from cntklite.common.files import read_lines, require_file
+from cntklite.common.files import decode, require_file
 
 MAX_CHARACTERS = 4 << 20
-MAX_NESTING = 200
+MAX_LINES = 200_000
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,16 @@ class SourceText:
     @staticmethod
     def of_file(path: Path, role: str, named_at: Location | None = None) -> "SourceText":
         require_file(path, role, named_at)
-        if path.stat().st_size > MAX_CHARACTERS:
-            raise CntkError(f"the {role} '{path}' is past the limit of {MAX_CHARACTERS >> 20} MiB.", named_at)
-        text = "\n".join(read_lines(path, role, named_at))
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_CHARACTERS + 1)  # a pipe has no size to ask for
+        except OSError as error:
+            raise CntkError(f"cannot read the {role} '{path}': {error.strerror}.", named_at) from None
+        lines = data.splitlines()
+        if len(data) > MAX_CHARACTERS or len(lines) > MAX_LINES:
+            limit = f"{MAX_CHARACTERS >> 20} MiB and {MAX_LINES} lines"
+            raise CntkError(f"the {role} '{path}' is past the limit of {limit}.", named_at)
+        text = decode(b"\n".join(line.removeprefix(BOM_UTF8) for line in lines))  # joined files have several
         if "\0" in text:
             raise CntkError(f"the {role} '{path}' is binary or UTF-16; expected UTF-8 text.", named_at)
         return SourceText.of_string(text, str(path))
@@ -52,13 +60,6 @@ class SourceText:
     def slice(self, start: int, end: int | None = None) -> "SourceText":
         end = len(self.text) if end is None else end
         return SourceText(self.text[start:end], self.origins[self._line(start) : self._line(end) + 1])
-
-    def require_shallow(self) -> None:
-        depth = 0
-        for match in re.finditer(r"([\[({])|[\])}]", self.text):
-            depth = depth + 1 if match[1] else max(0, depth - 1)
-            if depth > MAX_NESTING:
-                raise CntkError(f"brackets nest past the limit of {MAX_NESTING}.", self.location(match.start()))
 
     def _line(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from functools import partial
 
 from cntklite.builders.brainscript import syntax
+from cntklite.builders.brainscript.budget import current_budget, spend_text
 from cntklite.builders.brainscript.evaluator import Evaluator
 from cntklite.builders.brainscript.grammar import parse_expression
 from cntklite.builders.brainscript.includes import preprocess
@@ -38,8 +39,13 @@ def evaluate(expression: syntax.Expression, context: BuildContext) -> Value:
     evaluator = Evaluator(factory, partial(_assemble, factory))
     given = {"deviceId": -1.0, "traceLevel": float(context.trace_level), "precision": context.precision}
     scope = Record({name: Lazy.of(value) for name, value in given.items()}, library_scope(evaluator))
+
+    def run() -> Value:
+        current_budget.set(evaluator.budget)
+        return evaluator.evaluate(expression, scope, "")
+
     try:
-        return with_deep_stack(lambda: evaluator.evaluate(expression, scope, ""))
+        return with_deep_stack(run)
     except RecursionError:
         raise CntkError("a value nests without end.", expression.where) from None
 
@@ -70,7 +76,7 @@ def _assemble(factory: NodeFactory, record: Record) -> Network:
         members[node] = None
         if node.name and node not in fields:
             written = node.name
-            while (name := "_" * clashes[written] + written).lower() in reserved:
+            while (name := spend_text("_" * clashes[written] + written)).lower() in reserved:
                 clashes[written] += 1
             node.name = name
             reserved.add(name.lower())

@@ -6,13 +6,14 @@ by the path of the expression that made it, so these rules decide the names in s
 
 import re
 from collections.abc import Callable
+from typing import Any, NoReturn
 
 from cntklite.builders.brainscript import syntax
+from cntklite.builders.brainscript.budget import Budget, spend, spend_deferring
 from cntklite.builders.brainscript.node_factory import NodeFactory, node_member
 from cntklite.builders.brainscript.operators import OPERAND_NAMES, apply_binary, apply_unary
 from cntklite.builders.brainscript.runtime_types import RUNTIME_TYPES
 from cntklite.builders.brainscript.values import (
-    MAX_STEPS,
     Array,
     Function,
     Lazy,
@@ -21,11 +22,13 @@ from cntklite.builders.brainscript.values import (
     expect,
     expect_integer,
     extended,
+    indexed,
 )
 from cntklite.common.errors import CntkError, UnsupportedError, suggestion
 from cntklite.nodes.node import ComputationNode
 
-MAX_DEPTH = 20_000  # of expressions that are being evaluated at once
+_OPERAND_PATHS = {symbol: (f"{name}Args[0]", f"{name}Args[1]") for symbol, name in OPERAND_NAMES.items()}
+_PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
 _NOT_IN_LIBRARY = re.compile(
@@ -42,99 +45,93 @@ class Evaluator:
     def __init__(self, factory: NodeFactory, assemble: Callable[[Record], Value]) -> None:
         self.factory = factory
         self.assemble = assemble
-        self._depth = self._steps = 0
+        self.budget = Budget()
 
     def evaluate(self, expression: syntax.Expression, scope: Record, path: str) -> Value:
-        outer_site = self.factory.site
-        self.factory.site = expression.where or outer_site
-        self._depth += 1
+        factory, budget = self.factory, self.budget
+        outer_site = factory.site
+        factory.site = expression.where or outer_site
+        budget.depth -= 1
+        budget.steps -= 1
         try:
-            if self._depth > MAX_DEPTH:
-                raise CntkError(
-                    f"evaluation nests past the limit of {MAX_DEPTH}; does a function call itself for ever?"
-                )
-            self._spend(1)
-            return self._evaluate(expression, scope, path)
+            if budget.steps < 0 or budget.depth < 0:
+                raise budget.exhausted()
+            return _RULES[type(expression)](self, expression, scope, path)
         except CntkError as error:
-            error.location = error.location or self.factory.site
+            error.location = error.location or factory.site
             raise error.with_traceback(None) from None  # thousands of frames would take long to unwind and free
         finally:
-            self._depth -= 1
-            self.factory.site = outer_site
+            budget.depth += 1
+            factory.site = outer_site
 
     def defer(self, expression: syntax.Expression, scope: Record, path: str) -> Lazy:
         return Lazy(lambda: self.evaluate(expression, scope, path))
 
-    def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS:
-            raise CntkError(f"evaluation is past the limit of {MAX_STEPS} expressions and array items.")
+    def _literal(self, literal: syntax.Literal, scope: Record, path: str) -> Value:
+        return literal.value
 
-    def _evaluate(self, expression: syntax.Expression, scope: Record, path: str) -> Value:
-        def part(operand: syntax.Expression, name: str = "") -> Value:
-            return self.evaluate(operand, scope, extended(path, name))
+    def _name(self, name: syntax.Name, scope: Record, path: str) -> Value:
+        return (scope.find(name.name) or _undefined(scope, name.name, "name")).force()
 
-        match expression:
-            case syntax.Name(_, name):
-                return _look_up(scope, name, "name")
-            case syntax.Literal(_, value):
-                return value
-            case syntax.Call(_, callee, positional, named):
-                function = expect(part(callee), Function, "what is called")
-                paths = [extended(path, name) for name in function.parameters] + [path] * len(positional)
-                return function.apply(
-                    [self.defer(argument, scope, at) for argument, at in zip(positional, paths, strict=False)],
-                    {name: self.defer(argument, scope, extended(path, name)) for name, argument in named.items()},
-                    path,
-                )
-            case syntax.Member(_, owner, name):
-                value = part(owner)
-                if isinstance(value, ComputationNode):
-                    return node_member(value, name)
-                return _look_up(expect(value, Record, f"what stands before '.{name}'"), name, "member")
-            case syntax.Binary(_, symbol, left, right):
-                name = OPERAND_NAMES[symbol]
-                return apply_binary(
-                    symbol, part(left, f"{name}Args[0]"), part(right, f"{name}Args[1]"), self.factory, path
-                )
-            case syntax.Unary(_, symbol, operand):
-                return apply_unary(
-                    symbol, part(operand, {"-": "_negate", "!": "_not", "+": ""}[symbol]), self.factory, path
-                )
-            case syntax.Conditional(_, test, if_true, if_false):
-                condition = part(test, "if")
-                if isinstance(condition, ComputationNode):
-                    return self.factory.from_operator(
-                        "If", [condition, part(if_true, "then"), part(if_false, "else")], path
-                    )
-                return part(if_true if expect(condition, bool, "the condition") else if_false)
-            case syntax.Lambda():
-                return self._function(expression, scope, path)
-            case syntax.RecordLiteral(_, definitions):
-                members: dict[str, Lazy] = {}
-                record = Record(members, scope)
-                members.update(
-                    {name: self.defer(body, record, extended(path, name)) for name, body in definitions.items()}
-                )
-                return record
-            case syntax.ArrayLiteral(_, items):
-                return Array([self.defer(item, scope, f"{path}[{index}]") for index, item in enumerate(items)])
-            case syntax.ArrayRange():
-                return self._array(expression, scope, path)
-            case syntax.Index(_, owner, position):
-                array = expect(part(owner, "_vector"), Array, "what is indexed")
-                index, last = (
-                    expect_integer(part(position, "_index"), "the index"),
-                    array.first_index + len(array.items) - 1,
-                )
-                if not array.first_index <= index <= last:
-                    raise CntkError(f"the index is {index}; expected {array.first_index} to {last}.")
-                return array.items[index - array.first_index].force()
-            case syntax.New():
-                return self._new(expression, scope, path)
-        raise TypeError(expression)
+    def _member(self, member: syntax.Member, scope: Record, path: str) -> Value:
+        """As in CNTK, even `record.name` goes on to the scopes around the record."""
+        owner = self.evaluate(member.record, scope, extended(path, ""))
+        if isinstance(owner, ComputationNode):
+            return node_member(owner, member.name)
+        record = expect(owner, Record, f"what stands before '.{member.name}'")
+        return (record.find(member.name) or _undefined(record, member.name, "member")).force()
+
+    def _call(self, call: syntax.Call, scope: Record, path: str) -> Value:
+        function = expect(self.evaluate(call.function, scope, extended(path, "")), Function, "what is called")
+        spend_deferring(len(call.positional) + len(call.named))
+        names, positional, named = iter(function.parameters), [], {}
+        for argument in call.positional:
+            positional.append(self.defer(argument, scope, extended(path, next(names, ""))))
+        for name, argument in call.named.items():
+            named[name] = self.defer(argument, scope, extended(path, name))
+        return function.apply(positional, named, path)
+
+    def _binary(self, binary: syntax.Binary, scope: Record, path: str) -> Value:
+        left_name, right_name = _OPERAND_PATHS[binary.operator]
+        left = self.evaluate(binary.left, scope, extended(path, left_name))
+        right = self.evaluate(binary.right, scope, extended(path, right_name))
+        return apply_binary(binary.operator, left, right, self.factory, path)
+
+    def _unary(self, unary: syntax.Unary, scope: Record, path: str) -> Value:
+        operand = self.evaluate(unary.operand, scope, extended(path, _PREFIX_PATHS[unary.operator]))
+        return apply_unary(unary.operator, operand, self.factory, path)
+
+    def _conditional(self, choice: syntax.Conditional, scope: Record, path: str) -> Value:
+        condition = self.evaluate(choice.condition, scope, extended(path, "if"))
+        if isinstance(condition, ComputationNode):
+            if_true = self.evaluate(choice.if_true, scope, extended(path, "then"))
+            if_false = self.evaluate(choice.if_false, scope, extended(path, "else"))
+            return self.factory.from_operator("If", [condition, if_true, if_false], path)
+        chosen = choice.if_true if expect(condition, bool, "the condition") else choice.if_false
+        return self.evaluate(chosen, scope, extended(path, ""))
+
+    def _record(self, literal: syntax.RecordLiteral, scope: Record, path: str) -> Record:
+        spend_deferring(len(literal.members))
+        members: dict[str, Lazy] = {}
+        record = Record(members, scope)
+        for name, body in literal.members.items():
+            members[name] = self.defer(body, record, extended(path, name))
+        return record
+
+    def _listed_array(self, literal: syntax.ArrayLiteral, scope: Record, path: str) -> Array:
+        spend_deferring(len(literal.items))
+        return Array([self.defer(item, scope, indexed(path, index)) for index, item in enumerate(literal.items)])
+
+    def _item(self, item: syntax.Index, scope: Record, path: str) -> Value:
+        array = expect(self.evaluate(item.array, scope, extended(path, "_vector")), Array, "what is indexed")
+        index = expect_integer(self.evaluate(item.index, scope, extended(path, "_index")), "the index")
+        last = array.first_index + len(array.items) - 1
+        if not array.first_index <= index <= last:
+            raise CntkError(f"the index is {index}; expected {array.first_index} to {last}.")
+        return array.items[index - array.first_index].force()
 
     def _function(self, definition: syntax.Lambda, scope: Record, path: str) -> Function:
+        spend_deferring(len(definition.defaults))
         defaults = {name: self.defer(value, scope, extended(path, name)) for name, value in definition.defaults.items()}
 
         def body(arguments: dict[str, Lazy], caller_path: str) -> Value:
@@ -145,11 +142,11 @@ class Evaluator:
     def _array(self, definition: syntax.ArrayRange, scope: Record, path: str) -> Array:
         first = expect_integer(self.evaluate(definition.first, scope, path), "the first index")
         last = expect_integer(self.evaluate(definition.last, scope, path), "the last index")
-        self._spend(max(0, last - first))
+        spend(max(0, last - first))
         function = expect(self.evaluate(definition.item, scope, path and "_lambda"), Function, "the array's item")
 
         def item(index: int) -> Lazy:
-            return Lazy(lambda: function.apply([Lazy.of(float(index))], {}, path and f"{path}[{index}]"))
+            return Lazy(lambda: function.apply([Lazy.of(float(index))], {}, path and indexed(path, index)))
 
         return Array([item(index) for index in range(first, last + 1)], first)
 
@@ -168,13 +165,27 @@ class Evaluator:
         return RUNTIME_TYPES[kind](record, self.factory.context.log)
 
 
-def _look_up(scope: Record, name: str, role: str) -> Value:
-    """As in CNTK, even `record.name` goes on to the scopes around the record."""
-    member = scope.find(name)
-    if member is None and _NOT_IN_LIBRARY.fullmatch(name):
+# A table, since a `match` on these classes would take longer than all the rest of a step.
+_RULES: dict[type[syntax.Expression], Callable[[Evaluator, Any, Record, str], Value]] = {
+    syntax.Literal: Evaluator._literal,
+    syntax.Name: Evaluator._name,
+    syntax.Member: Evaluator._member,
+    syntax.Call: Evaluator._call,
+    syntax.Binary: Evaluator._binary,
+    syntax.Unary: Evaluator._unary,
+    syntax.Conditional: Evaluator._conditional,
+    syntax.Lambda: Evaluator._function,
+    syntax.RecordLiteral: Evaluator._record,
+    syntax.ArrayLiteral: Evaluator._listed_array,
+    syntax.ArrayRange: Evaluator._array,
+    syntax.Index: Evaluator._item,
+    syntax.New: Evaluator._new,
+}
+
+
+def _undefined(scope: Record, name: str, role: str) -> NoReturn:
+    if _NOT_IN_LIBRARY.fullmatch(name):
         raise UnsupportedError(f"'{name}' from CNTK's library is not supported by this version of cntklite.")
-    if member is None:
-        scopes = scope.scopes() if role == "name" else [scope]
-        known = [known for record in scopes for known in record.members]
-        raise CntkError(f"the {role} '{name}' is not defined.{suggestion(name, known)}")
-    return member.force()
+    scopes = scope.scopes() if role == "name" else [scope]
+    known = [known for record in scopes for known in record.members]
+    raise CntkError(f"the {role} '{name}' is not defined.{suggestion(name, known)}")

@@ -12,17 +12,35 @@ from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.syntax import Expression
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.recursion import with_deep_stack
+from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
+
+MAX_TERM_NESTING = 1000  # brackets have a lower limit, but `if`, `=>` and signs nest without them
 
 _LEVELS = (":", ">> <<", "||", "&&", "== != < <= > >=", "+ - with", "* / .* ** %")  # loosest first
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 
 STRING = r""""[^"]*"|'[^']*'"""
 _STRING_OR_COMMENT = re.compile(rf"({STRING})|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TOKEN = rf"{STRING}|\w+|\S"
 _IDENTIFIER = r"(?!(?:include|new|with|true|false|if|then|else|array)\b)[^\W\d]\w*"
 
 # The grammar is built once, but its actions need the lines of the text at hand.
 _locate: ContextVar[Callable[[int], Location | None]] = ContextVar("locate")
+_open_terms = ContextVar("open_terms", default=0)
+
+
+class _Term(pp.Forward):
+    """Every way to nest one expression in another passes through here."""
+
+    def parseImpl(self, instring: str, loc: int, *options: Any, **named_options: Any) -> Any:
+        if _open_terms.get() == MAX_TERM_NESTING:
+            raise CntkError(f"expressions nest past the limit of {MAX_TERM_NESTING}.", _locate.get()(loc))
+        outer = _open_terms.set(_open_terms.get() + 1)
+        try:
+            return super().parseImpl(instring, loc, *options, **named_options)
+        finally:
+            _open_terms.reset(outer)
 
 
 def without_comments(source: SourceText) -> SourceText:
@@ -51,15 +69,13 @@ def _parse(element: pp.ParserElement, source: SourceText, locate: Callable[[int]
         result: Expression = element.parse_string(source.text)[0]
         return result
 
-    source.require_shallow()
+    require_parsable(source, _TOKEN, "words and symbols")
     try:
         return with_deep_stack(parse)
     except pp.ParseBaseException as error:
         rest = source.text[error.loc :].split(maxsplit=1)
         message = f"found {quoted(rest[0]) if rest else 'the end'}; {error.msg[0].lower()}{error.msg[1:]}."
         raise CntkError(message, source.location(error.loc)) from None
-    except RecursionError:
-        raise CntkError("the expression nests too deeply.", source.location()) from None
 
 
 def _makes(element: pp.ParserElement, make: Callable[..., Any]) -> pp.ParserElement:
@@ -138,7 +154,8 @@ def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
     def listed(item: pp.ParserElement, separator: str) -> pp.ParserElement:
         return pp.Opt(item + pp.ZeroOrMore(mark(separator) - item))
 
-    expression, operand, term = pp.Forward(), pp.Forward(), pp.Forward()
+    expression, operand = pp.Forward(), pp.Forward()
+    term: pp.Forward = _Term()
     for element in (expression, operand, term):
         element.set_name("a value")
     identifier = pp.Regex(_IDENTIFIER).set_name("a name")

@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from cntklite.builders.brainscript import syntax
+from cntklite.builders.brainscript.budget import nested_call
 from cntklite.builders.brainscript.evaluator import Evaluator
 from cntklite.builders.brainscript.grammar import parse_members, without_comments
 from cntklite.builders.brainscript.values import NONE, Array, Function, Lazy, Record, Value, expect, extended
@@ -61,6 +62,7 @@ def _sequential(arguments: dict[str, Lazy], _: str) -> Function:
             return x.force()
         stage = expect(stages[count - 1].force(), Function, "an item of Sequential")
         argument_path = extended(path, "".join(stage.parameters[:1]))
-        return stage.apply([Lazy(lambda: output(count - 1, x, argument_path))], {}, path)
+        with nested_call():
+            return stage.apply([Lazy(lambda: output(count - 1, x, argument_path))], {}, path)
 
     return Function(["x"], {}, lambda inner, path: output(len(stages), inner["x"], path))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cntklite.builders.brainscript.budget import nested_call, require_short, spend, spend_copying, spend_text
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Array, Function, Lazy, Record, Value, describe, expect_integer
 from cntklite.common.errors import CntkError
-from cntklite.config.source import MAX_CHARACTERS
 from cntklite.nodes.node import ComputationNode
 
 # An anonymous operand's node is named after its operator, as in `z.PlusArgs[0]`. CNTK calls >= "GT" too.
@@ -22,8 +22,9 @@ OPERAND_NAMES = {
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
+_ON_NUMBERS = {"+": operator.add, "-": operator.sub, "*": operator.mul, **_COMPARISONS}
 # NumPy's, because like C's they give infinities and NaNs where Python's raise.
-_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.fmod, "**": np.power}
+_WITH_POLES = {"/": np.divide, "%": np.fmod, "**": np.power}
 _NODE_OPERATIONS = {
     "+": "Plus", "-": "Minus", "*": "Times", ".*": "ElementTimes", "&&": "ElementTimes",
     "<": "Less", "<=": "LessEqual", ">": "Greater", ">=": "GreaterEqual", "==": "Equal", "!=": "NotEqual",
@@ -46,22 +47,29 @@ def apply_unary(symbol: str, value: Value, factory: NodeFactory, path: str) -> V
 
 
 def apply_binary(symbol: str, left: Value, right: Value, factory: NodeFactory, path: str) -> Value:
+    if symbol in _ON_NUMBERS and type(left) is type(right) is float:
+        return _ON_NUMBERS[symbol](left, right)
+    spend(1)  # the rest take as long as another expression
     match left, symbol, right:
-        case (float(), _, float()) | (str(), _, str()) | (bool(), _, bool()) if symbol in _COMPARISONS:
+        case str(), _, str() if symbol in _COMPARISONS:
+            return _COMPARISONS[symbol](spend_text(left), right)
+        case bool(), _, bool() if symbol in _COMPARISONS:
             return _COMPARISONS[symbol](left, right)
-        case float(), _, float() if symbol in _ARITHMETIC:
+        case float(), _, float() if symbol in _WITH_POLES:
             with np.errstate(all="ignore"):
-                return float(_ARITHMETIC[symbol](left, right))
+                return float(_WITH_POLES[symbol](left, right))
         case str(), "+", str():
             require_short(len(left) + len(right))
-            return left + right
+            return spend_text(left + right)
         case bool(), "&&" | "||", bool():
             return left and right if symbol == "&&" else left or right
         case Function(), ">>", Function():
             return _composed(left, right)
         case Array(), "<<", float():
+            spend_copying(len(left.items))
             return Array(left.items[max(0, expect_integer(right, "the shift")) :])
         case Record(), "with", Record():
+            spend_copying(len(left.members) + len(right.members))
             return Record({**left.members, **right.members}, left.parent)
         case (ComputationNode(), "*", float()) | (float(), "*", ComputationNode()):
             return factory.from_operator("ElementTimes", [left, right], path)
@@ -76,13 +84,9 @@ def apply_binary(symbol: str, left: Value, right: Value, factory: NodeFactory, p
     raise CntkError(f"'{symbol}' cannot be applied to {describe(left)} and {describe(right)}.{hint}")
 
 
-def require_short(length: int) -> None:
-    if length > MAX_CHARACTERS:
-        raise CntkError(f"the string is past the limit of {MAX_CHARACTERS} characters.")
-
-
 def _composed(first: Function, second: Function) -> Function:
     def body(arguments: dict[str, Lazy], path: str) -> Value:
-        return second.apply([Lazy.of(first.body(arguments, f"{path}.arg"))], {}, path)
+        with nested_call():
+            return second.apply([Lazy.of(first.body(arguments, spend_text(f"{path}.arg")))], {}, path)
 
     return Function(first.parameters, first.defaults, body)

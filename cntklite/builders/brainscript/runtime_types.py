@@ -6,15 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cntklite.builders.brainscript.operators import require_short
+from cntklite.builders.brainscript.budget import require_short, spend, spend_copying, spend_text
 from cntklite.builders.brainscript.values import Array, Record, Value, expect, expect_integer, flattened
 from cntklite.common.errors import CntkError, quoted
 from cntklite.common.log import Log
 
+_FORMAT = re.compile(r"[-+ #0]*\d{0,3}(\.\d{1,3})?")
+
 
 def format_value(value: Value, how: str = "") -> str:
     """`how` is what printf has between the % and the letter."""
-    if not re.fullmatch(r"[-+ #0]*\d{0,3}(\.\d{1,3})?", how):
+    spend(1)
+    if not _FORMAT.fullmatch(spend_text(how)):
         raise CntkError(f"the format is {quoted(how)}; expected a width and a precision, such as '8.3'.")
     match value:
         case bool():
@@ -22,7 +25,7 @@ def format_value(value: Value, how: str = "") -> str:
         case float():
             return f"%{how}{'d' if value.is_integer() else 'f'}" % value
         case str():
-            return f"%{how}s" % value
+            return spend_text(f"%{how}s" % value)
         case Array():
             return _joined("({})", " : ", [format_value(item.force(), how) for item in value.items])
         case Record():
@@ -33,11 +36,11 @@ def format_value(value: Value, how: str = "") -> str:
 
 def _joined(frame: str, separator: str, parts: list[str]) -> str:
     require_short(sum(map(len, parts)))
-    return frame.format(separator.join(parts))
+    return spend_text(frame.format(separator.join(parts)))
 
 
 def _text(record: Record, name: str) -> str:
-    return expect(record.field(name), str, name)
+    return spend_text(expect(record.field(name), str, name))
 
 
 def _string_function(record: Record, _: Log) -> Value:
@@ -51,8 +54,10 @@ def _string_function(record: Record, _: Log) -> Value:
             return _text(record, "arg")[start:][: count if count >= 0 else None]
         case "Replace" if old := _text(record, "replacewhat"):
             text, new = _text(record, "arg"), _text(record, "withwhat")
-            require_short(len(text) + text.count(old) * (len(new) - len(old)))
-            return text.replace(old, new)
+            count = text.count(old)
+            spend_copying(count)
+            require_short(len(text) + count * (len(new) - len(old)))
+            return spend_text(text.replace(old, new))
         case other:
             raise CntkError(f"the string function {quoted(other)} is unknown, or its arguments are out of range.")
 

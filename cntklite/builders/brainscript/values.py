@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from cntklite.builders.brainscript.budget import spend, spend_copying, spend_text
 from cntklite.common.errors import CntkError, quoted
 from cntklite.nodes.node import ComputationNode
 
 Value = Any
 T = TypeVar("T")
 
-MAX_STEPS = 500_000  # expressions and array items in all
-_LONGEST_PATH = 4000
+_USUAL_PATH, _LONGEST_PATH = 200, 4000
+_USUAL_NAMES = _USUAL_SCOPES = 16
 
 
 class Lazy:
@@ -54,10 +55,13 @@ class Record:
             scope = scope.parent
 
     def find(self, name: str, *, in_library: bool = True) -> Lazy | None:
-        for scope in self.scopes():
-            if name in scope.members and (in_library or not scope.is_library):
-                return scope.members[name]
-        return None
+        scope: Record | None = self
+        passed = 0
+        while scope and not (name in scope.members and (in_library or not scope.is_library)):
+            scope, passed = scope.parent, passed + 1
+        if passed > _USUAL_SCOPES:
+            spend_copying(passed)
+        return scope.members[name] if scope else None
 
     def field(self, name: str) -> Value:
         """A field of the record given to `new`, which may also come from a scope around it."""
@@ -93,7 +97,12 @@ class Function:
             if name not in self.defaults:
                 known = ", ".join(self.defaults) or "none"
                 raise CntkError(f"the function has no optional argument '{name}'; it has {known}.")
-        return self.body({**self.defaults, **named, **dict(zip(self.parameters, positional, strict=True))}, path)
+        arguments = {**self.defaults, **named}
+        for index, name in enumerate(self.parameters):
+            arguments[name] = positional[index]
+        if len(arguments) > _USUAL_NAMES:
+            spend_copying(len(arguments))
+        return self.body(arguments, path)
 
 
 NONE = Array([])  # the library's None, which is told from other empty arrays by identity
@@ -131,21 +140,33 @@ def expect_integer(value: Value, role: str) -> int:
 
 def flattened(value: Value) -> list[Value]:
     """The items of an array and of the arrays in it, in order; any other value on its own."""
-    leaves, pending = [], [Lazy.of(value)]
-    for _ in range(MAX_STEPS):
-        item = pending.pop().force()
-        if isinstance(item, Array):
-            pending += reversed(item.items)
+    if not isinstance(value, Array):
+        return [value]
+    leaves: list[Value] = []
+    unfinished = {value: iter(value.items)}  # from the outermost array to the one at hand
+    while unfinished:
+        for item in next(reversed(unfinished.values())):
+            spend(1 / 2)
+            inner = item.force()
+            if not isinstance(inner, Array):
+                leaves.append(inner)
+            elif inner in unfinished:
+                raise CntkError("the array has no end; does it contain itself?")
+            else:
+                spend(1)
+                unfinished[inner] = iter(inner.items)
+                break
         else:
-            leaves.append(item)
-        if not pending:
-            return leaves
-        if len(pending) > MAX_STEPS:
-            break
-    raise CntkError(f"the array is past the limit of {MAX_STEPS} items; does it contain itself?")
+            unfinished.popitem()
+    return leaves
 
 
 def extended(path: str, name: str) -> str:
     if len(path) > _LONGEST_PATH:  # or the names in a very long expression would take memory quadratic in its length
-        path = f"{path[:100]}~{zlib.crc32(path.encode()):08x}"
-    return f"{path}.{name}" if path and name else path + name
+        path = f"{path[:100]}~{zlib.crc32(spend_text(path).encode()):08x}"
+    path = f"{path}.{name}" if path and name else path + name
+    return spend_text(path) if len(path) > _USUAL_PATH else path
+
+
+def indexed(path: str, index: int) -> str:
+    return spend_text(f"{path}[{index}]")

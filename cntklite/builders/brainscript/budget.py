@@ -1,0 +1,79 @@
+"""What one evaluation may use up, so that a script which would never end is refused within seconds.
+
+Evaluating an expression is a step. Work that does not pass through expressions is counted in steps of the same time.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from cntklite.common.errors import CntkError
+from cntklite.config.source import MAX_CHARACTERS
+
+MAX_STEPS = 500_000
+MAX_DEPTH = 20_000  # of expressions that are being evaluated at once
+MAX_TEXT_BYTES = 256 << 20
+STEPS_PER_NODE = 20
+_USUAL_ITEMS = 8
+_COPIES_PER_STEP = 16
+
+
+class Budget:
+    """What is left."""
+
+    def __init__(self) -> None:
+        self.steps: float = MAX_STEPS
+        self.text_bytes = MAX_TEXT_BYTES
+        self.depth = MAX_DEPTH
+
+    def exhausted(self) -> CntkError:
+        if self.depth < 0:
+            return CntkError(f"evaluation nests past the limit of {MAX_DEPTH}; does a function call itself for ever?")
+        limit = f"{MAX_STEPS} steps" if self.steps < 0 else f"{MAX_TEXT_BYTES >> 20} MiB of strings and names"
+        return CntkError(f"evaluation is past the limit of {limit}.")
+
+
+current_budget: ContextVar[Budget] = ContextVar("budget")
+
+
+def spend(steps: float) -> None:
+    budget = current_budget.get()
+    budget.steps -= steps
+    if budget.steps < 0 or budget.depth < 0:
+        raise budget.exhausted()
+
+
+@contextmanager
+def nested_call() -> Iterator[None]:
+    """For a built-in function that calls others, which may be built in too and so evaluate no expression."""
+    budget = current_budget.get()
+    budget.depth -= 1
+    try:
+        spend(2)
+        yield
+    finally:
+        budget.depth += 1
+
+
+def spend_copying(items: int) -> None:
+    spend(items / _COPIES_PER_STEP)
+
+
+def spend_deferring(items: int) -> None:
+    """For fields or arguments, which may never be evaluated. An expression's own step covers the first few."""
+    if items > _USUAL_ITEMS:
+        spend(items - _USUAL_ITEMS)
+
+
+def spend_text(text: str) -> str:
+    """For a string that was made or searched, which it returns."""
+    budget = current_budget.get()
+    budget.text_bytes -= len(text) * (1 if text.isascii() else 4)
+    if budget.text_bytes < 0:
+        raise budget.exhausted()
+    return text
+
+
+def require_short(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise CntkError(f"the string is past the limit of {MAX_CHARACTERS} characters.")
