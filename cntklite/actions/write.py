@@ -49,13 +49,13 @@ class Write(Action):
         reader, network = self.job.reader(self.config, "write"), self.job.model(self.config)
         plan, answers = network.query(self._nodes(network))
         self.job.report_unread()
-        keys = reader.load(plan.input_sizes).keys
+        reader.load(plan.input_sizes)
         with ExitStack() as files:
             sinks = {node: self._open(node, files) for node in answers}
             for node, write in sinks.items():
                 write(self.format.prologue(node.name))
-            minibatches = reader.minibatches(plan.input_sizes, self.minibatch_size, 0, self.epoch_size)
-            for number, (minibatch, sequences) in enumerate(minibatches):
+            batches = reader.batches(plan.input_sizes, self.minibatch_size, 0, self.epoch_size)
+            for number, (minibatch, _, keys) in enumerate(batches):
                 layouts = plan.run(minibatch)
                 for node, write in sinks.items():
                     values = plan.read(answers[node])
@@ -64,7 +64,7 @@ class Write(Action):
                     else:  # a matrix is written as one sequence of its columns
                         parts = [values.reshape(-1, *node.shape[:1] or (1,))]
                     shape = node.shape if node.axis else node.shape[:1]
-                    write("".join(self.format.minibatch(node.name, shape, parts, number, keys[sequences].tolist())))
+                    write("".join(self.format.minibatch(node.name, shape, parts, number, keys.tolist())))
                 result.samples_written += max(layout.frame_count for layout in layouts.values())
             for node, write in sinks.items():
                 write(self.format.epilogue(node.name))

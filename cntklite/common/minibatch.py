@@ -1,5 +1,6 @@
 """The data that readers produce and networks consume."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,12 +32,22 @@ class SparseRows:
         starts = starts_of(np.bincount(row, minlength=len(rows)))
         return SparseRows.from_starts(starts, index.astype(INDEX), rows[row, index], rows.shape[1])
 
+    @staticmethod
+    def joined(parts: Sequence["SparseRows"]) -> "SparseRows":
+        """The rows of all the parts, with copies of only their own entries."""
+        counts = [part.spans[:, 1] - part.spans[:, 0] for part in parts]
+        positions = [ranges(part.spans[:, 0], count) for part, count in zip(parts, counts, strict=True)]
+        indices = np.concatenate([part.indices[own] for part, own in zip(parts, positions, strict=True)])
+        values = np.concatenate([part.values[own] for part, own in zip(parts, positions, strict=True)])
+        return SparseRows.from_starts(starts_of(np.concatenate(counts)), indices, values, parts[0].width)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.spans), self.width
 
-    def __getitem__(self, rows: Array) -> "SparseRows":
-        return SparseRows(self.spans[rows], self.indices, self.values, self.width)
+    def __getitem__(self, rows: Array | slice) -> "SparseRows":
+        spans = self.spans[rows] if isinstance(rows, slice) else self.spans.take(rows, axis=0)  # which is faster
+        return SparseRows(spans, self.indices, self.values, self.width)
 
     def entries(self) -> tuple[Array, Array, Array]:
         """The row, index and value of every entry."""

@@ -6,13 +6,15 @@ from cntklite.common.errors import quoted, suggestion
 from cntklite.common.log import Log
 from cntklite.common.types import DType
 from cntklite.config.section import Section
+from cntklite.readers.composite import CompositeDataReader
 from cntklite.readers.reader import Reader
 from cntklite.readers.registry import READERS
 
 Purpose = Literal["train", "test", "write"]
 
+_COMPOSITE = "CompositeDataReader"
 _UNSUPPORTED = (
-    "BinaryReader", "CNTKBinaryReader", "CompositeDataReader", "DSSMReader", "HTKDeserializers", "HTKMLFReader",
+    "BinaryReader", "CNTKBinaryReader", "DSSMReader", "HTKDeserializers", "HTKMLFReader",
     "ExperimentalHTKMLFReader", "ImageReader", "Kaldi2Reader", "LibSVMBinaryReader", "LMSequenceReader",
     "LUSequenceReader", "SequenceReader", "SparsePCReader",
 )  # fmt: skip
@@ -20,13 +22,14 @@ _UNSUPPORTED = (
 
 def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "train") -> Reader:
     """As in CNTK, writing keeps the file's order, and so does testing unless the reader's own section objects."""
-    for key in ("deserializers", "readers"):
-        if config.has_own(key):
-            raise config.unsupported(key, f"A reader made of {key}")
-    name = config.text("readerType")
+    if config.has_own("readers"):
+        raise config.unsupported("readers", "A reader made of readers")
+    keeps_order = (not config.has_own("randomize") and purpose == "test") or purpose == "write"
+    name = config.text("readerType", _COMPOSITE if config.has_own("deserializers") else None)
+    if name.lower() == _COMPOSITE.lower():
+        return CompositeDataReader(config, dtype, log, keeps_order=keeps_order)
     if name.lower() in map(str.lower, _UNSUPPORTED):
         raise config.unsupported("readerType", name)
-    keeps_order = (not config.has_own("randomize") and purpose == "test") or purpose == "write"
     for known, reader_class in READERS.items():
         if known.lower() == name.lower():
             return reader_class(config, dtype, log, keeps_order=keeps_order)

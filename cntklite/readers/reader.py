@@ -1,16 +1,21 @@
 """What every reader does."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from cntklite.common.errors import CntkError, Location
+from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.files import require_file
 from cntklite.common.log import Log
 from cntklite.common.minibatch import Minibatch
 from cntklite.common.types import Array, DType
 from cntklite.config.section import Section
-from cntklite.readers.corpus import Corpus
+from cntklite.readers.sequences import Batch
+from cntklite.readers.threads import prefetched
+from cntklite.readers.timeline import Timeline
+
+_MOST_THREADS = 8  # one thread joins what they parse, and cannot keep up with more
 
 
 class Reader(ABC):
@@ -25,15 +30,38 @@ class Reader(ABC):
         self.seed = config.integer("randomSeed", 0)
         if config.boolean("truncated", False):
             raise config.unsupported("truncated", "Truncated backpropagation through time")
-        config.ignore("traceLevel", "verbosity", "prefetch", "precision", "nbruttsineachrecurrentiter")
-        self._corpus: Corpus | None = None
+        config.ignore("verbosity", "precision", "nbruttsineachrecurrentiter")
+        self.trace_level = config.integer("traceLevel", 0, lowest=-(2**31))
+        self.prefetches = config.boolean("prefetch", False)
+        self.parallel_sequences = 1
+        threads = config.integer("numCPUThreads", 0, lowest=-(2**31))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.threads = min(threads if threads > 0 else max(1, cores + threads), _MOST_THREADS)
+        self._corpus: Timeline | None = None
 
     @abstractmethod
-    def _read(self, streams: Collection[str]) -> Corpus:
+    def _read(self, streams: Collection[str]) -> Timeline:
         """A corpus with at least these streams."""
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
+
+    def prepare(self, streams: Collection[str] | None = None) -> None:
+        """Reads or writes whatever `dimensions` waits for, to read these streams or all."""
+        self.require_files()
+
+    def label_mapping(self, stream: str) -> list[str]:
+        """The name of each class."""
+        raise self._no_labels(stream)
+
+    def set_label_mapping(self, stream: str, labels: list[str]) -> None:
+        raise self._no_labels(stream)
+
+    def _no_labels(self, stream: str) -> CntkError:
+        return CntkError(f"the stream {quoted(stream)} has no label mapping.", self.config.location)
+
+    def minibatch_size(self, asked: int) -> int:
+        return asked
 
     def streams_for(self, inputs: Mapping[str, int]) -> dict[str, str]:
         """The stream that feeds each input."""
@@ -50,21 +78,38 @@ class Reader(ABC):
                 raise CntkError(problem, self.config.where(name))
         return {name: by_name[name.lower()] for name in inputs}
 
-    def load(self, inputs: Mapping[str, int]) -> Corpus:
+    def load(self, inputs: Mapping[str, int]) -> Timeline:
         """Parses the file, unless it has been parsed for these inputs."""
         if not inputs:
             raise CntkError("nothing that is asked for depends on an Input, so there is no data to read.")
-        self.require_files()
+        self.prepare(inputs)
         wanted = set(self.streams_for(inputs).values())
-        if self._corpus is None or not wanted <= self._corpus.streams.keys():
+        if self._corpus is None or not wanted.issubset(self._corpus.stream_names()):
+            self._corpus = None  # or both would be in memory at once
             self._corpus = self._read(wanted)
         return self._corpus
+
+    def batches(
+        self,
+        inputs: Mapping[str, int],
+        size: int,
+        epoch: int = 0,
+        epoch_size: int = 0,
+        subset: tuple[int, int] = (0, 1),
+    ) -> Iterator[Batch]:
+        """Each minibatch of an epoch. The `subset` (k, n) is the kth of n even shares of each one's sequences."""
+        corpus, streams = self.load(inputs), self.streams_for(inputs)
+        selections = corpus.selections(self.minibatch_size(size), epoch, epoch_size)
+        share, shares = subset
+        if shares > 1:
+            selections = (each[len(each) * share // shares : len(each) * (share + 1) // shares] for each in selections)
+        batches = corpus.batches(selections, set(streams.values()))
+        for found, numbers, keys in prefetched(batches) if self.prefetches else batches:
+            yield Batch(found and {name: found[stream] for name, stream in streams.items()}, numbers, keys)
 
     def minibatches(
         self, inputs: Mapping[str, int], size: int, epoch: int = 0, epoch_size: int = 0
     ) -> Iterator[tuple[Minibatch, Array]]:
         """Each minibatch of an epoch, with the numbers of its sequences in the corpus."""
-        corpus = self.load(inputs)
-        streams = {name: corpus.streams[stream] for name, stream in self.streams_for(inputs).items()}
-        for sequences in corpus.selections(size, epoch, epoch_size):
-            yield {name: stream.select(sequences) for name, stream in streams.items()}, sequences
+        for batch in self.batches(inputs, size, epoch, epoch_size):
+            yield batch.streams, batch.numbers

@@ -1,21 +1,39 @@
-"""What the text parsers share: a file that C and Python take turns to read, and what a number is."""
+"""A text file as blocks of whole lines, which C and Python take turns to read, and what a number is."""
 
 import codecs
 import ctypes
+import gzip
+import os
 import re
-from collections.abc import Callable
+import tempfile
+import weakref
+import zlib
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from io import BufferedIOBase, BufferedReader
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from cntklite.common.errors import CntkError, Location, quoted
-from cntklite.common.files import decode, read_bytes
+from cntklite.common.files import decode, require_file
 from cntklite.common.native import load_library
-from cntklite.common.types import INDEX, DType
+from cntklite.common.types import DType
+from cntklite.readers.threads import in_order
+
+T = TypeVar("T")
 
 BLANKS = b" \t\r"
+MAX_LINE_BYTES = 64 << 20
+BLOCK_BYTES = 1 << 20
+OVERHANG = 128  # as in parsers/text.h
 
-_NUMBER = re.compile(rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
+_NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def parser_library() -> ctypes.CDLL | None:
@@ -26,51 +44,139 @@ def to_number(text: bytes, dtype: DType, decimal_point: bytes = b".") -> float |
     """None unless it is a number that is finite in this precision."""
     if decimal_point != b".":
         text = text.replace(b".", b"?").replace(decimal_point, b".")
-    return float(text) if _NUMBER.fullmatch(text) and abs(float(text)) <= float(np.finfo(dtype).max) else None
+    return number if _NUMBER.fullmatch(text) and abs(number := float(text)) <= _LARGEST[dtype] else None
 
 
 def shown(text: bytes) -> str:
     return quoted(decode(text[:256]))
 
 
+class Mark(NamedTuple):
+    """The start of a line."""
+
+    offset: int
+    line: int
+
+
 class Cursor(ctypes.Structure):
     _fields_ = (
         ("text", ctypes.c_char_p),
-        *((name, ctypes.c_int64) for name in ("size", "position", "line", "rows")),
-        ("row_lines", ctypes.c_void_p),
-        ("is_double", ctypes.c_int64),
+        *((name, ctypes.c_int64) for name in ("size", "position", "line", "rows", "is_double")),
     )
 
 
-class TextFile:
-    """A row is a line that has data."""
+class Block:
+    """`size` bytes of whole lines, and an overhang that is no part of them. A row is a line that has data."""
 
-    def __init__(self, path: Path, dtype: DType, named_at: Location | None) -> None:
-        text = read_bytes(path, "data file", named_at).removeprefix(codecs.BOM_UTF8)
-        if b"\0" in text[:4096]:
-            raise CntkError("the file is compressed, binary or UTF-16; expected UTF-8 text.", Location(str(path)))
-        if b"\n" not in text:
-            text = text.replace(b"\r", b"\n")
-        self.text = text if text.endswith(b"\n") else text + b"\n"
-        self.name, self.dtype = str(path), dtype
-        self.line_count = self.text.count(b"\n")
-        self.row_lines = np.empty(self.line_count, INDEX)
-        self.cursor = Cursor(self.text, len(self.text), 0, 1, 0, self.row_lines.ctypes.data, dtype == np.float64)
+    def __init__(self, text: bytes, start: Mark, end: Mark, name: str, dtype: DType) -> None:
+        self.text, self.start, self.name, self.dtype = text, start, name, dtype
+        self.size, self.line_count = end.offset - start.offset, end.line - start.line
+        self.cursor = Cursor(text, self.size, 0, start.line, 0, dtype == np.float64)
 
-    def parse(self, fast_path: Callable[[ctypes.CDLL], None], parse_line: Callable[[int, int], bool]) -> None:
-        """`parse_line` gets the span of each line that C leaves, and says whether that line was a row."""
+    def parse(self, fast_path: Callable[[ctypes.CDLL], None], parse_line: Callable[[bytes], bool]) -> None:
+        """`parse_line` gets each line that C leaves, and says whether that line was a row."""
         cursor, library = self.cursor, parser_library()
         while True:
             if library:
                 fast_path(library)
-            if cursor.position == cursor.size:
+            if cursor.position == self.size:
                 return
             end = self.text.index(b"\n", cursor.position)
-            if parse_line(cursor.position, end):
-                self.row_lines[cursor.rows] = cursor.line
-                cursor.rows += 1
+            cursor.rows += parse_line(self.text[cursor.position : end])
             cursor.position, cursor.line = end + 1, cursor.line + 1
 
-    def location(self, row: int | None = None) -> Location:
-        """Of a row, or else of the line that is being parsed."""
-        return Location(self.name, self.cursor.line if row is None else int(self.row_lines[row]))
+    def location(self) -> Location:
+        """Of the line that is being parsed."""
+        return Location(self.name, self.cursor.line)
+
+
+class TextFile:
+    """Opening one reads it through to find its blocks, and keeps only their `marks`. The last is the file's end."""
+
+    def __init__(self, path: Path, dtype: DType, named_at: Location | None, threads: int = 1) -> None:
+        self.name, self.dtype, self.threads = str(path), dtype, threads
+        require_file(path, "data file", named_at)
+        try:
+            with ExitStack() as files:
+                self._descriptor = self._open(files.enter_context(path.open("rb")), files)
+                weakref.finalize(self, files.pop_all().close)
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise CntkError(f"the gzip file is damaged or cut short: {error}.", Location(self.name)) from None
+        except OSError as error:
+            raise CntkError(f"cannot read the data file '{path}': {error.strerror}.", named_at) from None
+
+    def _open(self, file: BufferedReader, files: ExitStack) -> int:
+        """Text that cannot be read again at any offset as it is goes to a temporary file."""
+        source: BufferedIOBase = file
+        if file.peek().startswith(_GZIP_MAGIC):
+            source = files.enter_context(gzip.GzipFile(fileobj=file))
+        head = source.read(BLOCK_BYTES)
+        if b"\0" in head[:4096]:
+            raise CntkError(
+                "the file is UTF-16, binary or compressed other than by gzip; expected UTF-8 text.", Location(self.name)
+            )
+        ends_lines_with_cr = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
+        is_usable = source is file and file.seekable() and not ends_lines_with_cr
+        copy = None if is_usable else files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (`files` closes it)
+        self._status = _status(file.fileno())
+
+        def pieces(piece: bytes) -> Iterator[bytes]:
+            while piece:
+                piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
+                yield piece
+                if copy:
+                    copy.write(piece)
+                piece = source.read(BLOCK_BYTES)
+
+        self.marks = self._find_blocks(pieces(head), len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
+        if copy:
+            copy.flush()
+            self._status = _status(copy.fileno())
+        return (copy or file).fileno()
+
+    def _find_blocks(self, pieces: Iterator[bytes], start: int) -> list[Mark]:
+        marks, offset = [Mark(start, 1)], 0
+        for piece in pieces:
+            first_end = piece.find(b"\n")
+            if offset + (len(piece) if first_end < 0 else first_end) - marks[-1].offset > MAX_LINE_BYTES:
+                problem = f"the line is past the limit of {MAX_LINE_BYTES >> 20} MiB."
+                raise CntkError(problem, Location(self.name, marks[-1].line))
+            if first_end >= 0:
+                marks.append(Mark(offset + piece.rfind(b"\n") + 1, marks[-1].line + _count_lines(piece)))
+            offset += len(piece)
+        if offset > marks[-1].offset or len(marks) == 1:
+            marks.append(Mark(offset + 1, marks[-1].line + 1))  # with the newline that the file lacks
+        return marks
+
+    def block(self, start: Mark, end: Mark) -> Block:
+        size = end.offset - start.offset + OVERHANG
+        text = os.pread(self._descriptor, size, start.offset).ljust(size, b"\n")
+        # The C parsers trust the marks, and a write within one tick of the clock does not show in the status.
+        lines = memoryview(text)[:-OVERHANG]
+        is_as_marked = lines[-1] == ord("\n") and _count_lines(lines) == end.line - start.line
+        if _status(self._descriptor) != self._status or not is_as_marked:
+            raise CntkError("the file changed while it was being read.", Location(self.name))
+        return Block(text, start, end, self.name, self.dtype)
+
+    def spans(self, start: Mark, end: Mark) -> list[tuple[Mark, Mark]]:
+        """The blocks between two lines."""
+        between = self.marks[bisect_right(self.marks, start) : bisect_left(self.marks, end)]
+        return list(pairwise([start, *between, end]))
+
+    def parse_blocks(self, parse: Callable[[Block], T], start: Mark, end: Mark) -> Iterator[T]:
+        """Parses several at a time, and gives the results and any error in the file's order."""
+        return in_order(lambda span: parse(self.block(*span)), self.spans(start, end), self.threads)
+
+    def mark_after(self, offset: int) -> Mark:
+        """The first start of a block from this offset on, or else the file's end."""
+        return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
+
+
+def _count_lines(text: bytes | memoryview) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _status(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns

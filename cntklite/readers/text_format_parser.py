@@ -1,22 +1,25 @@
-"""Reads the samples on each line of a file in CNTK's text format."""
+"""Reads the samples on each line of a file in CNTK's text format. It is the twin of parsers/text_format.c."""
 
 import ctypes
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from cntklite.common.errors import CntkError
-from cntklite.common.log import Log
+from cntklite.common.layout import starts_of
 from cntklite.common.minibatch import SparseRows
 from cntklite.common.types import INDEX, Array
-from cntklite.readers.text import BLANKS, TextFile, shown, to_number
+from cntklite.readers.growing import GrowingArray
+from cntklite.readers.text import BLANKS, Block, Mark, TextFile, shown, to_number
 
 NO_ID = -1
-_MOST_PADDING_WARNINGS = 5
 _INDEX = re.compile(rb"\d{1,18}")
-_BLANKS = re.compile(b"[%b]+" % BLANKS)
+_TOKEN = re.compile(b"[^%b]+" % BLANKS)
+_SHORTEST_ENTRY = len("0:1 ")
 
 
 class StreamFormat(NamedTuple):
@@ -28,121 +31,174 @@ class StreamFormat(NamedTuple):
 
 class ParsedStream(NamedTuple):
     samples: Array | SparseRows
-    sample_rows: Array  # the row that each sample is on
+    sample_sizes: Array  # how many numbers the file gives for each
+    sample_rows: Array  # the row that each is on
+
+
+class ParsedLines(NamedTuple):
+    """A row is a line that has a sample, or that is malformed and so has none."""
+
+    ids: Array
+    offsets: Array
+    lines: Array
+    streams: dict[str, ParsedStream]
+    malformed: list[CntkError]
+
+
+def parse_lines(
+    file: TextFile, streams: Sequence[StreamFormat], start: Mark, end: Mark, max_errors: int
+) -> ParsedLines:
+    """It stops early once more than `max_errors` lines are malformed."""
+    arrays: defaultdict[tuple[str, str], GrowingArray] = defaultdict(GrowingArray)
+    malformed: list[CntkError] = []
+    for parser in file.parse_blocks(lambda block: _BlockParser(block, streams, max_errors), start, end):
+        share_read = (parser.block.start.offset + parser.block.size - start.offset) / (end.offset - start.offset)
+        for key, array in parser.arrays(first_row=arrays["", "ids"].count).items():
+            arrays[key].append(array, share_read)
+        malformed += parser.malformed
+        if len(malformed) > max_errors:
+            break
+    parsed = {}
+    for stream in streams:
+        values, indices, sizes, rows = (
+            arrays[stream.name, part].result() for part in ("values", "indices", "sizes", "rows")
+        )
+        sparse = stream.is_sparse and SparseRows.from_starts(starts_of(sizes), indices, values, stream.dimension)
+        parsed[stream.name] = ParsedStream(sparse or values, sizes, rows)
+    ids, offsets, lines = (arrays["", part].result() for part in ("ids", "offsets", "lines"))
+    return ParsedLines(ids, offsets, lines, parsed, malformed)
 
 
 class _Stream(ctypes.Structure):
     _fields_ = (
         ("alias", ctypes.c_char_p),
         *((name, ctypes.c_int64) for name in ("alias_length", "dimension", "is_sparse", "samples", "capacity")),
-        *((name, ctypes.c_void_p) for name in ("values", "indices", "sample_starts", "sample_rows")),
+        *((name, ctypes.c_void_p) for name in ("values", "indices", "sample_sizes", "sample_rows")),
+        ("entries", ctypes.c_int64),
     )
 
 
 class _Storage:
     """One stream's arrays, and the structure through which C fills them."""
 
-    def __init__(self, stream: StreamFormat, state: _Stream, file: TextFile, most_entries: int) -> None:
+    def __init__(self, stream: StreamFormat, state: _Stream, block: Block) -> None:
         self.stream, self.state = stream, state
         state.alias, state.alias_length = stream.alias, len(stream.alias)
         state.dimension, state.is_sparse = stream.dimension, stream.is_sparse
         # A number takes two bytes at least, so only samples that need padding can make a dense stream outgrow this.
-        state.capacity = min(file.line_count, len(file.text) // (1 if stream.is_sparse else 2 * stream.dimension))
-        self.values = np.empty(most_entries if stream.is_sparse else (state.capacity, stream.dimension), file.dtype)
-        self.indices = np.empty(most_entries * stream.is_sparse, INDEX)
-        self.starts = np.zeros(file.line_count * stream.is_sparse + 1, INDEX)
-        self.rows = np.empty(file.line_count, INDEX)
+        state.capacity = min(block.line_count, block.size // (1 if stream.is_sparse else 2 * stream.dimension))
+        most_entries = block.size // _SHORTEST_ENTRY + 1 if stream.is_sparse else 0
+        self.values = np.empty(most_entries or (state.capacity, stream.dimension), block.dtype)
+        self.indices = np.empty(most_entries, INDEX)
+        self.sizes, self.rows = np.empty(block.line_count, INDEX), np.empty(block.line_count, INDEX)
         state.values, state.indices = self.values.ctypes.data, self.indices.ctypes.data
-        state.sample_starts, state.sample_rows = self.starts.ctypes.data, self.rows.ctypes.data
+        state.sample_sizes, state.sample_rows = self.sizes.ctypes.data, self.rows.ctypes.data
 
     def append(self, row: int, values: list[float], indices: list[int]) -> None:
         state = self.state
         if self.stream.is_sparse:
-            start = self.starts[state.samples]
-            end = self.starts[state.samples + 1] = start + len(values)
-            self.values[start:end], self.indices[start:end] = values, indices
+            entries = slice(state.entries, state.entries + len(values))
+            self.values[entries], self.indices[entries], state.entries = values, indices, entries.stop
         else:
             if state.samples == state.capacity:
                 state.capacity = min(2 * state.capacity + 1, len(self.rows))
                 self.values = np.pad(self.values, [(0, state.capacity - state.samples), (0, 0)])
                 state.values = self.values.ctypes.data
             self.values[state.samples, : len(values)], self.values[state.samples, len(values) :] = values, 0
-        self.rows[state.samples] = row
+        self.sizes[state.samples], self.rows[state.samples] = len(values), row
         state.samples += 1
 
-    def result(self) -> ParsedStream:
-        count = self.state.samples
-        if not self.stream.is_sparse:
-            return ParsedStream(self.values[:count], self.rows[:count])
-        entries = self.starts[count]
-        parts = self.starts[: count + 1], self.indices[:entries], self.values[:entries]
-        return ParsedStream(SparseRows.from_starts(*parts, self.stream.dimension), self.rows[:count])
-
-
-class TextFormatParser:
-    def __init__(self, file: TextFile, streams: Sequence[StreamFormat], log: Log) -> None:
-        self.file, self.log = file, log
-        self.row_ids, self.row_offsets = np.empty((2, file.line_count), INDEX)
-        self._states = (_Stream * len(streams))()
-        most_entries = file.text.count(b":") if any(stream.is_sparse for stream in streams) else 0
-        self._storage = {
-            stream.alias: _Storage(stream, state, file, most_entries)
-            for stream, state in zip(streams, self._states, strict=True)
+    def arrays(self, first_row: int) -> dict[str, Array]:
+        count, entries = self.state.samples, self.state.entries
+        return {
+            "values": self.values[: entries if self.stream.is_sparse else count],
+            "indices": self.indices[:entries],
+            "sizes": self.sizes[:count],
+            "rows": self.rows[:count] + first_row,
         }
-        self._padded = 0
 
-    def parse(self) -> dict[str, ParsedStream]:
-        """Also fills `row_ids`, and `row_offsets` with the byte at which each row starts."""
-        cursor = self.file.cursor
-        tables = [ctypes.c_void_p(table.ctypes.data) for table in (self.row_ids, self.row_offsets)]
-        arguments = (ctypes.byref(cursor), self._states, ctypes.c_int64(len(self._states)), *tables)
-        self.file.parse(lambda library: library.parse_text_format(*arguments), self._parse_line)
-        if self._padded > _MOST_PADDING_WARNINGS:
-            self.log.warn(f"{self._padded} samples of {self.file.name} were padded with zeros in all.")
-        self.row_ids, self.row_offsets = self.row_ids[: cursor.rows], self.row_offsets[: cursor.rows]
-        return {storage.stream.name: storage.result() for storage in self._storage.values()}
 
-    def _error(self, problem: str) -> CntkError:
-        return CntkError(problem, self.file.location())
+class _TooManyErrors(Exception):
+    pass
 
-    def _parse_line(self, start: int, end: int) -> bool:
-        head, *fields = self.file.text[start:end].split(b"|")
-        head, row = head.strip(BLANKS), self.file.cursor.rows
-        if head and not (fields and _INDEX.fullmatch(head)):
-            raise self._error(
-                f"found {shown(head)}; expected '|name values', with a sequence number before it or none."
-            )
-        seen = set()
+
+class _BlockParser:
+    """Making one parses the block."""
+
+    def __init__(self, block: Block, streams: Sequence[StreamFormat], max_errors: int) -> None:
+        self.block, self._max_errors = block, max_errors
+        self.malformed: list[CntkError] = []
+        self._rows = [np.empty(block.line_count, INDEX) for _ in ("ids", "offsets", "lines")]
+        states = (_Stream * len(streams))()
+        self._storage = {
+            stream.alias: _Storage(stream, state, block) for stream, state in zip(streams, states, strict=True)
+        }
+        rows = (ctypes.c_void_p * len(self._rows))(*(table.ctypes.data for table in self._rows))
+        arguments = (ctypes.byref(block.cursor), states, ctypes.c_int64(len(states)), rows)
+        with suppress(_TooManyErrors):
+            block.parse(lambda library: library.parse_text_format(*arguments), self._parse_line)
+
+    def arrays(self, first_row: int) -> dict[tuple[str, str], Array]:
+        """By stream, or by none for those of the rows, and by part."""
+        ids, offsets, lines = (table[: self.block.cursor.rows] for table in self._rows)
+        arrays = {("", "ids"): ids, ("", "offsets"): offsets + self.block.start.offset, ("", "lines"): lines}
+        for storage in self._storage.values():
+            arrays |= {(storage.stream.name, part): array for part, array in storage.arrays(first_row).items()}
+        return arrays
+
+    def _parse_line(self, line: bytes) -> bool:
+        cursor = self.block.cursor
+        head, *fields = line.split(b"|")
+        head = head.strip(BLANKS)
+        has_id = bool(fields and _INDEX.fullmatch(head))
+        for table, value in zip(
+            self._rows, (int(head) if has_id else NO_ID, cursor.position, cursor.line), strict=True
+        ):
+            table[cursor.rows] = value
+        try:
+            if head and not has_id:
+                raise CntkError(
+                    f"found {shown(head)}; expected '|name values', with a sequence number before it or none."
+                )
+            samples = self._samples(fields)
+        except CntkError as error:
+            self.malformed.append(CntkError(error.message, self.block.location()))
+            if len(self.malformed) > self._max_errors:
+                raise _TooManyErrors from None
+            return True
+        for alias, sample in samples.items():
+            self._storage[alias].append(cursor.rows, *sample)
+        return bool(samples)
+
+    def _samples(self, fields: list[bytes]) -> dict[bytes, tuple[list[float], list[int]]]:
+        samples = {}
         for field in fields:
-            alias, *tokens = _BLANKS.split(field.rstrip(BLANKS))
-            if not alias:
-                raise self._error(f"found {shown(b'|' + field)}; expected a stream's name straight after the '|'.")
-            if alias in seen:
-                raise self._error(f"the stream {shown(alias)} is on this line twice. Is a line break missing?")
-            if alias in self._storage:
-                seen.add(alias)
-                storage = self._storage[alias]
-                storage.append(row, *self._sample(storage.stream, tokens))
-        self.row_ids[row], self.row_offsets[row] = int(head) if head else NO_ID, start
-        return bool(seen)
+            name = _TOKEN.match(field)
+            if not name:
+                raise CntkError(f"found {shown(b'|' + field)}; expected a stream's name straight after the '|'.")
+            if name[0] in samples:
+                raise CntkError(f"the stream {shown(name[0])} is on this line twice. Is a line break missing?")
+            if name[0] in self._storage:
+                samples[name[0]] = self._sample(self._storage[name[0]].stream, _TOKEN.findall(field, name.end()))
+        return samples
 
     def _sample(self, stream: StreamFormat, tokens: list[bytes]) -> tuple[list[float], list[int]]:
-        name, values, indices = shown(stream.alias), [], []
+        if not stream.is_sparse and len(tokens) > stream.dimension:
+            raise CntkError(f"found {len(tokens)} numbers in {shown(stream.alias)}; expected {stream.dimension}.")
+        values, indices = list[float](), list[int]()
         for token in tokens:
             index, _, text = token.partition(b":") if stream.is_sparse else (b"0", b"", token)
-            value = to_number(text, self.file.dtype)
+            value = to_number(text, self.block.dtype)
             if value is None or not _INDEX.fullmatch(index):
                 kind, expected = ("sparse", "index:number") if stream.is_sparse else ("dense", "a finite number")
-                raise self._error(f"found {shown(token)} in the {kind} stream {name}; expected {expected}.")
+                raise CntkError(
+                    f"found {shown(token)} in the {kind} stream {shown(stream.alias)}; "
+                    f"expected {expected} as its value {len(values) + 1}."
+                )
             if int(index) >= stream.dimension:
-                raise self._error(f"found the index {int(index)} in {name}; expected 0 to {stream.dimension - 1}.")
+                raise CntkError(
+                    f"found the index {int(index)} in {shown(stream.alias)}; expected 0 to {stream.dimension - 1}."
+                )
             values.append(value)
             indices.append(int(index))
-        if not stream.is_sparse and len(values) != stream.dimension:
-            problem = f"found {len(values)} numbers in {name}; expected {stream.dimension}"
-            if len(values) > stream.dimension:
-                raise self._error(f"{problem}.")
-            self._padded += 1
-            if self._padded <= _MOST_PADDING_WARNINGS:
-                self.log.warn(f"{problem}. The rest are taken as zeros, as in CNTK.", self.file.location())
         return values, indices

@@ -1,67 +1,39 @@
 """UCIFastReader: a sample on each line, with streams in ranges of columns."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from cntklite.common.errors import CntkError, Location, nearest, quoted
-from cntklite.common.files import encode, read_lines
 from cntklite.common.log import Log
-from cntklite.common.minibatch import SparseRows
-from cntklite.common.types import INDEX, Array, DType
+from cntklite.common.types import Array, DType
 from cntklite.config.section import Section
-from cntklite.readers.corpus import Corpus, StoredStream
+from cntklite.readers.cache import Cache, cache_files
+from cntklite.readers.chunks import StreamedCorpus
+from cntklite.readers.corpus import Corpus
+from cntklite.readers.dialect import configured_dialects
+from cntklite.readers.label_map import Category, read_label_mapping, write_label_mapping
 from cntklite.readers.reader import Reader
-from cntklite.readers.shuffling import shuffle_in_blocks
-from cntklite.readers.table import LabelColumn, TableParser, candidate_dialects
+from cntklite.readers.shuffling import shuffle_in_blocks, shuffled_blocks
+from cntklite.readers.table import LabelColumn, TableParser
+from cntklite.readers.table_rows import Rows, TableRows, TableStreams
 from cntklite.readers.text import TextFile
+from cntklite.readers.timeline import Timeline
+
+__all__ = ["UCIFastReader", "read_label_mapping"]
 
 MAX_COLUMNS = 10_000_000
 _LABEL_OPTIONS = ("labelType", "labelDim", "labelMappingFile")
-_MOST_DENSE_CLASSES = 256  # above this, one-hot rows are kept sparse until a minibatch needs them
-
-
-def read_label_mapping(path: Path, named_at: Location | None) -> list[str]:
-    """A label on each line that is not blank. Its place among them is its class."""
-    labels: dict[str, int] = {}
-    for number, line in enumerate(read_lines(path, "label mapping file", named_at), 1):
-        if line.strip() and labels.setdefault(line.strip(), number) != number:
-            raise CntkError(
-                f"the label {quoted(line)} is on line {labels[line.strip()]} too.", Location(str(path), number)
-            )
-    if not labels:
-        raise CntkError("found no labels; expected one on each line.", Location(str(path)))
-    return list(labels)
-
-
-@dataclass
-class _Category:
-    """A column of labels that becomes one-hot rows."""
-
-    column: int
-    declared_classes: int
-    mapping_file: Path
-    named_at: Location
-
-    @cached_property
-    def labels(self) -> list[str]:
-        return read_label_mapping(self.mapping_file, self.named_at)
-
-    @property
-    def dimension(self) -> int:
-        if self.declared_classes and not self.mapping_file.exists():
-            return self.declared_classes  # enough to check the network, or to run it without labels
-        return max(self.declared_classes, len(self.labels))
+_WHOLE_SWEEP = 2**62
 
 
 class UCIFastReader(Reader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
         super().__init__(config, dtype, log)
         self._numeric: dict[str, range] = {}
-        self._categories: dict[str, _Category] = {}
+        self._categories: dict[str, Category] = {}
+        self._sections: dict[str, Section] = {}
         files = [file for section in config.subsections() if (file := self._add_stream(section))]
         if not files:
             raise CntkError(
@@ -71,22 +43,16 @@ class UCIFastReader(Reader):
         for path, location in files:
             if path != self.path:
                 raise CntkError(f"the streams are in '{self.path}' and '{path}'; expected one file.", location)
-        self._dialects = candidate_dialects(self._character("customDelimiter"), self._character("customDecimalPoint"))
-        if not self._dialects:
-            raise config.error("customDecimalPoint", "customDecimalPoint is the same as customDelimiter.")
+        self._dialects = configured_dialects(config)
         self._drops_partial = config.choice("minibatchMode", ["partial", "full"], "partial") == "full"
-        if config.boolean("oneLinePerFile", False):
-            raise config.unsupported("oneLinePerFile")
-        config.ignore("allowMapCreation")  # a missing map is an error either way
-        modes = {"none": 0, "false": 0, "auto": 2**62, "true": 2**62}
+        self._has_one_line_per_file = config.boolean("oneLinePerFile", False)
+        if self._has_one_line_per_file:
+            self.parallel_sequences = config.integers("nbruttsineachrecurrentiter", [1], lowest=1)[0]
+        self._may_create_maps = config.boolean("allowMapCreation", False)
+        modes = {"none": 0, "false": 0, "auto": _WHOLE_SWEEP, "true": _WHOLE_SWEEP}
         mode = "none" if keeps_order else config.text("randomize", "auto").lower()
         self._window = modes[mode] if mode in modes else config.integer("randomize")
-
-    def _character(self, key: str) -> bytes:
-        character = self.config.text(key, "").replace("\\t", "\t")
-        if len(character) > 1 or not character.isascii() or character.isalnum() or character in ('"', "+", "-"):
-            raise self.config.error(key, f"{key} is {quoted(character)}; expected one punctuation mark.")
-        return character.encode()
+        self._cache_files = cache_files(config, self._sections, [self.path, *self.mapping_files()])
 
     def _add_stream(self, section: Section) -> tuple[Path, Location] | None:
         """Returns the stream's file, or None if the section describes no stream."""
@@ -109,41 +75,99 @@ class UCIFastReader(Reader):
             self._numeric[section.name] = range(start, start + width)
         elif width == 1:
             mapping = section.path("labelMappingFile"), section.where("labelMappingFile")
-            self._categories[section.name] = _Category(start, section.integer("labelDim", 0), *mapping)
+            self._categories[section.name] = Category(start, section.integer("labelDim", 0), *mapping)
         else:
             raise section.error("dim", f"dim is {width}; expected 1 column of labels, or labelType=regression.")
+        self._sections[section.name] = section
         return section.path("file"), section.where("file")
 
-    @cached_property
+    @property
     def dimensions(self) -> dict[str, int]:  # type: ignore[override]
         numeric = {name: len(columns) for name, columns in self._numeric.items()}
         return numeric | {name: category.dimension for name, category in self._categories.items()}
 
-    def _read(self, streams: Collection[str]) -> Corpus:
+    def minibatch_size(self, asked: int) -> int:
+        return self.parallel_sequences if self._has_one_line_per_file else asked
+
+    def label_mapping(self, stream: str) -> list[str]:
+        self.prepare([stream])
+        return self._category(stream).labels
+
+    def set_label_mapping(self, stream: str, labels: list[str]) -> None:
+        self._category(stream).known_labels, self._corpus = labels, None
+
+    def _category(self, stream: str) -> Category:
+        for name, category in self._categories.items():
+            if name.lower() == stream.lower():
+                return category
+        raise self._no_labels(stream)
+
+    def mapping_files(self) -> list[Path]:
+        return list(dict.fromkeys(category.mapping_file for category in self._categories.values()))
+
+    def prepare(self, streams: Collection[str] | None = None) -> None:
+        super().prepare(streams)
+        wanted = {name.lower() for name in (self._categories if streams is None else streams)}
+        if self._may_create_maps and any(
+            category.is_unmapped and (name.lower() in wanted or not category.declared_classes)
+            for name, category in self._categories.items()
+        ):
+            self.create_mapping_files()
+
+    def create_mapping_files(self) -> None:
+        """Writes those that are missing, with the labels in the order in which the data first has them."""
+        unmapped = [category for category in self._categories.values() if category.is_unmapped]
+        found: dict[Path, dict[bytes, int]] = {category.mapping_file: {} for category in unmapped}
+        labels = [LabelColumn(c.column, found[c.mapping_file], str(c.mapping_file), grows=True) for c in unmapped]
+        file = TextFile(self.path, self.dtype, self.path_location, threads=1)
+        numeric = TableStreams(self._numeric, {}, self.dtype).numeric_columns()  # which tell a header from data
+        TableParser(file, numeric, labels, self._dialects, self.log).count_rows()
+        for path, classes in found.items():
+            write_label_mapping(path, classes)
+            self.log.line(f"Wrote {len(classes)} labels to the mapping file '{path}'.")
+
+    def _rows(self, streams: TableStreams) -> Rows:
+        def parse() -> Rows:
+            if self.trace_level > 0:
+                self.log.line(f"Reading UCI file {self.path}")
+            file = TextFile(self.path, self.dtype, self.path_location, self.threads)
+            return TableRows(file, streams, self._dialects, self.log)
+
+        if not self._cache_files:
+            return parse()
+        return Cache(self._cache_files, self.path, streams, self._dialects, self.log).rows(parse)
+
+    def _read(self, streams: Collection[str]) -> Timeline:
         numeric = {name: columns for name, columns in self._numeric.items() if name in streams}
         categories = {name: category for name, category in self._categories.items() if name in streams}
-        columns = sorted({column for wanted in numeric.values() for column in wanted})
-        labels = [
-            LabelColumn(c.column, {encode(label): index for index, label in enumerate(c.labels)}, str(c.mapping_file))
-            for c in categories.values()
-        ]
-        file = TextFile(self.path, self.dtype, self.path_location)
-        numbers, classes = TableParser(file, columns, labels, self._dialects, self.log).parse()
+        rows = self._rows(TableStreams(numeric, categories, self.dtype))
+        is_streamed = rows.is_large and self._window != _WHOLE_SWEEP
+        corpus = self._streamed(rows, streams) if is_streamed else self._held(rows)
+        if self.trace_level > 0:
+            self.log.line(f"{corpus.sample_count} records found{', which are read in chunks' * is_streamed}.")
+        return corpus
 
-        stored = {}
-        for name, wanted in numeric.items():
-            first = columns.index(wanted.start)
-            stored[name] = StoredStream(numbers[:, first : first + len(wanted)])
-        for name, ids in zip(categories, classes, strict=True):
-            stored[name] = StoredStream(self._one_hot(ids, self.dimensions[name]))
-        count = len(numbers)
+    def _held(self, rows: Rows) -> Timeline:
+        try:
+            sequences = rows.whole()
+        except MemoryError:
+            problem = "the data does not fit in memory. Set randomize to a number of rows, so that it is streamed."
+            raise CntkError(problem, Location(str(self.path))) from None
+        count, window, seed = len(sequences.keys), self._window, self.seed
 
         def shuffle(sweep: int) -> Array:
-            return shuffle_in_blocks(count, self._window, self.seed + sweep)
+            return shuffle_in_blocks(count, window, seed + sweep)
 
-        order = shuffle if self._window else None
-        return Corpus(stored, np.ones(count, INDEX), np.arange(count), order, drops_partial=self._drops_partial)
+        return Corpus(*sequences, shuffle if window else None, drops_partial=self._drops_partial)
 
-    def _one_hot(self, ids: Array, classes: int) -> Array | SparseRows:
-        rows = SparseRows.from_starts(np.arange(len(ids) + 1), ids, np.ones(len(ids), self.dtype), classes)
-        return rows.to_dense() if classes <= _MOST_DENSE_CLASSES else rows
+    def _streamed(self, rows: Rows, streams: Collection[str]) -> Timeline:
+        chunks = rows.chunks()
+        starts, window, seed = chunks.starts, self._window, self.seed
+
+        def shuffle(sweep: int) -> Iterator[Array]:
+            return shuffled_blocks(int(starts[-1]), window, seed + sweep)
+
+        # A window touches the most chunks when it starts at the last row of one.
+        reach = starts[:-1].searchsorted(starts[1:] - 1 + max(window, 1)) - np.arange(len(starts) - 1)
+        order = shuffle if window else None
+        return StreamedCorpus(chunks, streams, order, int(reach.max()), drops_partial=self._drops_partial)

@@ -80,9 +80,33 @@ def test_bad_lines_are_named(line, message):
         read(f"|x 1 2 |Y 0:1\n\n{line}\n|x 1 2 |Y 0:1\n")
 
 
-def test_max_errors_drops_no_line():
-    with pytest.raises(CntkError, match=r"data\.ctf, line 2: "):
-        reader_for("|x 1 2\n|x 1 b\n", "maxErrors = 5").load({"x": 2})
+def test_max_errors_skips_so_many_whole_lines_with_a_warning_each(capsys):
+    data = "|x 1 2 |Y 0:1\n|Y 1:1 |x 3 b\n|x 5 6 |Y 9:1\n|x 7 8\n|x 9 0 |Y 2:1\n"
+    assert read(data, "maxErrors = 3") == {"x": [[[1, 2]], [[9, 0]]], "y": [[[1, 0, 0]], [[0, 0, 1]]]}
+    assert re.findall(r"data\.ctf, line (\d): .* It is skipped", capsys.readouterr().err) == ["2", "3", "4"]
+    with pytest.raises(CntkError, match=r"data\.ctf, line 4: .* more than maxErrors=2"):
+        read(data, "maxErrors = 2")
+    with pytest.raises(CntkError, match=r"data\.ctf, line 3: .* more than maxErrors=1"):
+        read(data, "maxErrors = 1")
+
+
+def test_a_sequence_goes_on_without_its_malformed_line_unless_that_leaves_it_incomplete(capsys):
+    data = "a title\n1 |x 1 2 |Y 0:1\n1 |x ? ?\n1 |x 3 4\n2 |x 5 6 |Y ?\n|x 7 8\n3 |x 9 0 |Y 2:1\n"
+    assert read(data, "maxErrors = 3")["x"] == [[[1, 2], [3, 4]], [[9, 0]]]
+    assert "line 5: the sequence that starts here has no '|Y' sample left" in capsys.readouterr().err
+    assert reader_for(data, "maxErrors = 3").load({"x": 2, "y": 3}).sample_count == 3
+
+
+@pytest.mark.parametrize("data", ["|x 1 2\n|Y 0:1\n", "", "|# nothing\n", "?\n"])
+def test_a_file_with_nothing_left_is_an_error(data):
+    with pytest.raises(CntkError, match=r"data\.ctf: (found no complete sequence|no line has a sample)"):
+        read(data, "maxErrors = 9")
+
+
+def test_frame_mode_refuses_sequences():
+    assert len(read("1 |x 1 2 |Y 0:1\n2 |x 1 2 |Y 0:1", "frameMode = true")["x"]) == 2
+    with pytest.raises(CntkError, match="line 2: the sequence that starts here has 2 samples; frameMode"):
+        read("1 |x 1 2 |Y 0:1\n2 |x 1 2 |Y 0:1\n2 |x 1 2", "frameMode = true")
 
 
 def test_a_stream_that_is_not_needed_may_be_absent():

@@ -1,29 +1,38 @@
-/* Rows of fields, for UCIFastReader. Its twin is table.py. */
-#include "text.h"
+/* Rows of fields, for UCIFastReader. Its twin is table_block.py. */
+#include "numbers.h"
 
 enum { UNUSED = -1, NO_DELIMITER = 0x100 };
+
+/* A column of labels. Their names lie end to end, ordered by length and then by their bytes. */
+typedef struct {
+    int64_t column, count;
+    const char *names;
+    const int64_t *name_starts, *classes;
+} Labels;
 
 typedef struct {
     int64_t delimiter, decimal_point;
     int64_t blanks_split;
-    int64_t columns;    /* that a row must have */
-    int64_t max_fields; /* that a row may have; 0 if what follows the columns is not looked at */
-    const int64_t *number_slots, *label_slots; /* for each column, its place in a row of the outputs */
+    int64_t columns;             /* that a row must have */
+    int64_t max_fields;          /* that a row may have; 0 if what follows the columns is not looked at */
+    const int64_t *number_slots; /* for each column, its place in a row of numbers */
+    const int64_t *run_lengths;  /* for each column, how many of those straight after it are plain numbers too */
     int64_t numbers_per_row, labels_per_row;
+    const Labels *labels; /* in the order of their columns */
     int64_t capacity;
     void *numbers;
-    int64_t *label_spans; /* the start and the end of each label's text */
+    int64_t *classes;
 } Table;
 
-static inline bool is_padding(const Table *table, char c) { return is_blank(c) && c != table->delimiter; }
+INLINE bool is_padding(const Table *table, char c) { return is_blank(c) && c != table->delimiter; }
 
-static inline bool ends_field(const Table *table, char c)
+INLINE bool ends_field(const Table *table, char c)
 {
     return c == '\n' || c == table->delimiter || (table->blanks_split && is_blank(c));
 }
 
 /* NULL at two tabs together, which may be an empty cell. */
-static inline const char *skip_padding(const Table *table, const char *at)
+INLINE const char *skip_padding(const Table *table, const char *at)
 {
     for (; is_padding(table, *at); at++)
         if (at[0] == '\t' && at[1] == '\t')
@@ -32,7 +41,7 @@ static inline const char *skip_padding(const Table *table, const char *at)
 }
 
 /* Sets the end of the field's text, and returns what follows it and its closing quote; NULL if that is missing. */
-static inline const char *scan_text(const Table *table, const char *start, bool is_quoted, const char **end)
+INLINE const char *scan_text(const Table *table, const char *start, bool is_quoted, const char **end)
 {
     const char *at = start;
     while (is_quoted ? *at != '"' && *at != '\n' : !ends_field(table, *at))
@@ -42,38 +51,70 @@ static inline const char *scan_text(const Table *table, const char *start, bool 
     return !is_quoted ? at : *at == '"' ? at + 1 : NULL;
 }
 
+static int64_t find_class(const Labels *labels, const char *name, int64_t length)
+{
+    for (int64_t low = 0, high = labels->count; low < high;) {
+        const int64_t middle = (low + high) / 2, *start = labels->name_starts + middle;
+        int64_t order = length - (start[1] - start[0]);
+        for (int64_t index = 0; !order && index < length; index++)
+            order = (unsigned char)name[index] - (unsigned char)labels->names[start[0] + index];
+        if (!order)
+            return labels->classes[middle];
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return UNUSED;
+}
+
 /* Returns where it stopped reading the row, or NULL if the row is not plain. */
 static const char *parse_row(const Cursor *cursor, const Table *table, const char *at)
 {
-    if (*at == '\t' || !(at = skip_padding(table, at)))
+    const int64_t row_start = cursor->rows * table->numbers_per_row;
+    const char decimal_point = (char)table->decimal_point;
+    if ((*at == '\t' && table->delimiter != '\t') || !(at = skip_padding(table, at)))
         return NULL;
-    for (int64_t column = 0;; column++) {
-        bool is_quoted = *at == '"';
+    for (int64_t column = 0, label = 0;; column++) {
+        const bool is_quoted = *at == '"';
         const char *start = at + is_quoted, *end;
-        int64_t number = column < table->columns ? table->number_slots[column] : UNUSED;
-        int64_t label = column < table->columns ? table->label_slots[column] : UNUSED;
-        if (number != UNUSED) {
-            int64_t index = cursor->rows * table->numbers_per_row + number;
-            end = parse_number(cursor, start, (char)table->decimal_point, table->numbers, index);
+        const int64_t slot = column < table->columns ? table->number_slots[column] : UNUSED;
+        if (slot != UNUSED) {
+            end = parse_number(start, decimal_point, table->numbers, row_start + slot, cursor->is_double);
             at = !end || (is_quoted && *end != '"') ? NULL : end + is_quoted;
         } else {
             at = scan_text(table, start, is_quoted, &end);
         }
-        const char *next = at ? skip_padding(table, at) : NULL;
-        if (!next || !(ends_field(table, *at) || ends_field(table, *next)) || (label != UNUSED && start == end))
+        if (!at)
             return NULL;
-        if (label != UNUSED) {
-            int64_t *span = table->label_spans + 2 * (cursor->rows * table->labels_per_row + label);
-            span[0] = start - cursor->text;
-            span[1] = end - cursor->text;
+        for (; label < table->labels_per_row && table->labels[label].column == column; label++) {
+            int64_t *class = table->classes + cursor->rows * table->labels_per_row + label;
+            if ((*class = find_class(table->labels + label, start, end - start)) == UNUSED)
+                return NULL;
         }
-        bool has_all = column + 1 >= table->columns;
-        if (*next == '\n' || (has_all && !table->max_fields))
+        const bool has_all = column + 1 >= table->columns;
+        if (has_all && !table->max_fields && ends_field(table, *at))
+            return at;
+        const char *next = skip_padding(table, at);
+        if (!next || !(ends_field(table, *at) || ends_field(table, *next)))
+            return NULL;
+        if (*next == '\n')
             return has_all ? next : NULL;
         if (column + 1 == table->max_fields)
             return NULL;
+
+        const char separator = *next == table->delimiter ? *next : *at;
         if (!(at = *next == table->delimiter ? skip_padding(table, next + 1) : next))
             return NULL;
+        if (slot != UNUSED && table->run_lengths[column] > 1) {
+            /* The run's last number is left to the loop, since the row may end after it. */
+            const int64_t first = row_start + slot + 1, stop = first + table->run_lengths[column] - 1;
+            int64_t index = first;
+            at = parse_run(at, separator, decimal_point, table->numbers, &index, stop, cursor->is_double);
+            column += index - first;
+            if (index > first && !(at = skip_padding(table, at - (separator != table->delimiter))))
+                return NULL;
+        }
     }
 }
 
@@ -81,9 +122,10 @@ EXPORT void parse_table(Cursor *cursor, const Table *shared_table)
 {
     const Table table = *shared_table; /* a copy, which the compiler knows that no store can change */
     while (cursor->position < cursor->size && cursor->rows < table.capacity) {
-        const char *end = parse_row(cursor, &table, cursor->text + cursor->position);
-        if (!end)
+        const char *start = cursor->text + cursor->position, *end = skip_blanks(start);
+        const bool has_data = *end != '\n';
+        if (has_data && !(end = parse_row(cursor, &table, start)))
             return;
-        finish_line(cursor, end, true);
+        finish_line(cursor, end, has_data);
     }
 }

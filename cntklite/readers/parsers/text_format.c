@@ -1,5 +1,5 @@
 /* Lines of CNTK's text format: `[id] |name values |name index:value |# comment`. Its twin is text_format_parser.py. */
-#include "text.h"
+#include "numbers.h"
 
 enum { NO_ID = -1 };
 
@@ -10,51 +10,74 @@ typedef struct {
     int64_t samples, capacity;
     void *values;
     int64_t *indices;
-    int64_t *sample_starts; /* into a sparse stream's values and indices; one more than the samples */
-    int64_t *sample_rows;   /* the row of each sample */
+    int64_t *sample_sizes; /* how many numbers the file gives for each sample */
+    int64_t *sample_rows;  /* the row of each sample */
+    int64_t entries;       /* of a sparse stream, so far */
 } Stream;
 
-static inline bool ends_sample(char c) { return c == '|' || c == '\n'; }
+typedef struct {
+    int64_t *ids, *offsets, *lines;
+} Rows;
+
+INLINE bool ends_sample(char c) { return c == '|' || c == '\n'; }
+INLINE bool ends_value(char c) { return is_blank(c) || ends_sample(c); }
 
 /* At most 18 digits, which cannot overflow. */
-static const char *parse_index(const char *at, int64_t *index)
+INLINE const char *parse_index(const char *at, int64_t *index)
 {
-    const char *start = at;
-    for (*index = 0; is_digit(*at) && at - start < 18; at++)
-        *index = 10 * *index + (*at - '0');
-    return at == start || is_digit(*at) ? NULL : at;
+    uint64_t value = 0;
+    const char *end = append_digits(at, &value);
+    *index = (int64_t)value;
+    return end == at || end - at > 18 ? NULL : end;
 }
 
-static const char *parse_sample(const Cursor *cursor, Stream *stream, const char *at)
+static const char *parse_sparse(const Cursor *cursor, Stream *stream, const char *at)
 {
-    const int64_t dimension = stream->dimension;
-    const bool is_sparse = stream->is_sparse;
-    const int64_t first = is_sparse ? stream->sample_starts[stream->samples] : stream->samples * dimension;
-    int64_t next = first;
+    int64_t next = stream->entries;
     for (at = skip_blanks(at); !ends_sample(*at); at = skip_blanks(at), next++) {
-        if (is_sparse) {
-            int64_t index;
-            if (!(at = parse_index(at, &index)) || index >= dimension || *at++ != ':')
-                return NULL;
-            stream->indices[next] = index;
-        } else if (next - first == dimension) {
+        int64_t index;
+        if (!(at = parse_index(at, &index)) || index >= stream->dimension || *at++ != ':')
             return NULL;
-        }
-        at = parse_number(cursor, at, '.', stream->values, next);
-        if (!at || !(is_blank(*at) || ends_sample(*at)))
+        stream->indices[next] = index;
+        if (!(at = parse_number(at, '.', stream->values, next, cursor->is_double)) || !ends_value(*at))
             return NULL;
     }
-    if (is_sparse)
-        stream->sample_starts[stream->samples + 1] = next;
-    else if (next - first < dimension)
-        return NULL;
-    stream->sample_rows[stream->samples++] = cursor->rows;
+    stream->sample_sizes[stream->samples] = next - stream->entries;
+    stream->entries = next;
     return at;
 }
 
-static bool has_sample_in_row(const Stream *stream, int64_t row)
+/* A sample with too few numbers is padded with zeros. */
+static const char *parse_dense(const Cursor *cursor, Stream *stream, const char *at)
+{
+    const int64_t first = stream->samples * stream->dimension, stop = first + stream->dimension;
+    int64_t next = first;
+    for (at = skip_blanks(at); !ends_sample(*at); at = skip_blanks(at)) {
+        if (next == stop)
+            return NULL;
+        if (!(at = parse_number(at, '.', stream->values, next++, cursor->is_double)) || !ends_value(*at))
+            return NULL;
+        if (is_blank(*at) && next < stop - 1)
+            at = parse_run(at + 1, *at, '.', stream->values, &next, stop - 1, cursor->is_double);
+    }
+    stream->sample_sizes[stream->samples] = next - first;
+    for (; next < stop; next++)
+        store(stream->values, next, 0, cursor->is_double);
+    return at;
+}
+
+INLINE bool has_sample_in_row(const Stream *stream, int64_t row)
 {
     return stream->samples && stream->sample_rows[stream->samples - 1] == row;
+}
+
+INLINE bool is_named(const Stream *stream, const char *name, int64_t length)
+{
+    if (stream->alias_length != length)
+        return false;
+    while (length && stream->alias[length - 1] == name[length - 1])
+        length--;
+    return !length;
 }
 
 static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t count, int64_t *id, bool *has_data)
@@ -65,16 +88,17 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
         return NULL;
     while (*at == '|') {
         const char *name = ++at;
-        while (!is_blank(*at) && !ends_sample(*at))
+        while (!ends_value(*at))
             at++;
         Stream *stream = streams;
-        while (stream < streams + count &&
-               (stream->alias_length != at - name || memcmp(stream->alias, name, at - name) != 0))
+        while (stream < streams + count && !is_named(stream, name, at - name))
             stream++;
         if (stream < streams + count) {
-            if (has_sample_in_row(stream, cursor->rows) || stream->samples == stream->capacity ||
-                !(at = parse_sample(cursor, stream, at)))
+            if (has_sample_in_row(stream, cursor->rows) || stream->samples == stream->capacity)
                 return NULL;
+            if (!(at = stream->is_sparse ? parse_sparse(cursor, stream, at) : parse_dense(cursor, stream, at)))
+                return NULL;
+            stream->sample_rows[stream->samples++] = cursor->rows;
             *has_data = true;
         } else if (at == name) {
             return NULL;
@@ -85,17 +109,26 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
     return at;
 }
 
-EXPORT void parse_text_format(Cursor *cursor, Stream *streams, int64_t count, int64_t *row_ids, int64_t *row_offsets)
+static void forget_row(Stream *stream, int64_t row)
+{
+    if (has_sample_in_row(stream, row)) {
+        stream->samples--;
+        stream->entries -= stream->is_sparse ? stream->sample_sizes[stream->samples] : 0;
+    }
+}
+
+EXPORT void parse_text_format(Cursor *cursor, Stream *streams, int64_t count, const Rows *rows)
 {
     while (cursor->position < cursor->size) {
         bool has_data = false;
-        const char *end = parse_line(cursor, streams, count, &row_ids[cursor->rows], &has_data);
+        const char *end = parse_line(cursor, streams, count, &rows->ids[cursor->rows], &has_data);
         if (!end) {
             for (Stream *stream = streams; stream < streams + count; stream++)
-                stream->samples -= has_sample_in_row(stream, cursor->rows);
+                forget_row(stream, cursor->rows);
             return;
         }
-        row_offsets[cursor->rows] = cursor->position;
+        rows->offsets[cursor->rows] = cursor->position;
+        rows->lines[cursor->rows] = cursor->line;
         finish_line(cursor, end, has_data);
     }
 }

@@ -1,0 +1,80 @@
+"""The ways in which a table's lines are cut into fields."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from cntklite.common.errors import quoted
+from cntklite.config.section import Section
+from cntklite.readers.text import BLANKS
+
+Span = tuple[int, int]
+
+_WORD = re.compile(b"[^%b]+" % BLANKS)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """CNTK splits at blanks, and at a custom delimiter as well. A spreadsheet's cells may have blanks in them."""
+
+    delimiter: bytes = b""
+    decimal_point: bytes = b"."
+    blanks_split: bool = True
+
+    @cached_property
+    def _field(self) -> re.Pattern[bytes]:
+        delimiter, blanks = re.escape(self.delimiter), re.escape(BLANKS.replace(self.delimiter, b""))
+        stops = delimiter + (blanks if self.blanks_split else b"")
+        in_quotes = rb'"((?:[^"]|"")*+)"(?=[%b]*+\Z|[%b]|[%b]*+[%b])' % (blanks, stops, blanks, delimiter or blanks)
+        return re.compile(
+            rb"[%b]*+(?:%b|([^%b]*+))[%b]*+(%b)?" % (blanks, in_quotes, stops, blanks, delimiter or b"\n")
+        )
+
+    def _matches(self, text: bytes, start: int, end: int) -> Iterator[re.Match[bytes]]:
+        while match := self._field.match(text, start, end):
+            yield match
+            start = match.end()
+            if start == end and not match[3]:
+                break
+
+    def split(self, text: bytes, start: int, end: int) -> list[Span]:
+        """Where the fields of a line are, without their quotes or the blanks around them."""
+        return [
+            match.span(1) if match[2] is None else (match.start(2), match.start(2) + len(match[2].rstrip(BLANKS)))
+            for match in self._matches(text, start, end)
+        ]
+
+    def fields(self, line: bytes) -> list[bytes]:
+        """Their texts, in which a doubled quote between quotes is one."""
+        if b'"' not in line and not self.delimiter:
+            return _WORD.findall(line) or [b""]
+        if b'"' not in line and not self.blanks_split:
+            return [field.strip(BLANKS) for field in line.split(self.delimiter)]
+        return [
+            match[1].replace(b'""', b'"') if match[2] is None else match[2].rstrip(BLANKS)
+            for match in self._matches(line, 0, len(line))
+        ]
+
+
+def candidate_dialects(delimiter: bytes, decimal_point: bytes) -> list[Dialect]:
+    """Those that the config leaves open, CNTK's own first."""
+    points = [decimal_point] if decimal_point else [b".", b","]
+    options = [(delimiter, True)] if delimiter else [(b"", True), (b"\t", False), (b";", False), (b",", False)]
+    return [Dialect(mark, point, blanks_split) for mark, blanks_split in options for point in points if mark != point]
+
+
+def configured_dialects(config: Section) -> list[Dialect]:
+    """The candidates that `customDelimiter` and `customDecimalPoint` leave."""
+    delimiter, decimal_point = _character(config, "customDelimiter"), _character(config, "customDecimalPoint")
+    dialects = candidate_dialects(delimiter, decimal_point)
+    if not dialects or decimal_point.isspace():
+        raise config.error("customDecimalPoint", "customDecimalPoint is a blank, or the same as customDelimiter.")
+    return dialects
+
+
+def _character(config: Section, key: str) -> bytes:
+    character = config.text(key, "").replace("\\t", "\t")
+    if len(character) > 1 or not character.isascii() or character.isalnum() or character in tuple('"+-\r\n'):
+        raise config.error(key, f"{key} is {quoted(character)}; expected one punctuation mark.")
+    return character.encode()

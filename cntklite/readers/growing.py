@@ -1,0 +1,29 @@
+"""Joins the arrays that the blocks of a file give, without holding them all twice."""
+
+import numpy as np
+
+from cntklite.common.types import Array
+
+
+class GrowingArray:
+    """Room is reserved by extrapolating from the share of the text read so far. What stays unused takes no memory."""
+
+    _rows: Array
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def append(self, rows: Array, share_read: float) -> None:
+        start, self.count = self.count, self.count + len(rows)
+        if not start and (share_read == 1 or not self.count):
+            self._rows = rows
+            return
+        if not start or self.count > len(self._rows):
+            larger = np.empty((int(1.25 * self.count / share_read), *rows.shape[1:]), rows.dtype)
+            if start:
+                larger[:start] = self._rows[:start]
+            self._rows = larger
+        self._rows[start : self.count] = rows
+
+    def result(self) -> Array:
+        return self._rows[: self.count]

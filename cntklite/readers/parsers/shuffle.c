@@ -1,0 +1,47 @@
+/* The swaps of CNTK's block randomizer. Its twin is in shuffling.py. */
+#include "text.h"
+
+/* Positions count a sweep's sequences once its chunks are shuffled. */
+typedef struct {
+    const int64_t *starts;         /* the first position of each chunk, and then their number */
+    const int64_t *firsts, *stops; /* the chunks in each chunk's window */
+    int64_t *origins;              /* from position `base` on, the position that the sequence there came from */
+    int64_t base;
+    int64_t position, chunk; /* the next to swap, and a chunk that is not past it */
+} Swaps;
+
+INLINE bool is_in_window(const Swaps *swaps, int64_t chunk, int64_t position)
+{
+    return swaps->starts[swaps->firsts[chunk]] <= position && position < swaps->starts[swaps->stops[chunk]];
+}
+
+INLINE int64_t chunk_at(const Swaps *swaps, int64_t position, int64_t low, int64_t high)
+{
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(position < swaps->starts[middle] ? &high : &low) = middle;
+    }
+    return low;
+}
+
+/* Goes on until position `stop`, or until the random words run out. Returns how many of them it used. */
+EXPORT int64_t swap_in_windows(Swaps *swaps, int64_t stop, const uint64_t *words, int64_t word_count)
+{
+    int64_t used = 0;
+    while (swaps->position < stop && used < word_count) {
+        while (swaps->position >= swaps->starts[swaps->chunk + 1])
+            swaps->chunk++;
+        const int64_t first = swaps->firsts[swaps->chunk], last = swaps->stops[swaps->chunk];
+        const int64_t lowest = swaps->starts[first];
+        const int64_t other = lowest + (int64_t)(words[used++] % (uint64_t)(swaps->starts[last] - lowest));
+        int64_t *here = swaps->origins + (swaps->position - swaps->base), *there = swaps->origins + (other - swaps->base);
+        const int64_t leaving = *here, arriving = *there;
+        if (is_in_window(swaps, swaps->chunk, arriving) &&
+            is_in_window(swaps, chunk_at(swaps, other, first, last), leaving)) {
+            *here = arriving;
+            *there = leaving;
+            swaps->position++;
+        }
+    }
+    return used;
+}

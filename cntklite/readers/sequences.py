@@ -1,0 +1,104 @@
+"""Parsed sequences in memory, and the minibatches that are gathered from them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cntklite.common.layout import MBLayout, ranges, starts_of
+from cntklite.common.minibatch import Minibatch, SparseRows, Stream
+from cntklite.common.types import INDEX, Array, DType
+
+_MOST_DENSE_CLASSES = 256  # above this, a minibatch's one-hot rows are sparse
+
+
+class OneHot(NamedTuple):
+    width: int
+    dtype: DType
+
+    def rows(self, classes: Array) -> Array | SparseRows:
+        if self.width <= _MOST_DENSE_CLASSES:
+            return _identity(self).take(classes, axis=0)
+        ones = np.ones(len(classes), self.dtype)
+        return SparseRows.from_starts(np.arange(len(classes) + 1), classes, ones, self.width)
+
+
+@cache
+def _identity(one_hot: OneHot) -> Array:
+    return np.eye(one_hot.width, dtype=one_hot.dtype)
+
+
+class StoredStream(NamedTuple):
+    rows: Array | SparseRows
+    sequence_starts: Array | None = None  # None if each sequence has one sample
+    one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
+
+    def select(self, sequences: Array | slice) -> Stream:
+        """In a slice of independent samples, dense rows are a read-only view."""
+        if self.sequence_starts is None:
+            rows = self.rows[sequences]
+            layout = MBLayout.of_samples(rows.shape[0])
+            if isinstance(sequences, slice) and isinstance(rows, np.ndarray):
+                rows.flags.writeable = False
+        else:
+            starts = self.sequence_starts[:-1][sequences]
+            layout = MBLayout(self.sequence_starts[1:][sequences] - starts)
+            rows = self.rows[layout.interleave(ranges(starts, layout.lengths))]
+        return Stream(self.one_hot.rows(rows) if self.one_hot and isinstance(rows, np.ndarray) else rows, layout)
+
+    def take(self, sequences: Array) -> "StoredStream":
+        """A copy that keeps nothing else alive."""
+        samples, starts = sequences, self.sequence_starts
+        if starts is not None:
+            lengths = starts[sequences + 1] - starts[sequences]
+            samples, starts = ranges(starts[sequences], lengths), starts_of(lengths)
+        rows = self.rows[samples]
+        return StoredStream(SparseRows.joined([rows]) if isinstance(rows, SparseRows) else rows, starts, self.one_hot)
+
+    def sequence_lengths(self) -> Array:
+        return np.ones(self.rows.shape[0], INDEX) if self.sequence_starts is None else np.diff(self.sequence_starts)
+
+    @staticmethod
+    def joined(parts: Sequence["StoredStream"]) -> "StoredStream":
+        sparse = [part.rows for part in parts if isinstance(part.rows, SparseRows)]
+        dense = [part.rows for part in parts if isinstance(part.rows, np.ndarray)]
+        starts = None
+        if any(part.sequence_starts is not None for part in parts):
+            starts = starts_of(np.concatenate([part.sequence_lengths() for part in parts]))
+        return StoredStream(SparseRows.joined(sparse) if sparse else np.concatenate(dense), starts, parts[0].one_hot)
+
+
+class Batch(NamedTuple):
+    streams: Minibatch  # empty where a distributed subset gets no sequence
+    numbers: Array  # of its sequences
+    keys: Array
+
+
+class Sequences(NamedTuple):
+    streams: Mapping[str, StoredStream]
+    lengths: Array  # how many samples each sequence counts for
+    keys: Array  # each sequence's id
+
+    @staticmethod
+    def of_samples(streams: Mapping[str, StoredStream], first_key: int = 0) -> "Sequences":
+        count = next(iter(streams.values())).rows.shape[0]
+        return Sequences(streams, np.broadcast_to(INDEX.type(1), count), np.arange(first_key, first_key + count))
+
+    @property
+    def has_sequences(self) -> bool:
+        return any(stream.sequence_starts is not None for stream in self.streams.values())
+
+    def batch(self, places: Array | slice, numbers: Array, streams: Collection[str]) -> Batch:
+        selected = {name: self.streams[name].select(places) for name in streams} if len(numbers) else {}
+        return Batch(selected, numbers, self.keys[places])
+
+    def take(self, places: Array) -> "Sequences":
+        streams = {name: stream.take(places) for name, stream in self.streams.items()}
+        return Sequences(streams, self.lengths[places], self.keys[places])
+
+    @staticmethod
+    def joined(parts: Sequence["Sequences"]) -> "Sequences":
+        streams, lengths, keys = zip(*parts, strict=True)
+        joined = {name: StoredStream.joined([part[name] for part in streams]) for name in streams[0]}
+        return Sequences(joined, np.concatenate(lengths), np.concatenate(keys))
