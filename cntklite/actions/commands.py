@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from cntklite.actions.create_label_map import CreateLabelMap
 from cntklite.actions.dump_nodes import DumpNodes
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.actions.test import Test
@@ -23,11 +24,11 @@ _ACTIONS: dict[str, type[Action]] = {
     **dict.fromkeys(["train", "trainRNN"], Train),
     **dict.fromkeys(["test", "eval"], Test),
     "write": Write,
+    "createLabelMap": CreateLabelMap,
     **dict.fromkeys(["dumpNodes", "dumpNode", "dumpnode"], DumpNodes),
 }
 _UNSUPPORTED_ACTIONS = (
-    "adapt", "bnstat", "convertdbn", "createLabelMap", "cv", "devtest", "edit", "exportdbn", "plot", "SVD",
-    "writeWordAndClass",
+    "adapt", "bnstat", "convertdbn", "cv", "devtest", "edit", "exportdbn", "plot", "SVD", "writeWordAndClass",
 )  # fmt: skip
 
 
@@ -117,7 +118,8 @@ def _action_class(config: Section, name: str) -> type[Action]:
         raise config.unsupported("action", f"The action {name}")
     if name not in _ACTIONS:
         hint = suggestion(name, [*_ACTIONS, *_UNSUPPORTED_ACTIONS])
-        raise config.error("action", f"action is {quoted(name)}; expected train, test, eval, write or dumpNodes.{hint}")
+        expected = "train, test, eval, write, dumpNodes or createLabelMap"
+        raise config.error("action", f"action is {quoted(name)}; expected {expected}.{hint}")
     return _ACTIONS[name]
 
 
