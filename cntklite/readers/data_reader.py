@@ -100,7 +100,7 @@ class DataReader:
         start = _integer("recordStart", recordStart, 0, corpus.sequence_count)
         left = corpus.sequence_count - start
         count = left if numRecords is None else _integer("numRecords", numRecords, 0, left)
-        stream = corpus.take(np.arange(start, start + count)).streams[name].select(slice(None)) if count else None
+        stream = corpus.take(np.arange(start, start + count)).streams[name].select(slice(0, count)) if count else None
         return self._samples(stream, size, corpus.has_sequences)
 
     def GetLabelMapping(self, sectionName: str) -> dict[int, str]:

@@ -34,18 +34,26 @@ class StoredStream(NamedTuple):
     sequence_starts: Array | None = None  # None if each sequence has one sample
     one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
 
-    def select(self, sequences: Array | slice) -> Stream:
-        """In a slice of independent samples, dense rows are a read-only view."""
+    def frames(self, sequences: Array | slice) -> tuple[Array | slice, MBLayout]:
+        """Which row each frame of a minibatch of these sequences is."""
         if self.sequence_starts is None:
-            rows = self.rows[sequences]
-            layout = MBLayout.of_samples(rows.shape[0])
-            if isinstance(sequences, slice) and isinstance(rows, np.ndarray):
-                rows.flags.writeable = False
-        else:
-            starts = self.sequence_starts[:-1][sequences]
-            layout = MBLayout(self.sequence_starts[1:][sequences] - starts)
-            rows = self.rows[layout.interleave(ranges(starts, layout.lengths))]
-        return Stream(self.one_hot.rows(rows) if self.one_hot and isinstance(rows, np.ndarray) else rows, layout)
+            count = sequences.stop - sequences.start if isinstance(sequences, slice) else len(sequences)
+            return sequences, MBLayout.of_samples(count)
+        starts = self.sequence_starts[:-1][sequences]
+        layout = MBLayout(self.sequence_starts[1:][sequences] - starts)
+        return layout.interleave(ranges(starts, layout.lengths)), layout
+
+    def gather(self, frames: Array | slice, layout: MBLayout) -> Stream:
+        """A slice of dense rows is a read-only view."""
+        rows = self.rows[frames]
+        if isinstance(rows, np.ndarray) and self.one_hot:
+            rows = self.one_hot.rows(rows)
+        elif isinstance(rows, np.ndarray) and isinstance(frames, slice):
+            rows.flags.writeable = False
+        return Stream(rows, layout)
+
+    def select(self, sequences: Array | slice) -> Stream:
+        return self.gather(*self.frames(sequences))
 
     def take(self, sequences: Array) -> "StoredStream":
         """A copy that keeps nothing else alive."""
@@ -90,7 +98,13 @@ class Sequences(NamedTuple):
         return any(stream.sequence_starts is not None for stream in self.streams.values())
 
     def batch(self, places: Array | slice, numbers: Array, streams: Collection[str]) -> Batch:
-        selected = {name: self.streams[name].select(places) for name in streams} if len(numbers) else {}
+        selected: Minibatch = {}
+        frames: dict[int, tuple[Array | slice, MBLayout]] = {}  # streams that share their starts share these too
+        for name in streams if len(numbers) else ():
+            stream = self.streams[name]
+            if (starts := id(stream.sequence_starts)) not in frames:
+                frames[starts] = stream.frames(places)
+            selected[name] = stream.gather(*frames[starts])
         return Batch(selected, numbers, self.keys[places])
 
     def take(self, places: Array) -> "Sequences":

@@ -142,18 +142,17 @@ class TextFile:
                 problem = f"the line is past the limit of {MAX_LINE_BYTES >> 20} MiB."
                 raise CntkError(problem, Location(self.name, marks[-1].line))
             if first_end >= 0:
-                marks.append(Mark(offset + piece.rfind(b"\n") + 1, marks[-1].line + _count_lines(piece)))
+                marks.append(Mark(offset + piece.rfind(b"\n") + 1, marks[-1].line + _count_lines(piece, len(piece))))
             offset += len(piece)
         if offset > marks[-1].offset or len(marks) == 1:
             marks.append(Mark(offset + 1, marks[-1].line + 1))  # with the newline that the file lacks
         return marks
 
     def block(self, start: Mark, end: Mark) -> Block:
-        size = end.offset - start.offset + OVERHANG
-        text = os.pread(self._descriptor, size, start.offset).ljust(size, b"\n")
+        size = end.offset - start.offset
+        text = os.pread(self._descriptor, size + OVERHANG, start.offset).ljust(size + OVERHANG, b"\n")
         # The C parsers trust the marks, and a write within one tick of the clock does not show in the status.
-        lines = memoryview(text)[:-OVERHANG]
-        is_as_marked = lines[-1] == ord("\n") and _count_lines(lines) == end.line - start.line
+        is_as_marked = text[size - 1] == ord("\n") and _count_lines(text, size) == end.line - start.line
         if _status(self._descriptor) != self._status or not is_as_marked:
             raise CntkError("the file changed while it was being read.", Location(self.name))
         return Block(text, start, end, self.name, self.dtype)
@@ -172,9 +171,9 @@ class TextFile:
         return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
 
 
-def _count_lines(text: bytes | memoryview) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+def _count_lines(text: bytes, size: int) -> int:
+    library = parser_library()
+    return library.count_lines(text, ctypes.c_int64(size)) if library else text.count(b"\n", 0, size)
 
 
 def _status(descriptor: int) -> tuple[int, int]:

@@ -7,13 +7,7 @@
 
 #include "text.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
-#define EVERY_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
-
-enum { WINDOW = 64, MOST_DIGITS = 19, MOST_EXACT_POWER = 22 };
+enum { MOST_DIGITS = 19, MOST_EXACT_POWER = 22 };
 
 static const double POWERS_OF_TEN[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11, 1e12,
                                        1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22, 1e23, 1e24, 1e25,
@@ -40,13 +34,6 @@ INLINE uint64_t value_of_digits(uint64_t word, int count)
     word = (word << (64 - 8 * count) & EVERY_BYTE(0x0F)) * (1 + (10 << 8)) >> 8;
     word = (word & UINT64_C(0x00FF00FF00FF00FF)) * (1 + (100 << 16)) >> 16;
     return (word & UINT64_C(0x0000FFFF0000FFFF)) * (1 + (UINT64_C(10000) << 32)) >> 32;
-}
-
-/* The same for 1 to 4, in one step less. */
-INLINE uint32_t value_of_few_digits(uint32_t word, int count)
-{
-    word = (word << (32 - 8 * count) & 0x0F0F0F0F) * (1 + (10 << 8)) >> 8;
-    return (word & 0x00FF00FF) * (1 + (100 << 16)) >> 16;
 }
 
 /* Returns where the digits end. The mantissa wraps if there are too many, which the caller finds by their count. */
@@ -140,86 +127,6 @@ INLINE const char *parse_number(const char *at, char decimal_point, void *values
         return NULL;
     store(values, index, size * signs[is_negative], is_double);
     return at;
-}
-
-/* A bit for each character of a window. */
-typedef struct {
-    uint64_t digits, separators;
-} Classes;
-
-INLINE Classes classify(const char *window, char separator)
-{
-    Classes classes = {0, 0};
-#ifdef __SSE2__
-    for (int offset = 0; offset < WINDOW; offset += 16) {
-        __m128i text = _mm_loadu_si128((const __m128i *)(window + offset));
-        __m128i is_digit = _mm_cmplt_epi8(_mm_add_epi8(text, _mm_set1_epi8(128 - '0')), _mm_set1_epi8(-128 + 10));
-        classes.digits |= (uint64_t)_mm_movemask_epi8(is_digit) << offset;
-        classes.separators |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(text, _mm_set1_epi8(separator))) << offset;
-    }
-#else
-    const uint64_t top_bits_to_top_byte = UINT64_C(0x0002040810204081);
-    for (int offset = 0; offset < WINDOW; offset += 8) {
-        uint64_t word = load_word(window + offset), other = word ^ EVERY_BYTE((unsigned char)separator);
-        other |= (other & EVERY_BYTE(0x7F)) + EVERY_BYTE(0x7F);
-        classes.digits |= ((non_digits(word) ^ EVERY_BYTE(0x80)) * top_bits_to_top_byte >> 56) << offset;
-        classes.separators |= ((~other & EVERY_BYTE(0x80)) * top_bits_to_top_byte >> 56) << offset;
-    }
-#endif
-    return classes;
-}
-
-/* Stores the unsigned integers of up to four digits with which a window starts, each with its separator.
- * Their ends are found all at once, so that no number waits for the one before it. */
-INLINE const char *parse_short_integers(const char *window, char separator, void *values, int64_t *next, int64_t stop,
-                                        bool is_double)
-{
-    const Classes classes = classify(window, separator);
-    const uint64_t pairs = classes.digits & classes.digits << 1, fives = pairs & pairs << 2 & classes.digits << 4;
-    const uint64_t well_placed = classes.separators & classes.digits << 1;
-    const uint64_t faults = ~(classes.digits | well_placed) | fives;
-    uint64_t ends = well_placed & (faults - 1) & ~faults;
-    int64_t index = *next;
-    int start = 0;
-    for (; ends && index < stop; ends &= ends - 1) {
-        int end = __builtin_ctzll(ends);
-        store(values, index++, (int32_t)value_of_few_digits(load_word(window + start), end - start), is_double);
-        start = end + 1;
-    }
-    *next = index;
-    return window + start;
-}
-
-INLINE const char *parse_typed_run(const char *at, char separator, char decimal_point, void *values, int64_t *next,
-                                   int64_t stop, bool is_double)
-{
-    enum { FEW = 4, BETWEEN_WINDOWS = 32 };
-    int64_t index = *next;
-    while (index < stop) {
-        const int64_t first = index;
-        at = parse_short_integers(at, separator, values, &index, stop, is_double);
-        if (index - first >= FEW)
-            continue;
-        for (int64_t pause = index + BETWEEN_WINDOWS < stop ? index + BETWEEN_WINDOWS : stop; index < pause; index++) {
-            const char *end = parse_number(at, decimal_point, values, index, is_double);
-            if (!end || *end != separator) {
-                stop = index;
-                break;
-            }
-            at = end + 1;
-        }
-    }
-    *next = index;
-    return at;
-}
-
-/* Stores numbers from element `*next` to below `stop`, as long as exactly one separator follows each. It returns where
- * the first other field starts. The separator is no part of any number, and no newline. */
-static const char *parse_run(const char *at, char separator, char decimal_point, void *values, int64_t *next,
-                             int64_t stop, bool is_double)
-{
-    return is_double ? parse_typed_run(at, separator, decimal_point, values, next, stop, true)
-                     : parse_typed_run(at, separator, decimal_point, values, next, stop, false);
 }
 
 #endif

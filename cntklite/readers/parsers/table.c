@@ -1,5 +1,5 @@
 /* Rows of fields, for UCIFastReader. Its twin is table_block.py. */
-#include "numbers.h"
+#include "runs.h"
 
 enum { UNUSED = -1, NO_DELIMITER = 0x100 };
 
@@ -110,7 +110,7 @@ static const char *parse_row(const Cursor *cursor, const Table *table, const cha
             /* The run's last number is left to the loop, since the row may end after it. */
             const int64_t first = row_start + slot + 1, stop = first + table->run_lengths[column] - 1;
             int64_t index = first;
-            at = parse_run(at, separator, decimal_point, table->numbers, &index, stop, cursor->is_double);
+            at = parse_run(cursor, at, separator, decimal_point, table->numbers, &index, stop);
             column += index - first;
             if (index > first && !(at = skip_padding(table, at - (separator != table->delimiter))))
                 return NULL;

@@ -10,8 +10,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
+#define EVERY_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 
 /* The text ends in a newline, and this many more bytes can be read, so that words and vectors may overhang it. */
 enum { OVERHANG = 128 };
@@ -23,6 +28,30 @@ typedef struct {
     int64_t rows;           /* that have data, so far */
     int64_t is_double;
 } Cursor;
+
+typedef unsigned char Bytes __attribute__((vector_size(16)));
+typedef signed char Comparison __attribute__((vector_size(16)));
+
+INLINE Bytes load_bytes(const char *at)
+{
+    Bytes bytes;
+    memcpy(&bytes, at, sizeof bytes);
+    return bytes;
+}
+
+/* A bit for each byte for which it holds. */
+INLINE uint64_t bits_of(Comparison comparison)
+{
+#ifdef __SSE2__
+    return (unsigned)_mm_movemask_epi8((__m128i)comparison);
+#else
+    /* Multiplying adds up a word's bytes, in either byte order, and these have no bit in common. */
+    const Bytes bits = (Bytes)comparison & (Bytes){1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    uint64_t halves[2];
+    memcpy(halves, &bits, sizeof halves);
+    return halves[0] * EVERY_BYTE(1) >> 56 | halves[1] * EVERY_BYTE(1) >> 56 << 8;
+#endif
+}
 
 INLINE bool is_digit(char c) { return (unsigned char)(c - '0') < 10; }
 INLINE bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }

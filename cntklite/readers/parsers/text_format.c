@@ -1,5 +1,5 @@
 /* Lines of CNTK's text format: `[id] |name values |name index:value |# comment`. Its twin is text_format_parser.py. */
-#include "numbers.h"
+#include "runs.h"
 
 enum { NO_ID = -1 };
 
@@ -21,6 +21,15 @@ typedef struct {
 
 INLINE bool ends_sample(char c) { return c == '|' || c == '\n'; }
 INLINE bool ends_value(char c) { return is_blank(c) || ends_sample(c); }
+
+INLINE const char *skip_sample(const char *at)
+{
+    for (;; at += sizeof(Bytes)) {
+        const uint64_t ends = bits_of((load_bytes(at) == '|') | (load_bytes(at) == '\n'));
+        if (ends)
+            return at + __builtin_ctzll(ends);
+    }
+}
 
 /* At most 18 digits, which cannot overflow. */
 INLINE const char *parse_index(const char *at, int64_t *index)
@@ -58,7 +67,7 @@ static const char *parse_dense(const Cursor *cursor, Stream *stream, const char 
         if (!(at = parse_number(at, '.', stream->values, next++, cursor->is_double)) || !ends_value(*at))
             return NULL;
         if (is_blank(*at) && next < stop - 1)
-            at = parse_run(at + 1, *at, '.', stream->values, &next, stop - 1, cursor->is_double);
+            at = parse_run(cursor, at + 1, *at, '.', stream->values, &next, stop - 1);
     }
     stream->sample_sizes[stream->samples] = next - first;
     for (; next < stop; next++)
@@ -102,9 +111,9 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
             *has_data = true;
         } else if (at == name) {
             return NULL;
+        } else {
+            at = skip_sample(at); /* a comment, or a stream that the config does not list */
         }
-        while (!ends_sample(*at)) /* a comment, or a stream that the config does not list */
-            at++;
     }
     return at;
 }
