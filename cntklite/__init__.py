@@ -6,5 +6,19 @@ from cntklite.common.errors import CntkError
 from cntklite.common.layout import MBLayout
 from cntklite.matrix.pool import MatrixPool
 from cntklite.network.network import Network
+from cntklite.readers.cache_data_input import CacheDataInput
+from cntklite.readers.data_iter import DataIter
+from cntklite.readers.data_reader import DataReader
 
-__all__ = ["CntkError", "MBLayout", "MatrixPool", "Network", "load_model", "nodes", "run"]
+__all__ = [
+    "CacheDataInput",
+    "CntkError",
+    "DataIter",
+    "DataReader",
+    "MBLayout",
+    "MatrixPool",
+    "Network",
+    "load_model",
+    "nodes",
+    "run",
+]

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
 from cntklite.common.files import local_path
@@ -49,6 +49,7 @@ class _Entry:
     value: SourceText
     location: Location
     expanded: SourceText | None = None
+    members: Mapping[str, Any] | None = None  # of a section that a program gave
 
 
 class Section:
@@ -72,6 +73,26 @@ class Section:
         for key, entry in self._entries.items():
             entry.value = SourceText.joined(merged[key])
             self.usage.offered[entry.key, entry.location] = parent is None
+
+    @staticmethod
+    def of_values(
+        values: Mapping[str, Any], location: Location, name: str = "", parent: "Section | None" = None
+    ) -> "Section":
+        """Options that a program gives. Its text is never parsed or expanded, and a mapping is a section."""
+        section = Section(SourceText("", (location,)), name, parent)
+        for key, value in values.items():
+            members = value if isinstance(value, Mapping) else None
+            text = (
+                "[]"
+                if members is not None
+                else ":".join(map(str, value))
+                if isinstance(value, list | tuple)
+                else str(value)
+            )
+            source = SourceText(text, (location,) * (text.count("\n") + 1))
+            section._entries[str(key).lower()] = _Entry(str(key), source, location, source, members)
+            section.usage.offered[str(key), location] = False
+        return section
 
     def has(self, key: str) -> bool:
         return self._find(key) is not None
@@ -106,7 +127,9 @@ class Section:
     def section(self, key: str, *, required: bool = True) -> "Section":
         if not (required or self.has(key)):
             return Section(SourceText("", (self.location,)), key, self)
-        source = self.source(key)
+        source, found = self.source(key), self._find(key)
+        if found and found[1].members is not None:
+            return Section.of_values(found[1].members, found[1].location, key, self)
         if not source.text.startswith(("[", "{", "(")):
             raise self.error(key, f"{key} is {quoted(source.text)}; expected a section in [ ] or {{ }}.")
         return Section(source, key, self)

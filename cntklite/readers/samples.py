@@ -1,0 +1,122 @@
+"""What the readers share whose streams are matrices in memory, with a sample in each row."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cntklite.common.errors import CntkError, Location
+from cntklite.common.log import Log
+from cntklite.common.minibatch import SparseRows
+from cntklite.common.types import INDEX, Array, DType
+from cntklite.config.section import Section
+from cntklite.readers.corpus import Corpus
+from cntklite.readers.reader import Reader
+from cntklite.readers.sequences import OneHot, StoredStream
+from cntklite.readers.shuffling import shuffle_in_blocks
+
+_WINDOWS = {"none": 0, "false": 0, "auto": 2**62, "true": 2**62}
+
+
+class Samples(NamedTuple):
+    rows: Array | SparseRows
+    path: Path
+    one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
+
+
+class _Dimensions(Mapping[str, int]):
+    """A stream's size may be in its file, which need not exist unless the stream is used."""
+
+    def __init__(self, reader: "SampleReader") -> None:
+        self._reader = reader
+
+    def __getitem__(self, stream: str) -> int:
+        if stream not in self._reader.stream_names():
+            raise KeyError(stream)
+        return math.prod(self._reader.sample_shape(stream))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.stream_names())
+
+    def __len__(self) -> int:
+        return len(self._reader.stream_names())
+
+
+class SampleReader(Reader):
+    def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
+        super().__init__(config, dtype, log)
+        self.dimensions = _Dimensions(self)  # type: ignore[assignment]
+        mode = "none" if keeps_order else config.text("randomize", "auto").lower()
+        self._window = _WINDOWS[mode] if mode in _WINDOWS else config.integer("randomize")
+        self._parts, self._part = config.integer("num_parts", 1, lowest=1), config.integer("part_index", 0)
+        if self._part >= self._parts:
+            raise config.error("part_index", f"part_index is {self._part}; expected 0 to {self._parts - 1}.")
+
+    @abstractmethod
+    def stream_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def sample_shape(self, stream: str) -> tuple[int, ...]:
+        """In NumPy's order."""
+
+    @abstractmethod
+    def _read_samples(self, streams: Collection[str]) -> dict[str, Samples]:
+        """At least these streams."""
+
+    def _sequence_starts(self, streams: Mapping[str, StoredStream]) -> Array | None:
+        """The first row of each group that stays together, and then the number of rows. None if there are no groups."""
+        return None
+
+    def _shuffle(self, count: int) -> Callable[[int], Array] | None:
+        return (lambda sweep: shuffle_in_blocks(count, self._window, self.seed + sweep)) if self._window else None
+
+    def _read(self, streams: Collection[str]) -> Corpus:
+        found = self._read_samples([name for name in self.stream_names() if name in streams])
+        total = _common_count(list(found.values()))
+        start, stop = total * self._part // self._parts, total * (self._part + 1) // self._parts
+        if start == stop:
+            problem = f"part {self._part} of {self._parts} gets none of the {total} samples."
+            raise self.config.error("num_parts", problem)
+        stored = {name: StoredStream(each.rows[start:stop], None, each.one_hot) for name, each in found.items()}
+        starts = self._sequence_starts(stored)
+        if starts is None:
+            return Corpus(stored, np.ones(stop - start, INDEX), np.arange(start, stop), self._shuffle(stop - start))
+        stored = {name: stream._replace(sequence_starts=starts) for name, stream in stored.items()}
+        return Corpus(stored, np.diff(starts), start + starts[:-1], self._shuffle(len(starts) - 1))
+
+
+def _common_count(streams: Sequence[Samples]) -> int:
+    count: int = streams[0].rows.shape[0]
+    for other in streams:
+        if other.rows.shape[0] != count:
+            problem = f"found {other.rows.shape[0]} samples; expected {count}, as in '{streams[0].path}'."
+            raise CntkError(problem, Location(str(other.path)))
+    return count
+
+
+def parts_of(path: Path) -> list[Path]:
+    """A folder stands for its files, in the order of their names, but for those that are empty or hidden."""
+    if not path.is_dir():
+        return [path]
+    try:
+        files = sorted(
+            file for file in path.iterdir() if file.is_file() and file.name[0] not in "._" and file.stat().st_size
+        )
+    except OSError as error:
+        raise CntkError(f"cannot read the folder '{path}': {error.strerror}.") from None
+    if not files:
+        raise CntkError(f"the folder '{path}' has no data files.")
+    return files
+
+
+def joined_rows(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def finite(values: Array, dtype: DType) -> Array:
+    """Which values are finite in this precision."""
+    is_finite: Array = np.abs(values) <= np.finfo(dtype).max
+    return is_finite
