@@ -30,6 +30,9 @@ class MatrixFile:
         text = decode(read_bytes(metadata_path, "matrix's metadata file", named_at))
         try:
             metadata = json.loads(text)
+        except json.JSONDecodeError as error:
+            problem = f"found {quoted(text[error.pos :])}; expected JSON ({error.msg})."
+            raise CntkError(problem, Location(str(metadata_path), error.lineno)) from None
         except (ValueError, RecursionError):
             metadata = None
         if not isinstance(metadata, dict):
@@ -37,13 +40,13 @@ class MatrixFile:
         self._metadata = {"data_type": "matrix", "nnz": _UNKNOWN} | metadata
         for key, expected in (("data_type", "matrix"), ("format", "binary")):
             if self._metadata.get(key) != expected:
-                raise self._wrong(key, f"'{expected}'")
+                raise self._wrong(key, json.dumps(expected))
         self.shape = self._count("rows", 1), self._count("cols", 1)
         self._block_shape = self._count("rows_in_block", 1), self._count("cols_in_block", 1)
         self._nnz = self._count("nnz", _UNKNOWN)
 
     def _wrong(self, key: str, expected: str) -> CntkError:
-        found = quoted(str(self._metadata[key])) if key in self._metadata else "missing"
+        found = json.dumps(self._metadata[key])[:60] if key in self._metadata else "missing"
         return CntkError(f"{key} is {found}; expected {expected}.", self._metadata_at)
 
     def _count(self, key: str, lowest: int) -> int:

@@ -161,13 +161,13 @@ def test_a_wide_sparse_matrix_stays_sparse():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"skip": [(1, 0)]}, "x.bin.mtd: nnz is '6'; expected the 4 values that the blocks hold"),
+        ({"skip": [(1, 0)]}, "x.bin.mtd: nnz is 6; expected the 4 values that the blocks hold"),
         ({"skip": [(1, 0)], "nnz": -1}, "has 1 blocks; expected 2"),
-        ({"rows": 10**12}, "rows is '1000000000000'; expected at most 64 for each"),
+        ({"rows": 10**12}, "rows is 1000000000000; expected at most 64 for each"),
         ({"rows": 2}, "x.bin: the block (2, 1) has the shape (1, 2), which does not fit"),
-        ({"rows": "3"}, "rows is '3'; expected an integer from 1"),
-        ({"format": "csv"}, "format is 'csv'; expected 'binary'"),
-        ({"data_type": "frame"}, "data_type is 'frame'; expected 'matrix'"),
+        ({"rows": "3"}, 'rows is "3"; expected an integer from 1'),
+        ({"format": "csv"}, 'format is "csv"; expected "binary"'),
+        ({"data_type": "frame"}, 'data_type is "frame"; expected "matrix"'),
         ({"values": [[1, 2], [3, 4], [5, np.nan]]}, "x.bin: found nan in row 3, column 2"),
         ({"values": [[1, 2], [3, 4], [np.inf, 6]], "kind": 2}, "x.bin: found inf in row 3, column 1"),
     ],
