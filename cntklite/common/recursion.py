@@ -33,7 +33,9 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         frames, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
         sys.setrecursionlimit(max(frames, _FRAMES))
         try:
-            threading.Thread(target=run, name=_THREAD_NAME, daemon=True).start()
+            thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
+            thread.start()
+            thread.join()  # or under load the stacks of many that are ending could use up the address space
             return outcome.result()
         finally:
             threading.stack_size(stack)
