@@ -15,6 +15,11 @@ def run(*args: str) -> list[CommandResult]:
     if args[:1] == ("check",):
         check_commands([argument for argument in args[1:] if argument != "--strict"], strict="--strict" in args)
         return []
+    if args[:1] == ("init",):
+        from cntklite.actions.init.command import init  # no other run needs it
+
+        init(args[1:])
+        return []
     return run_commands(args)
 
 

@@ -10,12 +10,16 @@ from cntklite.common.log import failure_line
 USAGE = """\
 usage: cntklite configFile=FILE[+FILE...] [key=value ...]
        cntklite check [--strict] configFile=FILE[+FILE...] [key=value ...]
+       cntklite init DATA --label COLUMN [--task classification|regression]
 
 Runs the commands of a CNTK config. Later files and assignments override earlier ones,
 and 'section=[key=value]' changes one option inside a section.
 
 check      parse the config and build its networks, but read no data and write nothing
 --strict   with check: fail if there is any warning
+init       write a config that learns one column of a CSV file from the others
+--label    with init: that column's name, or its number from 1, or -1 for the last
+--task     with init: what to learn from labels that are numbers, if the guess is wrong
 --version  print the version
 """
 
@@ -32,7 +36,8 @@ def main() -> int:
         return 0
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends the run quietly
     try:
-        _reject_stray(arguments)
+        if arguments[0] != "init":
+            _reject_stray(arguments)
         run(*arguments)
     except (CntkError, OSError) as error:
         print(failure_line(error), file=sys.stderr)
