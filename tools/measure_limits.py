@@ -72,7 +72,7 @@ CONFIG_CASES = {
     ),
     "array-repeats": classic("1000000 items", lambda: "command = a*999999999999"),
     "array-written": classic("separators", lambda: "command = " + "a:" * 2_000_000),
-    "variable-count": classic("$ signs", lambda: "command = " + "$v$" * 1_000_000 + "\nv = a"),
+    "variable-count": classic("4 MiB", lambda: "command = " + "$v$" * 1_000_000 + "\nv = aa"),
     "layers": classic("10000 layers", lambda: "SimpleNetworkBuilder = [ layerSizes = 1*1000000 ]"),
     "script-words": brainscript("words and symbols", lambda: "x = " + "1+" * 2_000_000 + "1"),
     "script-nesting": brainscript("brackets nest", lambda: "include 'f0'", lambda: {"f0": "x = " + "(" * 4_000_000}),

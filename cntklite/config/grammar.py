@@ -72,7 +72,7 @@ def _items(separator: str) -> pp.ParserElement:
 
 
 def _split(source: SourceText, separator: str) -> list[Item]:
-    require_parsable(source, rf'"[^"]*"|[][(){{}},${re.escape(separator)}]', "separators, brackets and $ signs")
+    require_parsable(source, rf'"[^"]*"|[][(){{}},{re.escape(separator)}]', "separators and brackets")
     try:
         spans = with_deep_stack(lambda: _items(separator).parse_string(source.text, parse_all=True))
     except _Unbalanced as problem:

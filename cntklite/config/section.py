@@ -218,25 +218,32 @@ class Section:
         if entry.key in expanding:
             chain = " -> ".join((*expanding[-8:], entry.key))
             raise CntkError(f"variables refer to each other without end: {chain}.", entry.location)
-        size = len(entry.value.text)
+        size, values = len(entry.value.text), dict[str, str]()
 
-        def substitute(match: re.Match[str]) -> str:
-            nonlocal size
-            name, location = match[1], entry.value.location(match.start())
+        def error(problem: str, match: re.Match[str]) -> CntkError:
+            return CntkError(problem, entry.value.location(match.start()))
+
+        def look_up(name: str, match: re.Match[str]) -> str:
             found = self._find(name, is_option=False)
             if not found:
                 known = [key for section in self._chain() for key in section.own_keys()]
                 message = f"the variable ${name}$ is not defined. Define it at the top level, or on the command line."
-                raise CntkError(message + suggestion(name, known), location)
+                raise error(message + suggestion(name, known), match)
             value = found[0]._expanded(found[1], (*expanding, entry.key)).text
+            if "\n" in value:
+                raise error(f"the variable ${name}$ has several lines; expected one.", match)
+            return value
+
+        def substitute(match: re.Match[str]) -> str:
+            nonlocal size
+            if (value := values.get(match[1])) is None:
+                value = values[match[1]] = look_up(match[1], match)
             size += len(value)
             self._substituted += len(value)
-            if "\n" in value:
-                raise CntkError(f"the variable ${name}$ has several lines; expected one.", location)
             if size > MAX_CHARACTERS:
-                raise CntkError(f"variables expand this past the limit of {MAX_CHARACTERS >> 20} MiB.", location)
+                raise error(f"variables expand this past the limit of {MAX_CHARACTERS >> 20} MiB.", match)
             if self._substituted > MAX_SUBSTITUTED:
-                raise CntkError(f"variables expand past the limit of {MAX_SUBSTITUTED >> 20} MiB in all.", location)
+                raise error(f"variables expand past the limit of {MAX_SUBSTITUTED >> 20} MiB in all.", match)
             return value
 
         entry.expanded = SourceText(_VARIABLE.sub(substitute, entry.value.text), entry.value.origins)
