@@ -37,7 +37,7 @@ class LibSVMIter(LabelledReader):
         self._data_shape = (math.prod(self._shape("data_shape")),)
         self._stored_label_shape = (math.prod(self._stored_label_shape),)
         self._groups_queries = not config.boolean("frameMode", False)
-        self._may_have_queries = True
+        self._has_queries: bool | None = None  # until the file has been looked at
         self._opened: dict[Path, TextFile] = {}  # and not yet parsed. Opening unpacks gzip, and drains a pipe.
         if not self.label_path and self._stored_label_shape != (1,):
             raise config.error("label_shape", "label_shape is more than 1, so label_libsvm must name a file of labels.")
@@ -46,15 +46,15 @@ class LibSVMIter(LabelledReader):
         return self._data_shape
 
     def stream_names(self) -> list[str]:
-        return [FEATURES, LABELS, QUERIES] if self._may_have_queries else [FEATURES, LABELS]
+        return [FEATURES, LABELS] if self._has_queries is False else [FEATURES, LABELS, QUERIES]
 
     def prepare(self, streams: Collection[str] | None = None) -> None:
         """Only the data shows whether "all streams" includes the queries."""
         super().prepare(streams)
-        if streams is None and self._corpus is None:
+        if streams is None and self._has_queries is None:
             first = parts_of(self.path)[0]
             self._opened[first] = self._open(first, self.path_location)
-            self._may_have_queries = has_query(_first_row(self._opened[first])[1])
+            self._has_queries = has_query(_first_row(self._opened[first])[1])
 
     def _open(self, path: Path, named_at: Location) -> TextFile:
         return self._opened.pop(path, None) or TextFile(path, self.dtype, named_at, self.threads)

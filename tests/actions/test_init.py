@@ -112,6 +112,22 @@ def test_a_header_of_numbers_is_no_row(header, label):
     assert len(lines("t-model/train.csv") + lines("t-model/validation.csv")) == 60
 
 
+@pytest.mark.parametrize(
+    ("text", "summary"),
+    [
+        (table([[f"Route {n}", *row[::2]] for n, row in enumerate(ROWS)], "\t"), "60 rows of 3 columns"),
+        (table([[row[0], f"{row[2]} {row[0]}"] for row in ROWS], "\t"), "60 rows of 3 columns"),
+        (table([row[::2] for row in ROWS], " ").replace(".", ","), "60 rows of 2 columns"),
+        (table([["tall", "NA", "tall"], *([row[1], *row[:2]] for row in ROWS)]), "61 rows of 3 columns"),
+        (table([["0", "1", "2", "tall"], *([row[2], row[2], *row[:2]] for row in ROWS)]), "61 rows of 4 columns"),
+    ],
+    ids=["numbers in text", "tabs and blanks", "decimal commas", "first row incomplete", "first row counts"],
+)
+def test_tables_that_could_be_taken_for_others(text, summary, capsys):
+    init(text, "-1")
+    assert f"t.csv has {summary}, and no header" in capsys.readouterr().err
+
+
 def test_values_that_look_alike_or_like_numbers_are_pointed_out(capsys):
     rows = [[*row, f'"{150 * n:,}"', "Red" if n else "red."] for n, row in enumerate(ROWS)]
     init(table([*rows, ["1", "Tall", "2", "3", "Red"]]), "2")

@@ -143,6 +143,7 @@ def test_a_query_stays_whole_through_shuffling_and_small_minibatches():
 def test_a_data_reader_has_the_same_streams():
     write("x", "1 0:1.5 2:-2\n-1 1:30\n")
     reader = DataReader("readerType = LibSVMIter ; data_libsvm = x ; data_shape = 3 ; randomize = none")
+    assert reader.GetData("features").tolist() == ROWS
     reader.StartMinibatchLoop(5)
     assert {name: rows.tolist() for name, rows in reader.GetMinibatch().items()} == {
         "features": ROWS,

@@ -100,15 +100,10 @@ class _Planner:
     def _classes(self, label: Column, *, is_guess: bool) -> list[bytes]:
         classes, name = label.names(), self.table.describe(label.index)
         if label.values is None or (is_guess and len(classes) > max(MOST_NUMBERED_CLASSES, self.rows / 2)):
-            problem = (
-                f"more than {MOST_CLASSES} values"
-                if label.values is None
-                else f"{len(classes)} values in {self.rows} rows"
-            )
-            example = self._first(label.non_numbers) if label.non_numbers.count else "numbers"
-            raise CntkError(
-                f"{name} has {problem}, such as {example}; expected classes that repeat, or a quantity.", self.where
-            )
+            count = f"more than {MOST_CLASSES}" if label.values is None else len(classes)
+            example = f", such as {self._first(label.non_numbers)}" if label.non_numbers.count else ""
+            problem = f"{name} has {count} values in {self.rows} rows{example}"
+            raise CntkError(f"{problem}; expected classes that repeat, or a quantity.", self.where)
         if len(classes) < 2:
             found = f"only the class {shown(classes[0])}" if classes else "no classes"
             raise CntkError(f"{name} has {found}; expected at least 2.", self.where)

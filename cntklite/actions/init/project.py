@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cntklite.actions.init.config_text import TRAINING_FILE, VALIDATION_FILE, Places, config_text, map_name
 from cntklite.actions.init.plan import Plan
-from cntklite.actions.init.table import DTYPE, Row, Table
+from cntklite.actions.init.separators import DTYPE
+from cntklite.actions.init.table import Row, Table
 from cntklite.common.errors import CntkError, Location
 from cntklite.common.files import encode, replacing
 from cntklite.common.log import Log

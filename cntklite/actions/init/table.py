@@ -1,33 +1,22 @@
-"""Works out a table's separator, its header and its rows, with nothing known about its columns."""
+"""Finds a table's header, its rows and the label's column."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from cntklite.actions.init.separators import DTYPE, choose_dialect, usual_width
 from cntklite.common.errors import CntkError, Location, quoted, suggestion
 from cntklite.common.files import decode, encode
-from cntklite.common.types import PRECISIONS
-from cntklite.readers.dialect import Dialect
 from cntklite.readers.lines import marked_lines
 from cntklite.readers.text import Mark, TextFile, shown, to_number
 
-DTYPE = PRECISIONS["float"]
 MISSING = frozenset([b"", b"?", b"-", b"NA", b"N/A", b"n/a", b"#N/A", b"nan", b"NaN", b"null", b"NULL", b"None"])
 
 _SAMPLED_LINES = 200
 _COLUMN_NUMBER = re.compile(r"-?[0-9]{1,9}")
-_SCORED_LINES = 20
 _MOST_LISTED_NAMES = 30
-# Ties go to the earlier one, so marks that are rare in text come before the comma, and blanks last.
-_DIALECTS = [
-    Dialect(delimiter, point, blanks_split=not delimiter)
-    for delimiter in (b"\t", b";", b"|", b",", b"")
-    for point in (b".", b",")
-    if point != delimiter
-]
 _THOUSANDS = re.compile(rb"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -44,9 +33,9 @@ class Table:
         self.file = TextFile(path, DTYPE, None)
         filled = ((mark, line) for mark, line in marked_lines(self.file) if line.strip(b' \t\r,;|"'))
         lines = list(islice(filled, _SAMPLED_LINES))
-        self.dialect = max(_DIALECTS, key=lambda dialect: _fit(dialect, [line for _, line in lines]))
+        self.dialect = choose_dialect([line for _, line in lines])
         sample = [row for mark, line in lines if any((row := Row(mark, line, self.dialect.fields(line))).cells)]
-        self.width = _usual_width([row.cells for row in sample])
+        self.width = usual_width([row.cells for row in sample])
         if self.width < 2:
             found = f"one column in {shown(sample[0].text)}" if sample else "no rows"
             problem = f"found {found}; expected columns with commas, semicolons, tabs, bars or blanks between them."
@@ -60,7 +49,7 @@ class Table:
         self.names = ([""] * (self.width - len(names)) + names)[: self.width]  # R gives the row names no heading
         self.label = self._column(label)
         # Any lines in front are a title, which fills few cells even where a spreadsheet has padded it.
-        first_rows = (row for row in sample if len(row.cells) >= self.width and _filled(row) > 1)
+        first_rows = (row for row in sample if len(row.cells) >= self.width and sum(map(bool, row.cells)) > 1)
         self._start = (self.header or next(first_rows, sample[0])).start
 
     def number(self, cell: bytes) -> float | None:
@@ -108,10 +97,13 @@ class Table:
                 return 2 * _filled(row) > self.width
             return 2 * sum(self.is_number(row.cells[column]) for column in numeric) >= len(numeric)
 
+        def lacks_numbers(row: Row) -> bool:
+            return bool(numeric) and len(row.cells) >= self.width and all(row.cells[at] in MISSING for at in numeric)
+
         first = next(filter(is_data, rows), rows[0])
         above = [row for row in sample if row.start < first.start and 2 * _filled(row) > self.width]
         above = [row for row in above if len(row.cells) >= self.width - 1 and not any(row.cells[self.width :])]
-        if above:
+        if above := [row for row in above if not lacks_numbers(row)]:
             return max(reversed(above), key=lambda row: (bool(_matches(label, row.cells)), _filled(row)))
 
         # A header of numbers, or one over columns of text, looks like a row.
@@ -122,6 +114,7 @@ class Table:
         names_label = not _COLUMN_NUMBER.fullmatch(label) and any(is_unique[at] for at in _matches(label, first.cells))
         numbers = [cell for cell in first.cells if self.is_number(cell)]
         counts_columns = len(numbers) > 2 and numbers == [b"%d" % number for number in range(len(numbers))]
+        counts_columns &= any(is_unique) and all(is_unique[at] for at in range(self.width) if at not in numeric)
         return first if names_label or counts_columns or (not numeric and all(is_unique)) else None
 
     def _column(self, label: str) -> int:
@@ -155,18 +148,3 @@ def _matches(name: str, cells: list[bytes]) -> list[int]:
 
 def _filled(row: Row) -> int:
     return sum(cell not in MISSING for cell in row.cells)
-
-
-def _usual_width(rows: list[list[bytes]]) -> int:
-    widths = Counter(map(len, rows))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
-def _fit(dialect: Dialect, lines: list[bytes]) -> tuple[bool, int, int]:
-    """Whether the lines are a table in this dialect, how many numbers it has, and how many rows."""
-    lines = lines[len(lines) // 2 :][:_SCORED_LINES]  # past any title
-    rows = [cells for line in lines if any(cells := dialect.fields(line))]
-    width = _usual_width(rows)
-    rows = [cells for cells in rows if len(cells) == width > 1]
-    numbers = sum(to_number(cell, DTYPE, dialect.decimal_point) is not None for cells in rows for cell in cells)
-    return bool(rows) and 2 * len(rows) >= len(lines), numbers, len(rows)
