@@ -19,6 +19,7 @@ _SAMPLED_LINES = 100  # to choose a dialect by, and the most that a title and a 
 _SAMPLED_BLOCKS = 8
 _SAMPLED_COLUMNS = 32
 _THOUSANDS = re.compile(rb"[+-]?[1-9]\d{0,2},\d{3}")
+_SEMICOLONS, _SEMICOLONS_AND_COMMAS = (Dialect(b";", point, blanks_split=False) for point in (b".", b","))
 _FILLED_LINE = re.compile(rb"^[ \t\r]*+[^\n]++", re.MULTILINE)
 
 
@@ -35,7 +36,7 @@ class TableParser:
     ) -> None:
         self.file, self.numeric, self.labels = file, numeric, labels
         sample = list(islice(self._filled_lines(), _SAMPLED_LINES))
-        self.dialect = self._choose(dialects, [line.text for line in sample[:: len(sample) // 16 + 1]])
+        self.dialect = self._choose(dialects, [line.text for line in sample])
 
         # Leading lines with no number in any numeric column, and no known label, are a title or a header.
         fits = (self._fitting_fields(self.dialect, line.text, numeric) for line in sample)
@@ -90,8 +91,9 @@ class TableParser:
             if label.column < len(fields)
         )
 
-    def _choose(self, dialects: list[Dialect], lines: list[bytes]) -> Dialect:
+    def _choose(self, dialects: list[Dialect], sample: list[bytes]) -> Dialect:
         """The first under which the most of the sample makes sense."""
+        lines = sample[:: len(sample) // 16 + 1]
         numeric = self.numeric[:: len(self.numeric) // _SAMPLED_COLUMNS + 1]
         if numeric and any(label.grows for label in self.labels):
             # No known label can show that a blank in a tab-separated file is part of a cell.
@@ -103,9 +105,18 @@ class TableParser:
                 break
         best = max(fits, key=sum)
         dialect = dialects[fits.index(best)]
+        if dialect == _SEMICOLONS and _SEMICOLONS_AND_COMMAS in dialects:
+            # The few cells that were tried may all be whole numbers.
+            return max(dialect, _SEMICOLONS_AND_COMMAS, key=lambda each: self._has_fractions(each, sample))
         if dialect.decimal_point != dialects[0].decimal_point:
             self._confirm_decimal_commas(dialect, [line for line, count in zip(lines, best, strict=True) if count])
         return dialect
+
+    def _has_fractions(self, dialect: Dialect, lines: list[bytes]) -> bool:
+        point = dialect.decimal_point
+        rows = (dialect.fields(line) for line in lines if point in line)
+        cells = (row[column] for row in rows for column in self.numeric if column < len(row) and point in row[column])
+        return any(to_number(cell, self.file.dtype, point) is not None for cell in cells)
 
     def _confirm_decimal_commas(self, dialect: Dialect, lines: list[bytes]) -> None:
         """A lone 1,5 may be two columns, and away from semicolons 1,500 may be one and a half thousand."""

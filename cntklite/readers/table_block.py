@@ -140,7 +140,9 @@ class BlockParser:
     def _number(self, fields: list[bytes], column: int, block: Block) -> float:
         number = to_number(fields[column], block.dtype, self.dialect.decimal_point)
         if number is None:
-            raise CntkError(f"found {shown(fields[column])} in {_column(column)}; expected a number.")
+            may_be_decimal = to_number(fields[column], block.dtype, b",") is not None
+            hint = ' If its comma is a decimal point, set customDecimalPoint=",".' * may_be_decimal
+            raise CntkError(f"found {shown(fields[column])} in {_column(column)}; expected a number.{hint}")
         return number
 
     def _class(self, name: bytes, label: LabelColumn) -> int:

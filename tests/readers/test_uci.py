@@ -38,6 +38,7 @@ def read(data, options=""):
         ("elm,1.5,-2\noak , 30 , .25,\n", ""),
         ('Trees,,\n,,\nkind,girth,height\n"elm","1.5",-2\n,,\n"oak",30,.25\n', ""),
         ("sep=;\nkind;girth;height\nelm;1,5;-2\noak;30;0,25\n", ""),
+        ("elm\t1.5\t-2\ta\tb\noak\t30\t.25\t\tb\n", ""),
         ("elm;1.5;-2\noak;30;.25\n", ""),
         ("elm\t1,5\t-2\noak\t30\t,25\n", ""),
         ("elm|1.5 -2\noak 30|.25\n", 'customDelimiter = "|"'),
@@ -65,8 +66,12 @@ def test_a_label_may_have_a_space(data):
         ("oak 1 2\noak 1_0 2", "line 2: found '1_0'"),
         ("oak,1,2\noak,,2", "line 2: found '' in column 2"),
         ("oak,1,2\noak,1,234,2", "line 2: found 4 columns; expected 3"),
+        (
+            "oak;1;2\n" * 100 + "oak;1,5;2",
+            "line 101: found '1,5' in column 2 (start=1); expected a number. If its comma",
+        ),
         ("oak;1,5;2,5\noak;1.234;2", "line 2: found '1.234'"),
-        ("oak\t1\t2\t3\noak\t\t2\t3", "line 2: the row has an empty cell"),
+        ("oak\t1\t2\t3\noak\t\t2\t3", "line 2: the row has an empty cell at column 2"),
         ("oak 1 2\nOak 1 2", "line 2: found the label 'Oak' in column 1 (start=0); expected one from labels.txt. Did"),
         ("oak 1 2\nkind girth height\noak 1 2", "line 2: found 'girth'"),
         ("kind girth height\n", "line 1: found 'girth'"),
@@ -135,3 +140,20 @@ def test_many_classes_stay_sparse():
     reader = reader_for("elm 1 2", streams=STREAMS.replace("dim = 1 ;", "dim = 1 ; labelDim = 100000 ;"))
     ((minibatch, _),) = reader.minibatches({"y": 100000}, 1)
     assert np.flatnonzero(minibatch["y"].rows.to_dense()).tolist() == [1]
+
+
+def test_decimal_commas_are_found_in_any_of_the_first_lines():
+    assert read("oak;1;2\n" * 50 + "oak;1;2,5")[0][-1] == [1, 2.5]
+
+
+def test_labels_may_be_in_several_columns_in_any_order():
+    streams = "a = [ start = 2 ; labelMappingFile = labels.txt ] ; b = [ start = 0 ; labelMappingFile = labels.txt ]"
+    ((minibatch, _),) = reader_for("oak 1 elm\nelm 2 elm", streams=streams).minibatches({"a": 3, "b": 3}, 9)
+    assert [minibatch[name].rows.argmax(1).tolist() for name in "ab"] == [[1, 1], [0, 1]]
+
+
+def test_the_trace_level_logs_the_file_and_its_rows(capsys):
+    read("oak 1 2")
+    assert not capsys.readouterr().err
+    read("oak 1 2\nelm 3 4", "traceLevel = 1")
+    assert capsys.readouterr().err == "Reading UCI file data.txt\n2 records found.\n"
