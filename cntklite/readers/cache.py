@@ -96,7 +96,10 @@ class Cache:
     ) -> None:
         self._source_path, self._streams, self._log = source, streams, log
         self._layouts: dict[Path, dict[str, Layout]] = {}
-        shared = {"dialects": [(each.decimal_point + each.delimiter).decode() for each in dialects]}
+        shared = {
+            "delimiter": _if_settled({dialect.delimiter for dialect in dialects}),
+            "decimal_point": _if_settled({dialect.decimal_point for dialect in dialects}),
+        }
         for name, columns in streams.numeric.items():
             options = {"start": columns.start, "dim": len(columns), "precision": precision_name(streams.dtype)}
             layout = Layout(streams.dtype.newbyteorder("<"), (len(columns),), shared | options)
@@ -152,6 +155,10 @@ class Cache:
             for chunk in range(len(pieces.lengths)):
                 for name, stream in pieces.load(chunk).streams.items():
                     writers[name].append(name, np.asarray(stream.rows))
+
+
+def _if_settled(characters: set[bytes]) -> str:
+    return characters.pop().decode() if len(characters) == 1 else ""
 
 
 def _one_chunk(sequences: Sequences) -> Chunks:

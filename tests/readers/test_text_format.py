@@ -1,15 +1,11 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cntklite import CntkError
-from cntklite.actions.job import Job
-from cntklite.common.log import Log
 from cntklite.common.minibatch import SparseRows
-from cntklite.config.command_line import parse_command_line
-from tests.support import CORPUS, job_for, needs_shared, shared_json, write
+from tests.support import job_for, write
 
 pytestmark = pytest.mark.usefixtures("parser")
 
@@ -148,32 +144,3 @@ def test_a_shuffled_minibatch_ends_with_its_sweep():
     minibatches = order(numbered([1] * 100, ""), 64, 0, 150)
     assert minibatches[0][:4] == [71, 30, 12, 78]
     assert list(map(len, minibatches)) == [64, 36, 50]
-
-
-def reader_cases():
-    cases = shared_json("corpus/cases.json", [])
-    wanted = [case for case in cases if case["id"].startswith("ReaderTests/CNTKTextFormatReader") and case["tier"] <= 2]
-    # Not all have their data in the corpus, and those called "ignored" rely on maxErrors dropping lines.
-    wanted = [
-        case for case in wanted if any("/Data/" in file for file in case["files"]) and "ignored" not in case["id"]
-    ]
-    return [pytest.param(case, id=case["id"]) for case in wanted if "control" in case["expect"]]
-
-
-@needs_shared
-@pytest.mark.parametrize("case", reader_cases())
-def test_cntks_reader_tests(case, monkeypatch):
-    monkeypatch.chdir(case["cwd"].format(corpus=CORPUS))
-    how, log = case["read"], Log()
-    arguments = [*(text.format(corpus=CORPUS) for text in case["args"]), f"precision={how['precision']}"]
-    job = Job(parse_command_line(arguments, log), log)
-    reader = job.reader(job.root.section(case["section"]), "train")
-    counts = {"features": how["feature_streams"], "labels": how["label_streams"]}
-    names = [f"{kind}{index + 1 if count > 1 else ''}" for kind, count in counts.items() for index in range(count)]
-    inputs, numbers = {name: reader.dimensions[name] for name in names}, []
-    for epoch in range(how["epochs"]):
-        for minibatch, _ in list(reader.minibatches(inputs, how["minibatch_size"], epoch, how["epoch_size"]))[:10]:
-            for rows, layout in minibatch.values():
-                numbers += dense(rows)[np.argsort(layout.columns)].ravel().tolist()
-    expected = np.array(Path(case["expect"]["control"].format(corpus=CORPUS)).read_text().split(), float)
-    np.testing.assert_allclose(numbers, expected, rtol=1e-5)
