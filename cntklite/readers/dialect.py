@@ -1,15 +1,15 @@
 """The ways in which a table's lines are cut into fields."""
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from cntklite.common.errors import quoted
 from cntklite.config.section import Section
 from cntklite.readers.text import BLANKS
-
-Span = tuple[int, int]
 
 _WORD = re.compile(b"[^%b]+" % BLANKS)
 
@@ -31,30 +31,37 @@ class Dialect:
             rb"[%b]*+(?:%b|([^%b]*+))[%b]*+(%b)?" % (blanks, in_quotes, stops, blanks, delimiter or b"\n")
         )
 
-    def _matches(self, text: bytes, start: int, end: int) -> Iterator[re.Match[bytes]]:
-        while match := self._field.match(text, start, end):
+    def _matches(self, line: bytes) -> Iterator[re.Match[bytes]]:
+        start = 0
+        while match := self._field.match(line, start):
             yield match
             start = match.end()
-            if start == end and not match[3]:
+            if start == len(line) and not match[3]:
                 break
 
-    def split(self, text: bytes, start: int, end: int) -> list[Span]:
-        """Where the fields of a line are, without their quotes or the blanks around them."""
-        return [
-            match.span(1) if match[2] is None else (match.start(2), match.start(2) + len(match[2].rstrip(BLANKS)))
-            for match in self._matches(text, start, end)
-        ]
+    def spans(self, line: bytes) -> Iterator[tuple[int, int]]:
+        """Where the fields are, without their quotes."""
+        return (match.span(1 if match[2] is None else 2) for match in self._matches(line))
 
-    def fields(self, line: bytes) -> list[bytes]:
-        """Their texts, in which a doubled quote between quotes is one."""
-        if b'"' not in line and not self.delimiter:
-            return _WORD.findall(line) or [b""]
-        if b'"' not in line and not self.blanks_split:
-            return [field.strip(BLANKS) for field in line.split(self.delimiter)]
-        return [
+    def each_field(self, line: bytes) -> Iterator[bytes]:
+        """Their texts, one at a time, since a line may have millions. A doubled quote between quotes is one."""
+        if b'"' not in line and not self.delimiter and line.strip(BLANKS):
+            return (match[0] for match in _WORD.finditer(line))
+        return (
             match[1].replace(b'""', b'"') if match[2] is None else match[2].rstrip(BLANKS)
-            for match in self._matches(line, 0, len(line))
-        ]
+            for match in self._matches(line)
+        )
+
+    def fields(self, line: bytes, most: int = sys.maxsize) -> list[bytes]:
+        """The first so many, or all."""
+        if b'"' not in line and not self.blanks_split:
+            return [field.strip(BLANKS) for field in line.split(self.delimiter, most)[:most]]
+        return list(islice(self.each_field(line), most))
+
+    def count_fields(self, line: bytes) -> int:
+        if b'"' not in line and not self.blanks_split:
+            return line.count(self.delimiter) + 1
+        return sum(1 for _ in self.each_field(line))
 
 
 def candidate_dialects(delimiter: bytes, decimal_point: bytes) -> list[Dialect]:

@@ -4,6 +4,8 @@ import numpy as np
 
 from cntklite.common.types import Array
 
+_LEAST_SHARE = 1e-3  # to extrapolate from, since a few lines may be unlike the rest
+
 
 class GrowingArray:
     """Room is reserved by extrapolating from the share of the text read so far. What stays unused takes no memory."""
@@ -19,7 +21,7 @@ class GrowingArray:
             self._rows = rows
             return
         if not start or self.count > len(self._rows):
-            larger = np.empty((int(1.25 * self.count / share_read), *rows.shape[1:]), rows.dtype)
+            larger = np.empty((int(1.25 * self.count / max(share_read, _LEAST_SHARE)), *rows.shape[1:]), rows.dtype)
             if start:
                 larger[:start] = self._rows[:start]
             self._rows = larger

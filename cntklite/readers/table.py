@@ -35,6 +35,7 @@ class TableParser:
         self, file: TextFile, numeric: Sequence[int], labels: Sequence[LabelColumn], dialects: list[Dialect], log: Log
     ) -> None:
         self.file, self.numeric, self.labels = file, numeric, labels
+        self._columns = max([*numeric[-1:], *(label.column for label in labels)]) + 1
         sample = list(islice(self._filled_lines(), _SAMPLED_LINES))
         self.dialect = self._choose(dialects, [line.text for line in sample])
 
@@ -42,13 +43,15 @@ class TableParser:
         fits = (self._fitting_fields(self.dialect, line.text, numeric) for line in sample)
         skipped = next((index for index, count in enumerate(fits) if count), 0)
         self.start = sample[skipped].start if sample else file.marks[0]
-        if any(any(self.dialect.fields(line.text)) for line in sample[:skipped]):
+        if any(any(self.dialect.each_field(line.text)) for line in sample[:skipped]):
             log.line(f"{file.name}: the data starts at line {self.start.line}, after a title or header.")
 
         by_column = sorted(range(len(labels)), key=lambda index: labels[index].column)
         self._label_slots = [by_column.index(index) for index in range(len(labels))]
-        first_rows = [len(self.dialect.fields(line.text)) for line in sample[skipped:][:10]]
-        self._parser = BlockParser(self.dialect, numeric, [labels[index] for index in by_column], first_rows)
+        first_rows = [self.dialect.count_fields(line.text) for line in sample[skipped:][:10]]
+        self._parser = BlockParser(
+            self.dialect, self._columns, numeric, [labels[index] for index in by_column], first_rows
+        )
 
     def parse(self, start: Mark | None = None, end: Mark | None = None) -> tuple[Array, list[Array]]:
         """The numeric columns as one matrix, and the classes in each label column: of these lines, or of all."""
@@ -81,7 +84,7 @@ class TableParser:
 
     def _fitting_fields(self, dialect: Dialect, line: bytes, numeric: Sequence[int]) -> int:
         """How many of the wanted columns hold what they should."""
-        fields = dialect.fields(line)
+        fields = dialect.fields(line, self._columns)
         present = [fields[column] for column in numeric if column < len(fields)]
         numbers = sum(to_number(field, self.file.dtype, dialect.decimal_point) is not None for field in present)
         may_be_data = numbers or not numeric  # or a header would give a new label
@@ -114,13 +117,13 @@ class TableParser:
 
     def _has_fractions(self, dialect: Dialect, lines: list[bytes]) -> bool:
         point = dialect.decimal_point
-        rows = (dialect.fields(line) for line in lines if point in line)
+        rows = (dialect.fields(line, self._columns) for line in lines if point in line)
         cells = (row[column] for row in rows for column in self.numeric if column < len(row) and point in row[column])
         return any(to_number(cell, self.file.dtype, point) is not None for cell in cells)
 
     def _confirm_decimal_commas(self, dialect: Dialect, lines: list[bytes]) -> None:
         """A lone 1,5 may be two columns, and away from semicolons 1,500 may be one and a half thousand."""
-        rows = [dialect.fields(line) for line in lines]
+        rows = [dialect.fields(line, self._columns + 1) for line in lines]
         doubtful = [
             row[column] for row in rows for column in self.numeric if b"," in b"".join(row[column : column + 1])
         ]

@@ -4,6 +4,7 @@ import ctypes
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from cntklite.common.files import decode
 from cntklite.common.layout import starts_of
 from cntklite.common.types import INDEX, Array
 from cntklite.readers.dialect import Dialect
-from cntklite.readers.text import BLANKS, Block, shown, to_number
+from cntklite.readers.text import Block, shown, to_number
 
 _UNUSED, _NO_DELIMITER = -1, 0x100
 _EMPTY_CELL = re.compile(rb"^\t|\t\t")
@@ -53,10 +54,14 @@ class BlockParser:
     """
 
     def __init__(
-        self, dialect: Dialect, numeric: Sequence[int], labels: Sequence[LabelColumn], first_rows: list[int]
+        self,
+        dialect: Dialect,
+        columns: int,
+        numeric: Sequence[int],
+        labels: Sequence[LabelColumn],
+        first_rows: list[int],
     ) -> None:
-        self.dialect, self.numeric, self.labels = dialect, numeric, labels
-        self.columns = max([*numeric[-1:], *(label.column for label in labels)]) + 1
+        self.dialect, self.columns, self.numeric, self.labels = dialect, columns, numeric, labels
         self._usual_fields = max(first_rows, default=0)
         # In a spreadsheet's file, a cell too many means that a delimiter inside a value has shifted the others.
         self._max_fields = 0 if dialect.blanks_split else max([*first_rows[:1], self.columns])
@@ -104,8 +109,8 @@ class BlockParser:
         )
 
         def parse_line(line: bytes) -> bool:
-            fields = dialect.fields(line)
-            if not any(fields):
+            fields = dialect.fields(line, self.columns)
+            if not (any(fields) or any(dialect.each_field(line))):
                 return False
             self._check_size(line, fields)
             numbers[cursor.rows] = [self._number(fields, column, block) for column in self.numeric]
@@ -115,7 +120,9 @@ class BlockParser:
         try:
             block.parse(lambda library: library.parse_table(ctypes.byref(cursor), ctypes.byref(table)), parse_line)
         except CntkError as error:
-            raise CntkError(error.message, block.location()) from None
+            quotes = block.text.count(b'"', cursor.position, block.text.index(b"\n", cursor.position))
+            hint = " The line has an unpaired quote, and a quoted field may not hold a line break." * (quotes % 2)
+            raise CntkError(error.message + hint, block.location()) from None
         return numbers[: cursor.rows], classes[: cursor.rows]
 
     def _check_size(self, line: bytes, fields: list[bytes]) -> None:
@@ -124,31 +131,32 @@ class BlockParser:
             raise CntkError(
                 f"found {len(fields)} columns in {shown(line)}; expected {self.columns}. It lacks {missing}."
             )
-        if self._max_fields and any(fields[self._max_fields :]):
-            problem = f"found {len(fields)} columns; expected {self._max_fields}, as in the first row."
-            raise CntkError(f"{problem} Quote any value with a {shown(self.dialect.delimiter)} in it.")
-        if not self.dialect.delimiter and len(fields) < self._usual_fields and _EMPTY_CELL.search(line):
-            spans = self.dialect.split(line.rstrip(BLANKS), 0, len(line.rstrip(BLANKS)))[: self.columns]
-            gaps = zip([0, *(end for _, end in spans)], spans, strict=False)
-            for column, (after_previous, (start, _)) in enumerate(gaps):
-                if _EMPTY_CELL.search(line, after_previous, start):
-                    raise CntkError(
-                        f"the row has an empty cell at {_column(column)}, "
-                        "so it is unclear which columns its values are in."
-                    )
+        dialect = self.dialect
+        if self._max_fields and (count := dialect.count_fields(line)) > self._max_fields:
+            if any(islice(dialect.each_field(line), self._max_fields, None)):
+                problem = f"found {count} columns; expected {self._max_fields}, as in the first row."
+                raise CntkError(f"{problem} Quote any value with a {shown(dialect.delimiter)} in it.")
+        elif not dialect.delimiter and _EMPTY_CELL.search(line) and dialect.count_fields(line) < self._usual_fields:
+            gap_start = 0
+            for column, (start, end) in enumerate(islice(dialect.spans(line), self.columns)):
+                if _EMPTY_CELL.search(line, gap_start, start):
+                    problem = f"the row has an empty cell at {_column(column)}"
+                    raise CntkError(f"{problem}, so it is unclear which columns its values are in.")
+                gap_start = end
 
     def _number(self, fields: list[bytes], column: int, block: Block) -> float:
         number = to_number(fields[column], block.dtype, self.dialect.decimal_point)
         if number is None:
             may_be_decimal = to_number(fields[column], block.dtype, b",") is not None
-            hint = ' If its comma is a decimal point, set customDecimalPoint=",".' * may_be_decimal
+            hint = ' If its comma is a decimal point, set customDecimalPoint=",", or else remove it.' * may_be_decimal
             raise CntkError(f"found {shown(fields[column])} in {_column(column)}; expected a number.{hint}")
         return number
 
     def _class(self, name: bytes, label: LabelColumn) -> int:
         if label.grows:
-            if not name or name != name.strip() or b"\r" in name:
-                raise CntkError(f"found {shown(name)} in {_column(label.column)}; expected a label that fills a line.")
+            if not name or name != name.strip() or b"\r" in name:  # which a mapping file cannot hold
+                problem = f"found {shown(name)} in {_column(label.column)}"
+                raise CntkError(f"{problem}; expected a label with no blank at either end.")
             label.classes.setdefault(name, len(label.classes))
             self._unlisted_uses += 1
             if 8 * self._unlisted_uses > len(label.classes):  # listing them for C each time would be quadratic

@@ -2,6 +2,7 @@
 
 import codecs
 import ctypes
+import errno
 import gzip
 import os
 import re
@@ -103,7 +104,8 @@ class TextFile:
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise CntkError(f"the gzip file is damaged or cut short: {error}.", Location(self.name)) from None
         except OSError as error:
-            raise CntkError(f"cannot read the data file '{path}': {error.strerror}.", named_at) from None
+            hint = " Set TMPDIR to a folder with room for its text." * (error.errno == errno.ENOSPC)
+            raise CntkError(f"cannot read the data file '{path}': {error.strerror}.{hint}", named_at) from None
 
     def _open(self, file: BufferedReader, files: ExitStack) -> int:
         """Text that cannot be read again at any offset as it is goes to a temporary file."""

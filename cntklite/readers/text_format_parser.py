@@ -179,14 +179,14 @@ class _BlockParser:
             if name[0] in samples:
                 raise CntkError(f"the stream {shown(name[0])} is on this line twice. Is a line break missing?")
             if name[0] in self._storage:
-                samples[name[0]] = self._sample(self._storage[name[0]].stream, _TOKEN.findall(field, name.end()))
+                samples[name[0]] = self._sample(self._storage[name[0]].stream, field[name.end() :])
         return samples
 
-    def _sample(self, stream: StreamFormat, tokens: list[bytes]) -> tuple[list[float], list[int]]:
-        if not stream.is_sparse and len(tokens) > stream.dimension:
-            raise CntkError(f"found {len(tokens)} numbers in {shown(stream.alias)}; expected {stream.dimension}.")
+    def _sample(self, stream: StreamFormat, field: bytes) -> tuple[list[float], list[int]]:
+        if not stream.is_sparse and (count := sum(1 for _ in _TOKEN.finditer(field))) > stream.dimension:
+            raise CntkError(f"found {count} numbers in {shown(stream.alias)}; expected {stream.dimension}.")
         values, indices = list[float](), list[int]()
-        for token in tokens:
+        for token in (match[0] for match in _TOKEN.finditer(field)):
             index, _, text = token.partition(b":") if stream.is_sparse else (b"0", b"", token)
             value = to_number(text, self.block.dtype)
             if value is None or not _INDEX.fullmatch(index):

@@ -64,6 +64,10 @@ def test_a_label_may_have_a_space(data):
         ("oak 1 2\noak 1e999 2", "line 2: found '1e999'"),
         ("oak 1 2\noak 1-2 2", "line 2: found '1-2'"),
         ("oak 1 2\noak 1_0 2", "line 2: found '1_0'"),
+        (
+            'oak,1,2,"two\nlines"',
+            "line 2: found 1 columns in 'lines\"'; expected 3. It lacks column 2 (start=1). The line",
+        ),
         ("oak,1,2\noak,,2", "line 2: found '' in column 2"),
         ("oak,1,2\noak,1,234,2", "line 2: found 4 columns; expected 3"),
         (

@@ -122,7 +122,8 @@ INLINE const char *parse_number(const char *at, char decimal_point, void *values
     double size;
     /* With exact operands one operation rounds correctly, and the result is well inside a float's range. */
     if (digits <= MOST_DIGITS && mantissa <= UINT64_C(1) << DBL_MANT_DIG && llabs(exponent) <= MOST_EXACT_POWER)
-        size = exponent < 0 ? (int64_t)mantissa / POWERS_OF_TEN[-exponent] : (int64_t)mantissa * POWERS_OF_TEN[exponent];
+        size = exponent < 0 ? (int64_t)mantissa / POWERS_OF_TEN[-exponent]
+                            : (int64_t)mantissa * POWERS_OF_TEN[exponent];
     else if ((size = convert_long(start, at, decimal_point, mantissa, digits, exponent, is_double)) < 0)
         return NULL;
     store(values, index, size * signs[is_negative], is_double);

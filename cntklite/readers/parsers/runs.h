@@ -8,10 +8,10 @@
 
 #include "numbers.h"
 
-#define LAST_IN_WINDOW (UINT64_C(1) << (WINDOW - 1))
-
 enum { WINDOW = 64, LANES = 4, LANE_BYTES = 4 };
 enum { FEWEST_CHARACTERS = 16 }; /* of one form, for it to be worth taking them together */
+
+#define LAST_IN_WINDOW (UINT64_C(1) << (WINDOW - 1))
 
 /* A lane holds four characters, the first in its lowest byte, or a number. */
 typedef uint32_t Lanes __attribute__((vector_size(sizeof(Bytes))));

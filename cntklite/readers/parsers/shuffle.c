@@ -34,7 +34,8 @@ EXPORT int64_t swap_in_windows(Swaps *swaps, int64_t stop, const uint64_t *words
         const int64_t first = swaps->firsts[swaps->chunk], last = swaps->stops[swaps->chunk];
         const int64_t lowest = swaps->starts[first];
         const int64_t other = lowest + (int64_t)(words[used++] % (uint64_t)(swaps->starts[last] - lowest));
-        int64_t *here = swaps->origins + (swaps->position - swaps->base), *there = swaps->origins + (other - swaps->base);
+        int64_t *here = swaps->origins + (swaps->position - swaps->base);
+        int64_t *there = swaps->origins + (other - swaps->base);
         const int64_t leaving = *here, arriving = *there;
         if (is_in_window(swaps, swaps->chunk, arriving) &&
             is_in_window(swaps, chunk_at(swaps, other, first, last), leaving)) {

@@ -1,4 +1,4 @@
-/* What both parsers share.
+/* What the parsers share.
  *
  * They are only the fast path. Each takes well-formed lines and stops in front of any other, which its Python twin
  * then accepts or reports. Structures match those in the Python files, field by field.
