@@ -8,8 +8,9 @@ RUNNER = Path(__file__).resolve().parents[2] / "shared" / "conformance.py"
 
 SELECTIONS = [
     ["run", "--tier", "1", "--only", "Simple2d/(OneHidden|Simple)|Speech/Simple|HelloWorld|GettingStarted/01|Demos/"],
+    ["run", "--tier", "1", "--only", "binary-cache|createLabelMap"],
     ["build", "--only", "GettingStarted/01|RegrSimple|CheckInSuites/MNIST|AN4/FeedForward|TIMIT/TrainSimpleNetwork"],
-    ["reports", "--only", "^(?!early-2016-style-ndl|uci-create-label-map)"],
+    ["reports", "--only", "^(?!early-2016-style-ndl)"],
 ]
 
 
