@@ -142,9 +142,9 @@ def fuzz_init() -> Any:
 def restart_sanitized() -> int:
     """The sanitizer's runtime must be loaded first, and must see Python's allocations."""
     with tempfile.TemporaryDirectory() as folder:
-        library, compiler = f"{folder}/libsvm.so", os.environ.get("CC", "cc")
+        library, compiler = f"{folder}/parsers.so", os.environ.get("CC", "cc")
         flags = ["-shared", "-fPIC", "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-        subprocess.run([compiler, *flags, PARSERS / "libsvm.c", "-o", library], check=True)
+        subprocess.run([compiler, *flags, *PARSERS.glob("*.c"), "-o", library], check=True)
         runtime = subprocess.check_output([compiler, "-print-file-name=libasan.so"], text=True).strip()
         settings = {
             SANITIZED: library,

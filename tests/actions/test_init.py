@@ -117,11 +117,12 @@ def test_a_header_of_numbers_is_no_row(header, label):
     [
         (table([[f"Route {n}", *row[::2]] for n, row in enumerate(ROWS)], "\t"), "60 rows of 3 columns"),
         (table([[row[0], f"{row[2]} {row[0]}"] for row in ROWS], "\t"), "60 rows of 3 columns"),
+        (table([[f"No {n} West", "a", "b", *row[::2]] for n, row in enumerate(ROWS)]), "60 rows of 5 columns"),
         (table([row[::2] for row in ROWS], " ").replace(".", ","), "60 rows of 2 columns"),
         (table([["tall", "NA", "tall"], *([row[1], *row[:2]] for row in ROWS)]), "61 rows of 3 columns"),
         (table([["0", "1", "2", "tall"], *([row[2], row[2], *row[:2]] for row in ROWS)]), "61 rows of 4 columns"),
     ],
-    ids=["numbers in text", "tabs and blanks", "decimal commas", "first row incomplete", "first row counts"],
+    ids=["numbers in text", "tabs and blanks", "blanks in text", "decimal commas", "incomplete", "counting"],
 )
 def test_tables_that_could_be_taken_for_others(text, summary, capsys):
     init(text, "-1")
@@ -177,10 +178,11 @@ def test_it_replaces_nothing(mine):
         (table([[f"n{n}", row[1]] for n, row in enumerate(ROWS)]), "2", "no column can be learnt from: column 1 is"),
         ("1,200\ta\n2,500\tb\n", "2", "line 1: found '1,200'; it is unclear what its comma means"),
         ("a,b\n1,2\n", "b", "found 1 rows; expected at least 2"),
+        ("1,2\n" * 3 + "5,6,7\n" * 2 + "5,6,7,8\n", "1", "line 4: found 3 columns"),
         ("1\n2\n", "1", "found one column in '1'"),
         ("", "1", "found no rows"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_errors_leave_nothing_behind(text, label, message):
     with pytest.raises(CntkError, match=re.escape(message)):

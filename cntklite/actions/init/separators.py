@@ -21,16 +21,19 @@ class _Fit(NamedTuple):
     is_table: bool
     numbers: int
     rows: int
-    texts: int
+    texts: list[bytes]
 
 
 def choose_dialect(lines: list[bytes]) -> Dialect:
     lines = lines[len(lines) // 2 :][:_SCORED_LINES]  # past any title
     fits = {dialect: _fit(dialect, lines) for dialect in _DELIMITED + _BY_BLANKS}
     delimited, by_blanks = (max(kind, key=lambda dialect: fits[dialect][:3]) for kind in (_DELIMITED, _BY_BLANKS))
-    # Blanks find one more number in "Route 66" too, so they win only by leaving less text.
-    leaves_less_text = fits[by_blanks].is_table and fits[by_blanks].texts < fits[delimited].texts
-    return by_blanks if leaves_less_text or fits[by_blanks].is_table > fits[delimited].is_table else delimited
+    if not (fits[delimited].is_table and fits[by_blanks].is_table):
+        return by_blanks if fits[by_blanks].is_table else delimited
+    # Cells may have blanks, and numbers between them. So blanks win only if they explain every mark, with less text.
+    texts = fits[by_blanks].texts
+    explains_marks = not any(delimited.delimiter in text for text in texts)
+    return by_blanks if explains_marks and len(texts) < len(fits[delimited].texts) else delimited
 
 
 def usual_width(rows: list[list[bytes]]) -> int:
@@ -43,5 +46,5 @@ def _fit(dialect: Dialect, lines: list[bytes]) -> _Fit:
     width = usual_width(rows)
     even = [cells for cells in rows if len(cells) == width > 1]
     numbers = sum(to_number(cell, DTYPE, dialect.decimal_point) is not None for cells in even for cell in cells)
-    texts = sum(bool(cell) for cells in rows for cell in cells) - numbers
+    texts = [cell for cells in rows for cell in cells if cell and to_number(cell, DTYPE, dialect.decimal_point) is None]
     return _Fit(bool(even) and 2 * len(even) >= len(lines), numbers, len(even), texts)

@@ -89,7 +89,7 @@ class Table:
 
     def _find_header(self, sample: list[Row], label: str) -> Row | None:
         rows = [row for row in sample if len(row.cells) >= self.width]
-        columns = enumerate(zip(*(row.cells for row in rows[len(rows) // 2 :]), strict=False))
+        columns = enumerate(zip(*(row.cells[: self.width] for row in rows[len(rows) // 2 :]), strict=False))
         numeric = [column for column, cells in columns if 2 * sum(map(self.is_number, cells)) > len(cells)]
 
         def is_data(row: Row) -> bool:
