@@ -29,6 +29,12 @@ class Case(NamedTuple):
     reader: str
 
 
+class Run(NamedTuple):
+    microseconds: float  # per row
+    processor_microseconds: float  # which other work on the machine disturbs less
+    peak_bytes: int
+
+
 def table(columns: int, window: int) -> str:
     return f"""readerType = UCIFastReader ; randomize = {window} ; features = [ start = 1 ; dim = {columns} ]
         labels = [ start = 0 ; dim = 1 ; labelDim = {CLASSES} ; labelMappingFile = labels.txt ]"""
@@ -63,8 +69,7 @@ def write_data(path: Path, case: Case, size: float) -> int:
     return repeats * len(features)
 
 
-def train(folder: Path, name: str, case: Case, rows: int) -> tuple[float, int]:
-    """The seconds per row, and the peak of resident bytes."""
+def train(folder: Path, name: str, case: Case, rows: int) -> Run:
     config = f"""
         deviceId = -1 ; modelPath = model ; makeMode = false
         train = [
@@ -83,7 +88,8 @@ def train(folder: Path, name: str, case: Case, rows: int) -> tuple[float, int]:
         usage = os.wait4(process.pid, 0)[2]
     if "COMPLETED" not in log or not re.search(rf"totalSamplesSeen = {rows};", log):
         sys.exit(f"it did not train on all {rows} rows:\n{log}")
-    return (time.perf_counter() - start) / rows, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds, peak = time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Run(1e6 * seconds / rows, 1e6 * (usage.ru_utime + usage.ru_stime) / rows, peak)
 
 
 def measure(name: str, folder: Path, gigabytes: float, rounds: int) -> bool:
@@ -91,13 +97,14 @@ def measure(name: str, folder: Path, gigabytes: float, rounds: int) -> bool:
     (folder / "labels.txt").write_text("".join(f"{label}\n" for label in range(CLASSES)))
     rows = {file: write_data(folder / file, case, size * 1e9) for file, size in sizes.items()}
     runs = [{file: train(folder, file, case, rows[file]) for file in sizes} for _ in range(rounds)]
-    seconds = {file: statistics.median(run[file][0] for run in runs) for file in sizes}
-    peaks = {file: max(run[file][1] for run in runs) for file in sizes}
+    times, peaks = {}, {}
     for file, size in sizes.items():
-        print(
-            f"{name}: {size:g} GB, {rows[file]:,} rows: {seconds[file] * 1e6:.3f} us a row, {peaks[file] / 1e6:.0f} MB"
-        )
-    slowdown = seconds["large.txt"] / seconds["small.txt"]
+        times[file] = statistics.median(run[file].microseconds for run in runs)
+        busy = statistics.median(run[file].processor_microseconds for run in runs)
+        peaks[file] = max(run[file].peak_bytes for run in runs)
+        figures = f"{times[file]:.3f} us a row ({busy:.3f} of processor time), {peaks[file] / 1e6:.0f} MB"
+        print(f"{name}: {size:g} GB, {rows[file]:,} rows: {figures}")
+    slowdown = times["large.txt"] / times["small.txt"]
     is_met = slowdown <= MOST_SLOWDOWN and max(peaks.values()) < MOST_BYTES
     print(f"{name}: {slowdown:.2f} times as long per row: {'ok' if is_met else 'MISSED'}", flush=True)
     return is_met
