@@ -1,9 +1,11 @@
 """Readers turn data files into minibatches."""
 
+from functools import partial
 from typing import Literal
 
 from cntklite.common.errors import quoted, suggestion
 from cntklite.common.log import Log
+from cntklite.common.recursion import with_deep_stack
 from cntklite.common.types import DType
 from cntklite.config.section import Section
 from cntklite.readers.composite import CompositeDataReader
@@ -32,6 +34,7 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
         raise config.unsupported("readerType", name)
     for known, reader_class in READERS.items():
         if known.lower() == name.lower():
-            return reader_class(config, dtype, log, keeps_order=keeps_order)
+            # Each section that is parsed would otherwise start a thread of its own, which outweighs a small file.
+            return with_deep_stack(partial(reader_class, config, dtype, log, keeps_order=keeps_order))
     problem = f"readerType is {quoted(name)}; expected {' or '.join(READERS)}.{suggestion(name, READERS)}"
     raise config.error("readerType", problem)

@@ -12,6 +12,7 @@ from cntklite.config.section import Section
 from cntklite.readers.text import BLANKS
 
 _WORD = re.compile(b"[^%b]+" % BLANKS)
+_SHORT_LINE_BYTES = 1 << 16  # up to which it is quicker to split the whole line
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Dialect:
         """The first so many, or all."""
         if b'"' not in line and not self.blanks_split:
             return [field.strip(BLANKS) for field in line.split(self.delimiter, most)[:most]]
+        if b'"' not in line and not self.delimiter and len(line) <= _SHORT_LINE_BYTES:
+            return _WORD.findall(line)[:most] or [b""]
         return list(islice(self.each_field(line), most))
 
     def count_fields(self, line: bytes) -> int:

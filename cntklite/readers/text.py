@@ -34,6 +34,7 @@ OVERHANG = 128  # as in parsers/text.h
 
 _NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_FEW_BLOCKS = 8  # which one thread counts sooner than others can start
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -91,6 +92,19 @@ class Block:
         return Location(self.name, self.cursor.line)
 
 
+class _Piece(NamedTuple):
+    """Where the newlines are in some of a file's bytes. The ends are -1 if there is none."""
+
+    size: int
+    first_end: int
+    last_end: int
+    lines: int
+
+    @staticmethod
+    def of(text: bytes) -> "_Piece":
+        return _Piece(len(text), text.find(b"\n"), text.rfind(b"\n"), _count_lines(text, len(text)))
+
+
 class TextFile:
     """Opening one reads it through to find its blocks, and keeps only their `marks`. The last is the file's end."""
 
@@ -122,30 +136,34 @@ class TextFile:
         copy = None if is_usable else files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (`files` closes it)
         self._status = _status(file.fileno())
 
-        def pieces(piece: bytes) -> Iterator[bytes]:
+        def in_turn(piece: bytes) -> Iterator[_Piece]:
             while piece:
                 piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
-                yield piece
+                yield _Piece.of(piece)
                 if copy:
                     copy.write(piece)
                 piece = source.read(BLOCK_BYTES)
 
-        self.marks = self._find_blocks(pieces(head), len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
+        pieces = in_turn(head)
+        if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
+            step = 2 * BLOCK_BYTES  # there are enough to share out, and larger ones cost less to hand over
+            offsets = range(0, self._status[0], step)
+            pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), step, at)), offsets, self.threads)
+        self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
         if copy:
             copy.flush()
             self._status = _status(copy.fileno())
         return (copy or file).fileno()
 
-    def _find_blocks(self, pieces: Iterator[bytes], start: int) -> list[Mark]:
+    def _find_blocks(self, pieces: Iterator[_Piece], start: int) -> list[Mark]:
         marks, offset = [Mark(start, 1)], 0
-        for piece in pieces:
-            first_end = piece.find(b"\n")
-            if offset + (len(piece) if first_end < 0 else first_end) - marks[-1].offset > MAX_LINE_BYTES:
+        for size, first_end, last_end, lines in pieces:
+            if offset + (size if first_end < 0 else first_end) - marks[-1].offset > MAX_LINE_BYTES:
                 problem = f"the line is past the limit of {MAX_LINE_BYTES >> 20} MiB."
                 raise CntkError(problem, Location(self.name, marks[-1].line))
             if first_end >= 0:
-                marks.append(Mark(offset + piece.rfind(b"\n") + 1, marks[-1].line + _count_lines(piece, len(piece))))
-            offset += len(piece)
+                marks.append(Mark(offset + last_end + 1, marks[-1].line + lines))
+            offset += size
         if offset > marks[-1].offset or len(marks) == 1:
             marks.append(Mark(offset + 1, marks[-1].line + 1))  # with the newline that the file lacks
         return marks
