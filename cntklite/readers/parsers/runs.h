@@ -182,6 +182,17 @@ INLINE const char *parse_typed_run(const char *at, char separator, char decimal_
     return at;
 }
 
+#if defined(__x86_64__) && defined(__SSE2__)
+#define HAS_AVX2_BUILD
+/* The same code in fewer instructions, for the processors that have them. */
+static __attribute__((target("avx2,bmi,bmi2,popcnt"))) const char *
+parse_avx2_run(const char *at, char separator, char point, void *values, int64_t *next, int64_t stop, bool is_double)
+{
+    return is_double ? parse_typed_run(at, separator, point, values, next, stop, true)
+                     : parse_typed_run(at, separator, point, values, next, stop, false);
+}
+#endif
+
 /* Stores numbers from element `*next` to below `stop`, and returns where the first field starts that it did not take.
  * The elements that it leaves may hold anything. The separator is no newline and no part of any number, and `at`
  * follows it or a blank. */
@@ -190,6 +201,10 @@ static __attribute__((noinline)) const char *parse_run(const Cursor *cursor, con
 {
     if (at - cursor->text < LANE_BYTES) /* lanes reach back */
         return at;
+#ifdef HAS_AVX2_BUILD
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        return parse_avx2_run(at, separator, decimal_point, values, next, stop, cursor->is_double);
+#endif
     return cursor->is_double ? parse_typed_run(at, separator, decimal_point, values, next, stop, true)
                              : parse_typed_run(at, separator, decimal_point, values, next, stop, false);
 }
