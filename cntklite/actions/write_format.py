@@ -11,7 +11,7 @@ from cntklite.common.log import Log
 from cntklite.common.shape import TensorShape
 from cntklite.common.types import Array
 from cntklite.config.section import Section
-from cntklite.readers.uci import read_label_mapping
+from cntklite.readers.label_map import read_label_mapping
 
 _ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\s": " "}
 _PLACEHOLDER = re.compile(r"\\[nrts]|%[sndxk]")

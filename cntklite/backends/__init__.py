@@ -1,6 +1,5 @@
 """Backends replay Programs. They know the op table and nothing about nodes."""
 
-import os
 from dataclasses import dataclass, replace
 
 from cntklite.backends.base import Executable
@@ -10,6 +9,7 @@ from cntklite.backends.cuda.discovery import open_device
 from cntklite.backends.cuda.executable import CudaExecutable, Gpu, GpuOptions
 from cntklite.backends.cuda.libraries import UnavailableError
 from cntklite.backends.reference.executable import ReferenceExecutable
+from cntklite.common.cores import thread_count
 from cntklite.common.errors import CntkError, quoted
 from cntklite.matrix.program import Program
 
@@ -62,5 +62,4 @@ def select_backend(
 def _cpu(threads: int, share_buffers: bool) -> Backend:
     if not instruction_sets():
         return Backend(None, share_buffers=share_buffers, notice=_NO_COMPILER)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Backend(instruction_sets()[0], threads if threads > 0 else max(1, cores + threads), share_buffers)
+    return Backend(instruction_sets()[0], thread_count(threads), share_buffers)

@@ -1,5 +1,6 @@
 """Room for the recursive parsers and the lazy evaluator, which go deeper than Python allows by default."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ _STACK_BYTES = 512 << 20  # address space only, until it is used
 # doubles the time of a deep recursion. A first frame just past a power of two gets a block with as much again to spare.
 _RESERVED_SLOTS = 1 << 20
 _THREAD_NAME = "cntklite-deep"
-_limit_lock = threading.Lock()  # both limits belong to the whole process
+_limit_lock = threading.Lock()  # these settings belong to the whole process
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
@@ -32,11 +33,15 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     with _limit_lock:
         frames, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
         sys.setrecursionlimit(max(frames, _FRAMES))
+        was_collecting = gc.isenabled()
+        gc.disable()  # nearly all that this work makes stays alive, and searching it again and again takes half the time
         try:
             thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
             thread.start()
             thread.join()  # or under load the stacks of many that are ending could use up the address space
             return outcome.result()
         finally:
+            if was_collecting:
+                gc.enable()
             threading.stack_size(stack)
             sys.setrecursionlimit(frames)

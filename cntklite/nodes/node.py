@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
@@ -60,8 +61,7 @@ class ComputationNode:
 
     @classmethod
     def declared_settings(cls) -> list[Setting[Any]]:
-        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-        return [member for member in members.values() if isinstance(member, Setting)]
+        return _declared_settings(cls)  # type: ignore[arg-type]
 
     def configure(self, **settings: Any) -> None:
         """Checks and stores settings, spelled as in configs or as attributes. Only for a node being made."""
@@ -171,6 +171,12 @@ class ComputationNode:
 
     def __repr__(self) -> str:
         return f"<{self.operation} '{self.name}' {describe(self.shape)}>"
+
+
+@cache
+def _declared_settings(node_class: type[ComputationNode]) -> list[Setting[Any]]:
+    members = {name: member for base in reversed(node_class.__mro__) for name, member in vars(base).items()}
+    return [member for member in members.values() if isinstance(member, Setting)]
 
 
 NodeClass = TypeVar("NodeClass", bound=type[ComputationNode])

@@ -1,10 +1,10 @@
 """What every reader does."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from cntklite.common.cores import thread_count
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.files import require_file
 from cntklite.common.log import Log
@@ -35,8 +35,7 @@ class Reader(ABC):
         self.prefetches = config.boolean("prefetch", False)
         self.parallel_sequences = 1
         threads = config.integer("numCPUThreads", 0, lowest=-(2**31))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.threads = min(threads if threads > 0 else max(1, cores + threads), _MOST_THREADS)
+        self.threads = min(thread_count(threads), _MOST_THREADS)
         self._corpus: Timeline | None = None
 
     @abstractmethod

@@ -16,9 +16,7 @@ from cntklite.config.section import Section
 from cntklite.readers.corpus import Corpus
 from cntklite.readers.reader import Reader
 from cntklite.readers.sequences import OneHot, StoredStream
-from cntklite.readers.shuffling import shuffle_in_blocks
-
-_WINDOWS = {"none": 0, "false": 0, "auto": 2**62, "true": 2**62}
+from cntklite.readers.shuffling import configured_window, shuffle_in_blocks
 
 
 class Samples(NamedTuple):
@@ -49,8 +47,7 @@ class SampleReader(Reader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
         super().__init__(config, dtype, log)
         self.dimensions = _Dimensions(self)  # type: ignore[assignment]
-        mode = "none" if keeps_order else config.text("randomize", "auto").lower()
-        self._window = _WINDOWS[mode] if mode in _WINDOWS else config.integer("randomize")
+        self._window = 0 if keeps_order else configured_window(config)
         self._parts, self._part = config.integer("num_parts", 1, lowest=1), config.integer("part_index", 0)
         if self._part >= self._parts:
             raise config.error("part_index", f"part_index is {self._part}; expected 0 to {self._parts - 1}.")

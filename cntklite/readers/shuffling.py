@@ -13,7 +13,10 @@ import numpy as np
 from cntklite.common.layout import starts_of
 from cntklite.common.random import MersenneTwister64
 from cntklite.common.types import INDEX, Array
+from cntklite.config.section import Section
 from cntklite.readers import text
+
+WHOLE_SWEEP = 2**62
 
 PART_SIZE = 1 << 16  # at least, where the sweep and the window allow
 
@@ -24,6 +27,13 @@ def shuffled_blocks(count: int, block: int, seed: int) -> Iterator[Array]:
     for start in range(0, count, step):
         size = min(step, count - start)
         yield start + np.lexsort((generator.words(size), np.arange(size) // block))
+
+
+def configured_window(config: Section) -> int:
+    """How many rows `randomize` shuffles among each other, or 0."""
+    words = {"none": 0, "false": 0, "auto": WHOLE_SWEEP, "true": WHOLE_SWEEP}
+    word = config.text("randomize", "auto").lower()
+    return words[word] if word in words else config.integer("randomize")
 
 
 def shuffle_in_blocks(count: int, block: int, seed: int) -> Array:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from cntklite.common.errors import CntkError, Location
 from cntklite.common.log import Log
 from cntklite.common.types import Array
-from cntklite.readers.dialect import Dialect, candidate_dialects
+from cntklite.readers.dialect import Dialect
 from cntklite.readers.growing import GrowingArray
 from cntklite.readers.table_block import BlockParser, LabelColumn
 from cntklite.readers.text import Mark, TextFile, shown, to_number
 
-__all__ = ["Dialect", "LabelColumn", "TableParser", "candidate_dialects"]
+__all__ = ["LabelColumn", "TableParser"]
 
 _SAMPLED_LINES = 100  # to choose a dialect by, and the most that a title and a header may take
 _SAMPLED_BLOCKS = 8
@@ -113,7 +113,21 @@ class TableParser:
             return max(dialect, _SEMICOLONS_AND_COMMAS, key=lambda each: self._has_fractions(each, sample))
         if dialect.decimal_point != dialects[0].decimal_point:
             self._confirm_decimal_commas(dialect, [line for line, count in zip(lines, best, strict=True) if count])
-        return dialect
+        tabs = Dialect(b"\t", dialect.decimal_point, blanks_split=False)
+        rows = [line for line, count in zip(lines, best, strict=True) if count]
+        return tabs if tabs in dialects and self._has_free_text(tabs, dialect, rows) else dialect
+
+    def _has_free_text(self, tabs: Dialect, chosen: Dialect, lines: list[bytes]) -> bool:
+        """Whether these are cells between tabs, with words in one that is skipped.
+
+        Further down, that cell may hold a blank or nothing, and splitting at blanks would shift the columns unnoticed.
+        """
+        rows = [tabs.fields(line, self._columns) for line in lines]
+        if rows != [chosen.fields(line, self._columns) for line in lines]:
+            return False
+        wanted = {*self.numeric, *(label.column for label in self.labels)}
+        skipped = (cell for row in rows for column, cell in enumerate(row) if column not in wanted)
+        return any(to_number(cell, self.file.dtype, tabs.decimal_point) is None for cell in skipped)
 
     def _has_fractions(self, dialect: Dialect, lines: list[bytes]) -> bool:
         point = dialect.decimal_point

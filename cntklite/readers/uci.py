@@ -13,19 +13,16 @@ from cntklite.readers.cache import Cache, cache_files
 from cntklite.readers.chunks import StreamedCorpus
 from cntklite.readers.corpus import Corpus
 from cntklite.readers.dialect import configured_dialects
-from cntklite.readers.label_map import Category, read_label_mapping, write_label_mapping
+from cntklite.readers.label_map import Category, write_label_mapping
 from cntklite.readers.reader import Reader
-from cntklite.readers.shuffling import shuffle_in_blocks, shuffled_blocks
+from cntklite.readers.shuffling import WHOLE_SWEEP, configured_window, shuffle_in_blocks, shuffled_blocks
 from cntklite.readers.table import LabelColumn, TableParser
 from cntklite.readers.table_rows import Rows, TableRows, TableStreams
 from cntklite.readers.text import TextFile
 from cntklite.readers.timeline import Timeline
 
-__all__ = ["UCIFastReader", "read_label_mapping"]
-
 MAX_COLUMNS = 10_000_000
 _LABEL_OPTIONS = ("labelType", "labelDim", "labelMappingFile")
-_WHOLE_SWEEP = 2**62
 
 
 class UCIFastReader(Reader):
@@ -49,9 +46,7 @@ class UCIFastReader(Reader):
         if self._has_one_line_per_file:
             self.parallel_sequences = config.integers("nbruttsineachrecurrentiter", [1], lowest=1)[0]
         self._may_create_maps = config.boolean("allowMapCreation", False)
-        modes = {"none": 0, "false": 0, "auto": _WHOLE_SWEEP, "true": _WHOLE_SWEEP}
-        mode = "none" if keeps_order else config.text("randomize", "auto").lower()
-        self._window = modes[mode] if mode in modes else config.integer("randomize")
+        self._window = 0 if keeps_order else configured_window(config)
         self._cache_files = cache_files(config, self._sections, [self.path, *self.mapping_files()])
 
     def _add_stream(self, section: Section) -> tuple[Path, Location] | None:
@@ -141,7 +136,7 @@ class UCIFastReader(Reader):
         numeric = {name: columns for name, columns in self._numeric.items() if name in streams}
         categories = {name: category for name, category in self._categories.items() if name in streams}
         rows = self._rows(TableStreams(numeric, categories, self.dtype))
-        is_streamed = rows.is_large and self._window != _WHOLE_SWEEP
+        is_streamed = rows.is_large and self._window != WHOLE_SWEEP
         corpus = self._streamed(rows, streams) if is_streamed else self._held(rows)
         if self.trace_level > 0:
             self.log.line(f"{corpus.sample_count} records found{', which are read in chunks' * is_streamed}.")

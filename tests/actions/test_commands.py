@@ -116,7 +116,7 @@ def test_the_log_goes_to_a_file_and_the_directory_comes_back(capsys):
     cntklite.run(*arguments, "command=train:test", "deviceId=0")
     log = Path("elsewhere/logs/run_train_test.log").read_text()
     assert re.search(r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d: __COMPLETED__\n\Z", log, re.MULTILINE)
-    assert log.count("no GPU backend") == 1
+    assert log.count("Using the CPU for deviceId=0: ") == 1
     assert "Epoch" not in capsys.readouterr().err
     assert Path("elsewhere/done").exists()
     with pytest.raises(CntkError):

@@ -66,6 +66,11 @@ def test_a_network_of_a_thousand_layers_is_within_the_limits():
     assert len(network.nodes) == 5001
 
 
+def test_nodes_cost_no_more_than_their_expressions(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_STEPS", 10_000)
+    assert len(build("i = Input {1} ; y = " + "i + " * 4500 + "i").nodes) == 4501
+
+
 def test_brackets_in_strings_do_not_nest():
     assert job_for('x = "' + "(" * 300 + '"').root.text("x") == "(" * 300
 

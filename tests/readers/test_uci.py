@@ -161,3 +161,10 @@ def test_the_trace_level_logs_the_file_and_its_rows(capsys):
     assert not capsys.readouterr().err
     read("oak 1 2\nelm 3 4", "traceLevel = 1")
     assert capsys.readouterr().err == "Reading UCI file data.txt\n2 records found.\n"
+
+
+@pytest.mark.parametrize("name", ["Route 66", ""])
+def test_a_skipped_cell_between_tabs_may_hold_anything_however_far_down(name):
+    data = "1\tMain\t2\t3\t4\n" * 300 + f"1\t{name}\t2\t3\t4\n"
+    ((minibatch, _),) = reader_for(data, streams="x = [ start = 2 ; dim = 2 ]").minibatches({"x": 2}, 1000)
+    assert minibatch["x"].rows.tolist() == [[2, 3]] * 301

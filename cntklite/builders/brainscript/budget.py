@@ -1,6 +1,7 @@
 """What one evaluation may use up, so that a script which would never end is refused within seconds.
 
-Evaluating an expression is a step. Work that does not pass through expressions is counted in steps of the same time.
+Evaluating an expression is a step. Work that does not pass through expressions is
+counted in steps of about the same time, and apart, so that it takes nothing from the stated number of expressions.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,6 @@ from cntklite.config.source import MAX_CHARACTERS
 MAX_STEPS = 500_000
 MAX_DEPTH = 20_000  # of expressions that are being evaluated at once
 MAX_TEXT_BYTES = 256 << 20
-STEPS_PER_NODE = 20
 _USUAL_ITEMS = 8
 _COPIES_PER_STEP = 16
 
@@ -22,14 +22,15 @@ class Budget:
     """What is left."""
 
     def __init__(self) -> None:
-        self.steps: float = MAX_STEPS
+        self.steps = MAX_STEPS
+        self.other_steps: float = MAX_STEPS
         self.text_bytes = MAX_TEXT_BYTES
         self.depth = MAX_DEPTH
 
     def exhausted(self) -> CntkError:
         if self.depth < 0:
             return CntkError(f"evaluation nests past the limit of {MAX_DEPTH}; does a function call itself for ever?")
-        limit = f"{MAX_STEPS} steps" if self.steps < 0 else f"{MAX_TEXT_BYTES >> 20} MiB of strings and names"
+        limit = f"{MAX_STEPS} steps" if self.text_bytes >= 0 else f"{MAX_TEXT_BYTES >> 20} MiB of strings and names"
         return CntkError(f"evaluation is past the limit of {limit}.")
 
 
@@ -38,8 +39,8 @@ current_budget: ContextVar[Budget] = ContextVar("budget")
 
 def spend(steps: float) -> None:
     budget = current_budget.get()
-    budget.steps -= steps
-    if budget.steps < 0 or budget.depth < 0:
+    budget.other_steps -= steps
+    if budget.other_steps < 0 or budget.depth < 0:
         raise budget.exhausted()
 
 

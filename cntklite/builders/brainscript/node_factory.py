@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cntklite.builders.brainscript.budget import STEPS_PER_NODE, spend
+from cntklite.builders.brainscript.budget import spend_deferring
 from cntklite.builders.brainscript.values import (
     Array,
     Function,
@@ -89,7 +89,6 @@ class NodeFactory:
         return Function(parameters, defaults | {"tag": Lazy.of("")}, body)
 
     def _placed(self, node: ComputationNode) -> ComputationNode:
-        spend(STEPS_PER_NODE)
         node.location = self.site
         return node
 
@@ -118,7 +117,7 @@ def node_member(node: ComputationNode, name: str) -> Value:
     if name in ("name", "operation"):
         return getattr(node, name)
     if name in ("inputs", f"{node.operation}Args"):
-        spend(len(node.inputs))
+        spend_deferring(len(node.inputs))
         return Array.of(node.inputs)
     if name != "dim":
         raise CntkError(f"a node has no member '{name}'; it has name, operation, dim and inputs.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.builders.brainscript.budget import nested_call, require_short, spend, spend_copying, spend_text
+from cntklite.builders.brainscript.budget import nested_call, require_short, spend_copying, spend_text
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Array, Function, Lazy, Record, Value, describe, expect_integer
 from cntklite.common.errors import CntkError
@@ -49,7 +49,6 @@ def apply_unary(symbol: str, value: Value, factory: NodeFactory, path: str) -> V
 def apply_binary(symbol: str, left: Value, right: Value, factory: NodeFactory, path: str) -> Value:
     if symbol in _ON_NUMBERS and type(left) is type(right) is float:
         return _ON_NUMBERS[symbol](left, right)
-    spend(1)  # the rest take as long as another expression
     match left, symbol, right:
         case str(), _, str() if symbol in _COMPARISONS:
             return _COMPARISONS[symbol](spend_text(left), right)

@@ -1,8 +1,6 @@
 /* Lines of `label [qid:N] index:value ... [# comment]`. Its twin is libsvm_block.py. */
 #include "numbers.h"
 
-enum { MOST_INDEX_DIGITS = 18 };
-
 typedef struct {
     int64_t dimension;
     int64_t has_queries; /* whether every row has a qid, or none */
@@ -14,14 +12,6 @@ typedef struct {
 } Rows;
 
 INLINE bool ends_row(char c) { return c == '\n' || c == '#'; }
-
-INLINE const char *parse_index(const char *at, int64_t *index)
-{
-    const char *start = at;
-    for (*index = 0; is_digit(*at) && at - start < MOST_INDEX_DIGITS; at++)
-        *index = 10 * *index + (*at - '0');
-    return at == start || is_digit(*at) ? NULL : at;
-}
 
 /* Where the next word starts, or NULL unless a word ends here. */
 INLINE const char *next_word(const char *at) { return at && (is_blank(*at) || ends_row(*at)) ? skip_blanks(at) : NULL; }

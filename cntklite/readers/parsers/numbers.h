@@ -52,6 +52,15 @@ INLINE const char *append_digits(const char *at, uint64_t *mantissa)
     }
 }
 
+/* Digits alone, and few enough to fit. Returns where they end, or NULL. */
+INLINE const char *parse_index(const char *at, int64_t *index)
+{
+    uint64_t value = 0;
+    const char *end = append_digits(at, &value);
+    *index = (int64_t)value;
+    return end == at || end - at > 18 ? NULL : end;
+}
+
 INLINE void store(void *values, int64_t index, double value, bool is_double)
 {
     if (is_double)

@@ -31,15 +31,6 @@ INLINE const char *skip_sample(const char *at)
     }
 }
 
-/* At most 18 digits, which cannot overflow. */
-INLINE const char *parse_index(const char *at, int64_t *index)
-{
-    uint64_t value = 0;
-    const char *end = append_digits(at, &value);
-    *index = (int64_t)value;
-    return end == at || end - at > 18 ? NULL : end;
-}
-
 static const char *parse_sparse(const Cursor *cursor, Stream *stream, const char *at)
 {
     int64_t next = stream->entries;
