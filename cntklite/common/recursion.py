@@ -14,6 +14,8 @@ _STACK_BYTES = 512 << 20  # address space only, until it is used
 # CPython keeps frames in blocks of 16 KiB, and maps or unmaps one each time that a call crosses a block's end, which
 # doubles the time of a deep recursion. A first frame just past a power of two gets a block with as much again to spare.
 _RESERVED_SLOTS = 1 << 20
+# What outlives one collection here nearly always stays, and searching it again and again takes half the time.
+_YOUNG_GARBAGE_ONLY = (20_000, 1_000_000, 1_000_000)
 _THREAD_NAME = "cntklite-deep"
 _limit_lock = threading.Lock()  # these settings belong to the whole process
 
@@ -33,15 +35,14 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     with _limit_lock:
         frames, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
         sys.setrecursionlimit(max(frames, _FRAMES))
-        was_collecting = gc.isenabled()
-        gc.disable()  # nearly all that this work makes stays alive, and searching it again and again takes half the time
+        thresholds = gc.get_threshold()
+        gc.set_threshold(*_YOUNG_GARBAGE_ONLY)
         try:
             thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
             thread.start()
             thread.join()  # or under load the stacks of many that are ending could use up the address space
             return outcome.result()
         finally:
-            if was_collecting:
-                gc.enable()
+            gc.set_threshold(*thresholds)
             threading.stack_size(stack)
             sys.setrecursionlimit(frames)
