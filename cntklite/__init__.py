@@ -1,14 +1,19 @@
 """Runs CNTK's configs, data and models. What is not named here is private, and may change."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from cntklite import nodes
 from cntklite.api import load_model, run
 from cntklite.common.errors import CntkError
 from cntklite.common.layout import MBLayout
 from cntklite.matrix.pool import MatrixPool
 from cntklite.network.network import Network
-from cntklite.readers.cache_data_input import CacheDataInput
-from cntklite.readers.data_iter import DataIter
-from cntklite.readers.data_reader import DataReader
+
+if TYPE_CHECKING:
+    from cntklite.readers.cache_data_input import CacheDataInput
+    from cntklite.readers.data_iter import DataIter
+    from cntklite.readers.data_reader import DataReader
 
 __all__ = [
     "CacheDataInput",
@@ -22,3 +27,16 @@ __all__ = [
     "nodes",
     "run",
 ]
+
+# These are imported on first use, so that the command starts sooner.
+_READER_MODULES = {"CacheDataInput": "cache_data_input", "DataIter": "data_iter", "DataReader": "data_reader"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _READER_MODULES:
+        raise AttributeError(f"module 'cntklite' has no attribute '{name}'")
+    return getattr(import_module(f"cntklite.readers.{_READER_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_READER_MODULES]

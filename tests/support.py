@@ -9,7 +9,8 @@ import pytest
 from cntklite.actions.job import Job
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cpu.library import instruction_sets
-from cntklite.backends.cuda.executable import CudaExecutable, GpuOptions
+from cntklite.backends.cuda.executable import CudaExecutable
+from cntklite.backends.cuda.options import GpuOptions
 from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
 

@@ -1,14 +1,20 @@
 """The createLabelMap action."""
 
+from typing import TYPE_CHECKING
+
 from cntklite.actions.job import Action, CommandResult
 from cntklite.common.errors import quoted, suggestion
-from cntklite.readers.uci import UCIFastReader
+
+if TYPE_CHECKING:
+    from cntklite.readers.uci import UCIFastReader
 
 
 class CreateLabelMap(Action):
     """Writes the missing label mapping files of the reader in another section."""
 
-    def _reader(self) -> UCIFastReader:
+    def _reader(self) -> "UCIFastReader":
+        from cntklite.readers.uci import UCIFastReader  # readers are imported on first use
+
         config, name = self.config, self.config.text("section")
         config.ignore("minibatchSize")
         self.job.report_unread()

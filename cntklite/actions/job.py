@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count, repeat
 
 from cntklite.backends import Backend, select_backend
-from cntklite.backends.cuda.executable import GpuOptions
+from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located

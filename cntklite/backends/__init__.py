@@ -1,17 +1,19 @@
 """Backends replay Programs. They know the op table and nothing about nodes."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from cntklite.backends.base import Executable
 from cntklite.backends.cpu.executable import CpuExecutable
 from cntklite.backends.cpu.library import instruction_sets
-from cntklite.backends.cuda.discovery import open_device
-from cntklite.backends.cuda.executable import CudaExecutable, Gpu, GpuOptions
-from cntklite.backends.cuda.libraries import UnavailableError
+from cntklite.backends.cuda.options import GpuOptions
 from cntklite.backends.reference.executable import ReferenceExecutable
 from cntklite.common.cores import thread_count
 from cntklite.common.errors import CntkError, quoted
 from cntklite.matrix.program import Program
+
+if TYPE_CHECKING:
+    from cntklite.backends.cuda.executable import Gpu
 
 _NO_COMPILER = "Using the slow NumPy backend: no C compiler was found when cntklite was installed."
 
@@ -25,7 +27,7 @@ class Backend:
     share_buffers: bool = True
     fuse: bool = True
     notice: str = ""  # for the log: which GPU this is, or why it is not what was asked for
-    gpu: Gpu | None = None
+    gpu: "Gpu | None" = None
 
     @property
     def name(self) -> str:
@@ -34,7 +36,7 @@ class Backend:
 
     def compile(self, program: Program) -> Executable:
         if self.gpu:
-            return CudaExecutable(program, self.gpu, fuse=self.fuse, share=self.share_buffers)
+            return self.gpu.compile(program, fuse=self.fuse, share=self.share_buffers)
         if self.instruction_set is None:
             return ReferenceExecutable(program, fuse=self.fuse, share=self.share_buffers)
         return CpuExecutable(program, self.instruction_set, self.threads, fuse=self.fuse, share=self.share_buffers)
@@ -51,6 +53,11 @@ def select_backend(
         raise CntkError(f"the device is {quoted(str(device))}; expected auto, cpu, -1, a GPU's number or reference.")
     if name != "auto" and not name.isdecimal():
         return _cpu(threads, share_buffers)
+
+    from cntklite.backends.cuda.discovery import open_device
+    from cntklite.backends.cuda.executable import Gpu
+    from cntklite.backends.cuda.libraries import UnavailableError
+
     try:
         gpu = Gpu(open_device(None if name == "auto" else int(name)), options or GpuOptions())
     except UnavailableError as reason:

@@ -8,9 +8,8 @@ from cntklite.common.log import Log
 from cntklite.common.recursion import with_deep_stack
 from cntklite.common.types import DType
 from cntklite.config.section import Section
-from cntklite.readers.composite import CompositeDataReader
 from cntklite.readers.reader import Reader
-from cntklite.readers.registry import READERS
+from cntklite.readers.registry import READERS, reader_class
 
 Purpose = Literal["train", "test", "write"]
 
@@ -29,12 +28,14 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
     keeps_order = (not config.has_own("randomize") and purpose == "test") or purpose == "write"
     name = config.text("readerType", _COMPOSITE if config.has_own("deserializers") else None)
     if name.lower() == _COMPOSITE.lower():
+        from cntklite.readers.composite import CompositeDataReader
+
         return CompositeDataReader(config, dtype, log, keeps_order=keeps_order)
     if name.lower() in map(str.lower, _UNSUPPORTED):
         raise config.unsupported("readerType", name)
-    for known, reader_class in READERS.items():
+    for known in READERS:
         if known.lower() == name.lower():
             # Each section that is parsed would otherwise start a thread of its own, which outweighs a small file.
-            return with_deep_stack(partial(reader_class, config, dtype, log, keeps_order=keeps_order))
+            return with_deep_stack(partial(reader_class(known), config, dtype, log, keeps_order=keeps_order))
     problem = f"readerType is {quoted(name)}; expected {' or '.join(READERS)}.{suggestion(name, READERS)}"
     raise config.error("readerType", problem)

@@ -1,20 +1,21 @@
-"""The values of `readerType`."""
+"""The values of `readerType`. A reader's code is imported when it is first used, so that jobs start sooner."""
 
 from collections.abc import Callable
+from importlib import import_module
 
-from cntklite.readers.csv_iter import CSVIter
-from cntklite.readers.libsvm import LibSVMIter
-from cntklite.readers.mnist import MNISTIter
 from cntklite.readers.reader import Reader
-from cntklite.readers.systemds import SystemDSReader
-from cntklite.readers.text_format import CNTKTextFormatReader
-from cntklite.readers.uci import UCIFastReader
 
-READERS: dict[str, Callable[..., Reader]] = {
-    "UCIFastReader": UCIFastReader,
-    "CNTKTextFormatReader": CNTKTextFormatReader,
-    "CSVIter": CSVIter,
-    "LibSVMIter": LibSVMIter,
-    "MNISTIter": MNISTIter,
-    "SystemDSReader": SystemDSReader,
+# Each class, and the module that has it.
+READERS = {
+    "UCIFastReader": "uci",
+    "CNTKTextFormatReader": "text_format",
+    "CSVIter": "csv_iter",
+    "LibSVMIter": "libsvm",
+    "MNISTIter": "mnist",
+    "SystemDSReader": "systemds",
 }
+
+
+def reader_class(name: str) -> Callable[..., Reader]:
+    found: Callable[..., Reader] = getattr(import_module(f"cntklite.readers.{READERS[name]}"), name)
+    return found

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from cntklite.backends.cuda.device import Device, Memory
 from cntklite.backends.cuda.graphs import Graph
 from cntklite.backends.cuda.inputs import Block, Inputs, Shape
 from cntklite.backends.cuda.launches import Call, Launcher, Places
+from cntklite.backends.cuda.options import GpuOptions
 from cntklite.common.resident import DeviceCopy, Resident
 from cntklite.common.types import Array
 from cntklite.matrix.program import Program
@@ -20,18 +20,15 @@ from cntklite.matrix.tensor import Buffer, Role
 MOST_REMEMBERED_LAUNCHES = 100_000  # over all shapes; each takes some kilobytes in a graph
 
 
-class GpuOptions(NamedTuple):
-    graphs: bool = True
-    cublas: bool = True  # where it is installed
-    tf32: bool = False
-
-
 class Gpu:
     """A device, and how it is used."""
 
     def __init__(self, device: Device, options: GpuOptions) -> None:
         self.device, self.options = device, options
         self.cublas = device.cublas(tf32=options.tf32) if options.cublas else None
+
+    def compile(self, program: Program, *, fuse: bool, share: bool) -> Executable:
+        return CudaExecutable(program, self, fuse=fuse, share=share)
 
     def __str__(self) -> str:
         device, options = self.device, self.options
