@@ -2,8 +2,7 @@
 
     python tools/measure_limits.py [CASE ...]
 
-It exits with 1 if a config is not refused, or takes more than 2 seconds or 500 MB. A script that works on and on is
-known only once it has used up the limit, which may take 5 seconds.
+It exits with 1 if a config is not refused, or takes more than 2 seconds or 500 MB.
 """
 
 import os
@@ -16,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-MOST_SECONDS, MOST_SECONDS_OF_WORK, MOST_MEGABYTES = 2, 5, 500
+MOST_SECONDS, MOST_MEGABYTES = 2, 500
 MEBIBYTE = 1 << 20
 
 Files = dict[str, str]
@@ -133,8 +132,7 @@ def measure(name: str) -> bool:
             usage = os.wait4(process.pid, 0)[2]
     seconds, megabytes = time.perf_counter() - start, usage.ru_maxrss / 1000
     is_refused = last_line.startswith("EXCEPTION") and CASES[name].message in last_line
-    most_seconds = MOST_SECONDS_OF_WORK if name in WORK_CASES else MOST_SECONDS
-    holds = is_refused and seconds <= most_seconds and megabytes <= MOST_MEGABYTES
+    holds = is_refused and seconds <= MOST_SECONDS and megabytes <= MOST_MEGABYTES
     figures = f"{seconds:5.2f} s  {usage.ru_utime + usage.ru_stime:5.2f} s of CPU  {megabytes:4.0f} MB"
     print(f"{name:22} {figures}  {'ok' if holds else 'FAILED ' + last_line[:120]}", flush=True)
     return holds
