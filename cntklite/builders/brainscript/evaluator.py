@@ -33,11 +33,11 @@ _PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
 _NOT_IN_LIBRARY = re.compile(
     r"Convolution(al|Transpose)?(Layer)?|(Max|Average|ROI)?(P|Unp)ooling(Layer)?|BilinearUpsamplingLayer|"
-    r"BatchNormalization(Layer)?|RecurrentLSTMLayer(Stack)?|StabilizerLayer|(Optimized)?RNNStack|Embedding|"
+    r"BatchNormalization(Layer)?|(Optimized)?RNNStack|Embedding|"
     r"DynamicAxis|Reconcile(DynamicAxis|MBLayout)|CastAs|Where|(Gather|Scatter)Packed|PackedIndex|TimeReverse|Shift|"
     r"LambdaRank|ForwardBackward|LabelsToGraph|CosDistance(WithNegativeSamples)?|ClassBasedCrossEntropyWithSoftmax|"
     r"LatticeSequenceWithSoftmax|GMMLogLikelihood|KhatriRaoProduct|ColumnwiseCrossProduct|QuantizedTimes|RowRepeat|"
-    r"EnvironmentInput|Trace|CNTK2|RNNs|Sequences|Loop|Parameters|Network|Seq2Seq"
+    r"EnvironmentInput|Trace|CNTK2|Network|Seq2Seq"
 )
 
 
