@@ -60,7 +60,7 @@ def run_commands(arguments: Sequence[str]) -> list[CommandResult]:
 
 
 def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
-    with _job(arguments) as job:
+    with _job(arguments, only_checks=True) as job:
         root = job.root
         root.ignore("timestamping", "stderr", "appendLogFile", "doneFile")
         with job.tolerating():
@@ -82,12 +82,12 @@ def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
 
 
 @contextmanager
-def _job(arguments: Sequence[str]) -> Iterator[Job]:
+def _job(arguments: Sequence[str], *, only_checks: bool = False) -> Iterator[Job]:
     """Afterwards the log is closed, and the working directory is what it was."""
     log, job, failure = Log(), None, None
     try:
         with chdir(os.curdir):
-            job = Job(parse_command_line(arguments, log), log)
+            job = Job(parse_command_line(arguments, log), log, only_checks=only_checks)
             # Results are always deterministic, and the others only tune CNTK's memory use or output.
             job.root.ignore("forceDeterministicAlgorithms", "optimizeGradientAccumulation", "progressTracing")
             yield job

@@ -1,18 +1,13 @@
 """The dumpNodes action: a model's nodes and values as text."""
 
 import re
-from collections.abc import Iterator
 
 from cntklite.actions.job import Action, CommandResult, Job
+from cntklite.actions.node_listing import write_listing
 from cntklite.common.errors import quoted
-from cntklite.common.files import encode, replacing
-from cntklite.common.shape import describe
 from cntklite.config.section import Section
 from cntklite.network.network import Network
-from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.parameters import LearnableParameter, ValueHolder
-from cntklite.nodes.precompute import PreComputedNode
 
 _ALL_NODES = "__AllNodes__"
 
@@ -34,7 +29,7 @@ class DumpNodes(Action):
             raise config.error("nodeNameRegex", f"nodeNameRegex is not a regular expression: {error}.") from None
 
     def _nodes(self, network: Network) -> list[ComputationNode]:
-        nodes = sorted(network.nodes, key=lambda node: node.name.lower())
+        nodes = network.nodes
         if self.pattern.pattern:
             return [node for node in nodes if self.pattern.fullmatch(node.name)]
         if self.node_name in network:
@@ -48,32 +43,9 @@ class DumpNodes(Action):
     def run(self, result: CommandResult) -> None:
         network = self.job.load(self.config)
         self.job.report_unread()
-        with replacing(self.path) as file:
-            for node in self._nodes(network):
-                file.writelines(encode(f"{line}\n") for line in self._lines(node))
+        write_listing(self.path, self._nodes(network), values=self.shows_values, metadata=self.shows_metadata)
         self.log.line(f"Written to {self.path}")
 
     def check(self) -> None:
         with self.job.tolerating():
             self._nodes(self.job.load(self.config))
-
-    def _lines(self, node: ComputationNode) -> Iterator[str]:
-        if self.shows_metadata:
-            inputs = f" ( {' , '.join(source.name for source in node.inputs)} )" if node.inputs else ""
-            yield f"{node.name}={node.operation}{inputs}{_details(node)}"
-        if self.shows_values and isinstance(node, ValueHolder):
-            digits = 9 if node.elements.itemsize == 4 else 17  # enough to read each number back exactly
-            for row in node.elements.reshape(-1, *node.shape[:1] or (1,)).T:
-                yield "".join(f" {value:.{digits}g}" for value in row.tolist())
-            if self.shows_metadata:
-                yield " " + "#" * 68
-
-
-def _details(node: ComputationNode) -> str:
-    if isinstance(node, LearnableParameter):
-        rows, multiplier = (*node.shape, 1)[0], node.learning_rate_multiplier
-        learning = f"learningRateMultiplier={multiplier:f}  NeedsGradient={str(multiplier > 0).lower()}"
-        return f" [{rows},{node.elements.size // rows}]   {learning}"
-    if isinstance(node, PreComputedNode):
-        return f" {describe(node.shape)}   HasComputed={str(node.has_computed).lower()}"
-    return f" [ {describe(node.shape)[1:-1]} ]" if isinstance(node, InputValue) else ""

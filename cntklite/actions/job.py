@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count, repeat
 
+from cntklite.actions.node_listing import write_listing
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
@@ -39,13 +40,14 @@ class CommandResult:
 
 
 class Job:
-    def __init__(self, config: Config, log: Log) -> None:
-        self.root, self.log, self._folders = config.root, log, config.folders
+    def __init__(self, config: Config, log: Log, *, only_checks: bool = False) -> None:
+        self.root, self.log, self._folders, self._only_checks = config.root, log, config.folders, only_checks
         self.precision = self.root.choice("precision", list(PRECISIONS), "float")
         self.dtype = PRECISIONS[self.precision]
         self._threads = self.root.integer("numCPUThreads", 0, lowest=-(2**31))
         self._shares_buffers = self.root.boolean("shareNodeValueMatrices", True)
-        self._seeds = repeat(1) if self.root.boolean("forceConstantRandomSeed", False) else count(1)
+        seeds_are_constant = self.root.boolean("forceConstantRandomSeed", False)
+        self._seeds, self._ndl_seeds = (repeat(1), repeat(1)) if seeds_are_constant else (count(1), count(1))
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:
@@ -61,9 +63,14 @@ class Job:
         return backend
 
     def build(self, config: Section) -> Network:
-        trace_level = config.integer("traceLevel", 0)
-        context = BuildContext(self.precision, self.backend(config), self.log, trace_level, self._folders, self._seeds)
-        return build_network(config, context)
+        trace_level, seeds = config.integer("traceLevel", 0), (self._seeds, self._ndl_seeds)
+        context = BuildContext(self.precision, self.backend(config), self.log, trace_level, self._folders, *seeds)
+        network = build_network(config, context)
+        if (key := find_builder(config)) == "NDLNetworkBuilder":
+            builder = config.section(key)
+            if builder.text("dumpFileName", "") and not self._only_checks:
+                write_listing(builder.path("dumpFileName"), network.nodes, values=False, metadata=True)
+        return network
 
     def load(self, config: Section) -> Network:
         path, named_at = config.path("modelPath"), config.where("modelPath")

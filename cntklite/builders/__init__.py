@@ -19,12 +19,13 @@ def find_builder(config: Section) -> str | None:
 def build_network(config: Section, context: BuildContext) -> Network:
     match find_builder(config):
         case None:
-            raise CntkError(
-                "found no network; expected BrainScriptNetworkBuilder or SimpleNetworkBuilder.", config.location
-            )
+            expected = "BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"
+            raise CntkError(f"found no network; expected {expected}.", config.location)
         case "SimpleNetworkBuilder" as key:
             return build_simple(config.section(key), context)
         case "NDLNetworkBuilder" as key:
-            raise config.unsupported(key, key)
+            from cntklite.builders.ndl.builder import build_ndl
+
+            return build_ndl(config.section(key), context)
         case key:
             return build_brainscript(config.source(key), context)

@@ -16,3 +16,4 @@ class BuildContext:
     trace_level: int
     include_folders: list[Path]
     seeds: Iterator[int]  # for BrainScript's parameters; they count on from one network to the next
+    ndl_seeds: Iterator[int]  # the same for NDL's, which are counted apart

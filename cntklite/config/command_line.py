@@ -10,7 +10,7 @@ from cntklite.common.files import local_path
 from cntklite.common.log import Log
 from cntklite.config.limits import Intake
 from cntklite.config.section import Section
-from cntklite.config.source import SourceText
+from cntklite.config.source import SourceText, without_comment
 
 COMMAND_LINE = Location("command line")
 
@@ -34,7 +34,7 @@ def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
             except OSError as error:
                 raise CntkError(f"cannot change to the currentDirectory '{value}': {error.strerror}.") from None
         if key.lower() != "configfile":
-            lines += [(_without_comment(line), COMMAND_LINE) for line in argument.splitlines()]
+            lines += [(without_comment(line), COMMAND_LINE) for line in argument.splitlines()]
             continue
         for path in map(local_path, value.split("+")):
             if path.resolve() in files.paths:
@@ -54,7 +54,7 @@ class _Files:
     def read(self, path: Path, named_at: Location | None) -> Lines:
         self.paths.append(path.resolve())
         source = self._intake.add(SourceText.of_file(path, "config file", named_at))
-        return [(_without_comment(line), origin) for line, origin in source.lines()]
+        return source.without_comments().lines()
 
     def with_includes(self, lines: Lines, depth: int) -> Lines:
         result: Lines = []
@@ -72,9 +72,3 @@ class _Files:
                 else:
                     result += self.with_includes(self.read(path, origin), depth + 1)
         return result
-
-
-def _without_comment(line: str) -> str:
-    """Only a line's first # can start a comment, and only after a blank, so that 1#INF survives."""
-    before = line.partition("#")[0]
-    return before if before[-1:] in " \t" else line

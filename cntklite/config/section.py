@@ -19,7 +19,7 @@ T = TypeVar("T")
 MAX_SUBSTITUTED = 32 << 20  # characters that variables put into all the values of a section
 
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)\$")
-_BOOLEANS = {
+BOOLEANS = {
     **dict.fromkeys(["t", "T", "true", "True", "TRUE", "1"], True),
     **dict.fromkeys(["f", "F", "false", "False", "FALSE", "0", ""], False),
 }
@@ -124,6 +124,10 @@ class Section:
             raise CntkError(f"{place} needs a value for '{key}'.", self.location if self.name else None)
         return found[0]._expanded(found[1], ())
 
+    def expand(self, source: SourceText) -> SourceText:
+        """Text from another file, with the variables that are visible from this section put in."""
+        return self._expanded(_Entry("", source, source.location()), ())
+
     def section(self, key: str, *, required: bool = True) -> "Section":
         if not (required or self.has(key)):
             return Section(SourceText("", (self.location,)), key, self)
@@ -152,7 +156,7 @@ class Section:
         return local_path(text)
 
     def boolean(self, key: str, default: bool | None = None) -> bool:
-        return self._typed(key, default, "true or false", _BOOLEANS.__getitem__)
+        return self._typed(key, default, "true or false", BOOLEANS.__getitem__)
 
     def integer(self, key: str, default: int | None = None, *, lowest: float = 0) -> int:
         return self._typed(key, default, _range("an integer", lowest), lambda text: _to_integer(text, lowest))

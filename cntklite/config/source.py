@@ -15,6 +15,12 @@ MAX_CHARACTERS = 4 << 20
 MAX_LINES = 200_000
 
 
+def without_comment(line: str) -> str:
+    """Only a line's first # can start a comment, and only after a blank, so that 1#INF survives."""
+    before = line.partition("#")[0]
+    return before if before[-1:] in " \t" else line
+
+
 @dataclass(frozen=True)
 class SourceText:
     text: str
@@ -53,6 +59,9 @@ class SourceText:
 
     def lines(self) -> list[tuple[str, Location]]:
         return list(zip(self.text.split("\n"), self.origins, strict=True))
+
+    def without_comments(self) -> "SourceText":
+        return SourceText("\n".join(map(without_comment, self.text.split("\n"))), self.origins)
 
     def location(self, offset: int = 0) -> Location:
         return self.origins[self._line(offset)]

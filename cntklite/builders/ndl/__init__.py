@@ -1,0 +1,1 @@
+"""NDL, the network description language that CNTK had before BrainScript."""

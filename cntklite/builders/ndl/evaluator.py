@@ -1,0 +1,152 @@
+"""Makes nodes out of NDL statements."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from cntklite.builders.ndl.arguments import Arguments, undefined_hint
+from cntklite.builders.ndl.expansion import Expansion
+from cntklite.builders.ndl.functions import Functions
+from cntklite.builders.ndl.macros import Macros
+from cntklite.builders.ndl.scopes import Instance, Items, Reference, Scope, Term, follow, result_of
+from cntklite.builders.ndl.syntax import Assignment, Statement, Word
+from cntklite.common.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
+from cntklite.common.log import Log
+from cntklite.common.recursion import with_deep_stack
+from cntklite.nodes.node import REGISTRY, ComputationNode
+from cntklite.nodes.parameters import LearnableParameter
+
+_GROUP_OF_TAG = {
+    "feature": "features",
+    "label": "labels",
+    "criterion": "criteria",
+    "criteria": "criteria",
+    "output": "outputs",
+}
+_GROUP_OF_LIST = {
+    "FeatureNodes": "features",
+    "LabelNodes": "labels",
+    "CriterionNodes": "criteria",
+    "EvalNodes": "evaluations",
+    "OutputNodes": "outputs",
+    "CriteriaNodes": "criteria",
+}
+
+
+class Evaluator:
+    """Each `run` adds to `nodes` and `groups`, and sees the names and macros of the runs before it.
+
+    A name that no statement defines may be that of one of the `existing` nodes.
+    """
+
+    def __init__(
+        self, log: Log, seeds: Iterator[int], seed_offset: int = 0, existing: Iterable[ComputationNode] = ()
+    ) -> None:
+        self.groups: dict[str, list[ComputationNode]] = defaultdict(list)
+        self._log, self._seeds, self._seed_offset = log, seeds, seed_offset
+        self._existing: Mapping[str, ComputationNode] = {node.name.lower(): node for node in existing}
+        self._functions, self._macros, self._top = Functions(), Macros(), Scope()
+        self._made: dict[Instance, ComputationNode] = {}
+        self._reported: set[tuple[Location, str]] = set()
+
+    @property
+    def nodes(self) -> list[ComputationNode]:
+        return list(self._made.values())
+
+    def load_macros(self, statements: Iterable[Statement]) -> None:
+        """Takes only the macros. As in CNTK, the other statements make nothing that a network can see."""
+        with_deep_stack(lambda: Expansion(statements, self._macros, Scope()))
+
+    def run(self, statements: Iterable[Statement]) -> None:
+        with_deep_stack(lambda: self._run(statements))
+
+    def _run(self, statements: Iterable[Statement]) -> None:
+        expansion = Expansion(statements, self._macros, self._top)
+        inputs = {instance: self._make(instance) for instance in expansion.functions}
+        for instance, terms in inputs.items():
+            self._made[instance].attach_inputs(*map(self._node, terms))
+        # CNTK forgets to initialise the nested ones, so they must not take the seeds of the others.
+        for instance in sorted(expansion.functions, key=expansion.nested.__contains__):
+            if isinstance(node := self._made[instance], LearnableParameter):
+                seed = next(self._seeds) if node.needs_seed else node.random_seed
+                node.configure(randomSeed=seed + self._seed_offset * (seed >= 0))
+        for instance in expansion.macro_calls + expansion.functions:
+            if "tag" in instance.options:
+                self._tag(instance, *instance.options["tag"])
+        for name, group in _GROUP_OF_LIST.items():
+            if term := self._top.own(name):
+                terms = value.terms if isinstance(value := follow(term), Items) else [term]
+                self.groups[group] += map(self._node, terms)
+        self._report_unread(expansion.macro_calls)
+
+    def _make(self, instance: Instance) -> Iterable[Term]:
+        """Makes the node, and returns the inputs that it is yet to get."""
+        written = instance.call.function
+        if not (name := self._functions.full_name(written)):
+            later = self._macros.get(written)
+            hint = suggestion(written, self._functions.names() + self._macros.names())
+            hint = f" Define it before this, not in {later.definition.where}." if later else hint
+            raise CntkError(f"there is no function or macro {quoted(written)}.{hint}", instance.where)
+        if not (function := self._functions.get(name)):
+            raise UnsupportedError(f"the function {name} is not supported by this version of cntklite.", instance.where)
+        arguments = Arguments(instance)
+        with located(instance.where):
+            operation, settings, inputs = function(arguments)
+            node = self._made[instance] = REGISTRY[operation](name=instance.full_name(), **settings)
+        node.location = instance.where
+        for option in arguments.unread():
+            self._warn_unused(option, written, arguments.asked.values())
+        return inputs
+
+    def _node(self, term: Term) -> ComputationNode:
+        value = result_of(term)
+        if isinstance(value, Instance):
+            if value.body:
+                raise CntkError(f"the macro {quoted(value.call.function)} makes no node to return.", value.where)
+            return self._made[value]
+        if isinstance(value, Items):
+            raise CntkError("found a list; expected a node.", term.where)
+        if value.word.is_number:
+            raise CntkError(f"found the number {value.word.text}; expected a node, such as Constant(...).", term.where)
+        return self._existing.get(value.word.text.lower()) or self._node_before_dot(value)
+
+    def _node_before_dot(self, name: Reference) -> ComputationNode:
+        """CNTK takes `a.b` for `a` where `a` is a plain node. Any other word is an undefined name."""
+        word = name.word
+        head, dot, member = word.text.rpartition(".")
+        holder = follow(Reference(Word(word.where, head), name.scope)) if dot else None
+        if isinstance(holder, Instance) and not holder.body:
+            self._log.warn(f"{quoted(head)} is no call of a macro, so {quoted(dot + member)} is ignored.", word.where)
+            return self._made[holder]
+        if isinstance(holder, Instance) and holder.body:
+            hint = suggestion(member, holder.body.own_names())
+            raise CntkError(f"the macro {quoted(holder.call.function)} defines no {quoted(member)}.{hint}", word.where)
+        raise CntkError(f"{quoted(word.text)} is not defined.{undefined_hint(name)}", word.where)
+
+    def _tag(self, instance: Instance, option: Assignment, term: Term) -> None:
+        """A tag is first taken as it is written, since nodes are often called `label` or `output`."""
+        words = [each.word.text.lower() for each in (term, follow(term)) if isinstance(each, Reference)]
+        for tag in words:
+            if tag in ("", "multiseq"):  # the second is from before every criterion took sequences
+                return
+            if group := "evaluations" if tag.startswith("eval") else _GROUP_OF_TAG.get(tag):
+                self.groups[group].append(self._node(instance))
+                return
+        found = quoted(words[-1]) if words else "not a word"
+        raise CntkError(f"tag is {found}; expected feature, label, criterion, evaluation or output.", option.where)
+
+    def _report_unread(self, macro_calls: list[Instance]) -> None:
+        for instance in macro_calls:
+            assert instance.body
+            for key, (option, term) in instance.options.items():
+                if key != "tag" and not (key in instance.body.read and instance.body.symbols[key][1] is term):
+                    known = (name for name in instance.body.own_names() if name.lower() != key)
+                    self._warn_unused(option, instance.call.function, known)
+        for key, (name, term) in self._top.symbols.items():
+            if isinstance(term, Items) and key not in self._top.read:
+                self._log.warn(f"the list {quoted(name)} is not used.{suggestion(name, _GROUP_OF_LIST)}", term.where)
+
+    def _warn_unused(self, option: Assignment, function: str, known: Iterable[str]) -> None:
+        if (option.where, option.name) not in self._reported:  # the search for a spelling is too slow for each call
+            self._reported.add((option.where, option.name))
+            message = f"the option {quoted(option.name)} of {function} is not used.{suggestion(option.name, known)}"
+            self._log.warn(message, option.where)

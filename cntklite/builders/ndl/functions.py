@@ -1,0 +1,181 @@
+"""NDL's functions. Each registered node is one, called as `Operation(inputs..., required settings..., key=value...)`.
+
+Only those whose arguments differ from their node's declaration are written out here.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from cntklite.builders.ndl.arguments import Arguments
+from cntklite.builders.ndl.scopes import Term
+from cntklite.common.errors import CntkError
+from cntklite.common.shape import MAX_ELEMENTS, TensorShape
+from cntklite.nodes.initializers import RANDOM_INITS
+from cntklite.nodes.node import REGISTRY
+from cntklite.nodes.settings import BOOLEAN, FLOAT32, REAL, TEXT, integer
+
+
+class Recipe(NamedTuple):
+    """How to make a node."""
+
+    operation: str
+    settings: dict[str, Any]
+    inputs: Sequence[Term] = ()
+
+
+Function = Callable[[Arguments], Recipe]
+
+_SIZE = integer("Q", 0, MAX_ELEMENTS)
+_ANY_NUMBER = sys.maxsize
+_IMAGE_SIZES = ("imageWidth", "imageHeight", "imageChannels")
+
+
+def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str, Any]:
+    """The node's settings that are given as options. `old_keys` has NDL's own names for some."""
+    settings = {}
+    for setting in REGISTRY[operation].declared_settings():
+        for key in (setting.key, old_keys.get(setting.key)):
+            if key and arguments.has(key):
+                settings.setdefault(setting.key, arguments.option(key, setting.kind, None))
+    return settings
+
+
+def _declared(operation: str, arguments: Arguments) -> Recipe:
+    node_class, settings = REGISTRY[operation], _options(operation, arguments)
+    required = [each for each in node_class.declared_settings() if each.default is None and each.key not in settings]
+    arguments.require([*node_class.input_names, *(setting.key for setting in required)], node_class.optional_inputs)
+    inputs = arguments.positional[: len(arguments.positional) - len(required)]
+    for index, setting in enumerate(required, len(inputs)):
+        settings[setting.key] = arguments.at(index, setting.key, setting.kind)
+    return Recipe(operation, settings, inputs)
+
+
+def _dimensions(arguments: Arguments, *, is_image: bool) -> TensorShape:
+    """An image's are the last three."""
+    arguments.require(_IMAGE_SIZES if is_image else ["rows"], _ANY_NUMBER)
+    shape = tuple(arguments.at(index, "a dimension", _SIZE) for index in range(len(arguments.positional)))
+    return shape[:-3] + _laid_out(shape[-3:], arguments) if is_image else shape
+
+
+def _laid_out(image: TensorShape, arguments: Arguments) -> TensorShape:
+    width, height, channels = image
+    layout = arguments.choice("imageLayout", ["HWC", "legacy", "CHW", "cudnn"], "HWC")
+    return image if layout in ("CHW", "cudnn") else (channels, width, height)
+
+
+def _input(operation: str, arguments: Arguments) -> Recipe:
+    shape = _dimensions(arguments, is_image=False)
+    return Recipe(operation, {"shape": shape, "dynamicAxis": arguments.option("dynamicAxis", TEXT, "")})
+
+
+def _image_input(operation: str, arguments: Arguments) -> Recipe:
+    arguments.require(_IMAGE_SIZES, 1)  # once the number of images
+    shape = _laid_out(tuple(arguments.at(index, key, _SIZE) for index, key in enumerate(_IMAGE_SIZES)), arguments)
+    return Recipe(operation, {"shape": shape, "dynamicAxis": arguments.option("dynamicAxis", TEXT, "")})
+
+
+def _parameter(arguments: Arguments, *, is_image: bool = False) -> Recipe:
+    arguments.ignore("initOnCPUOnly")
+    init = arguments.choice("init", [*RANDOM_INITS, "fixedValue", "fromFile", "bilinear"], "uniform")
+    learns = [arguments.option(key, BOOLEAN, True) for key in ("needGradient", "needsGradient", "computeGradient")]
+    multiplier = arguments.option("learningRateMultiplier", FLOAT32, 1)
+    settings = {
+        "shape": _dimensions(arguments, is_image=is_image),
+        "init": init,
+        "learningRateMultiplier": multiplier if all(learns) else 0,
+        "initValueScale": arguments.option("initValueScale", REAL, 1),
+        "randomSeed": arguments.option("randomSeed", integer("i"), -1),
+    }
+    if init == "fixedValue":
+        settings["initValue"] = arguments.option("value", REAL, 0)
+    if init == "fromFile":
+        settings["initFromFilePath"] = arguments.option("initFromFilePath", TEXT, "")
+        if not settings["initFromFilePath"]:
+            raise CntkError("init=fromFile needs the option initFromFilePath.", arguments.where)
+    return Recipe("LearnableParameter", settings)
+
+
+def _constant(arguments: Arguments) -> Recipe:
+    arguments.require(["value"])
+    shape = arguments.option("rows", _SIZE, 1), arguments.option("cols", _SIZE, 1)
+    settings = {"shape": shape, "initValue": arguments.at(0, "the value", REAL), "learningRateMultiplier": 0}
+    return Recipe("LearnableParameter", settings)
+
+
+def _row_slice(arguments: Arguments) -> Recipe:
+    arguments.require(["startRow", "numRows", "input"])
+    start, rows = arguments.at(0, "startRow", _SIZE), arguments.at(1, "numRows", integer("Q", 1, MAX_ELEMENTS))
+    return Recipe("Slice", {"beginIndex": start, "endIndex": start + rows}, arguments.positional[2:])
+
+
+def _delay(operation: str, arguments: Arguments) -> Recipe:
+    arguments.require(["rows", "input"], 1)  # once the columns, after the rows
+    for index in range(1, len(arguments.positional) - 1):
+        arguments.at(index, "columns", _SIZE)
+    settings = _options(operation, arguments, timeStep="delayTime", defaultHiddenActivation="defaultHiddenActivity")
+    return Recipe(operation, settings | {"shape": arguments.at(0, "rows", _SIZE)}, arguments.positional[-1:])
+
+
+_WRITTEN_OUT: dict[str, Function] = {
+    "InputValue": partial(_input, "InputValue"),
+    "SparseInputValue": partial(_input, "SparseInputValue"),
+    "ImageInput": partial(_image_input, "InputValue"),
+    "SparseImageInput": partial(_image_input, "SparseInputValue"),
+    "LearnableParameter": _parameter,
+    "ImageParameter": partial(_parameter, is_image=True),
+    "Constant": _constant,
+    "RowSlice": _row_slice,
+    "PastValue": partial(_delay, "PastValue"),
+    "FutureValue": partial(_delay, "FutureValue"),
+}
+
+_OTHER_NAMES = {
+    "CBCEWithSM": "ClassBasedCrossEntropyWithSoftmax",
+    "CEWithSM": "CrossEntropyWithSoftmax",
+    "ColumnwiseCrossProduct": "KhatriRaoProduct",
+    "Const": "Constant",
+    "Convolve": "Convolution",
+    "Cos": "Cosine",
+    "CosDist": "CosDistance",
+    "CosWithNegSamples": "CosDistanceWithNegativeSamples",
+    "Delay": "PastValue",
+    "Image": "ImageInput",
+    "Input": "InputValue",
+    "L1Reg": "MatrixL1Reg",
+    "L2Reg": "MatrixL2Reg",
+    "Parameter": "LearnableParameter",
+    "PerDimMVDeNorm": "PerDimMeanVarDeNormalization",
+    "PerDimMVNorm": "PerDimMeanVarNormalization",
+    "ReLU": "RectifiedLinear",
+    "SE": "SquareError",
+    "SEWithSM": "SequenceWithSoftmax",
+    "SparseImage": "SparseImageInput",
+    "SparseInput": "SparseInputValue",
+}
+
+# CNTK's NDL has these. Their arguments are not those of a declaration, or they have no node here.
+UNSUPPORTED = (
+    "AveragePooling", "Convolution", "Crop", "DummyCriterion", "LatticeSequenceWithSoftmax", "MaxPooling",
+    "MaxUnpooling", "Pooling", "ROIPooling", "SequenceWithSoftmax",
+)  # fmt: skip
+
+
+class Functions:
+    """The functions, with the nodes that are registered at this moment. Names ignore case."""
+
+    def __init__(self) -> None:
+        self._functions = {name: partial(_declared, name) for name in REGISTRY} | _WRITTEN_OUT
+        self._spellings = {name.lower(): name for name in [*self._functions, *UNSUPPORTED, *_OTHER_NAMES]}
+
+    def names(self) -> list[str]:
+        return list(self._spellings.values())
+
+    def full_name(self, name: str) -> str | None:
+        """None if neither CNTK nor cntklite knows it."""
+        spelling = self._spellings.get(name.lower())
+        return spelling and _OTHER_NAMES.get(spelling, spelling)
+
+    def get(self, full_name: str) -> Function | None:
+        return self._functions.get(full_name)
