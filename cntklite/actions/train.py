@@ -1,8 +1,11 @@
 """The train action."""
 
+import os
+
 from cntklite.actions.job import Action, CommandResult
 from cntklite.builders import find_builder
 from cntklite.common.errors import MissingFileError, located
+from cntklite.config.section import Section
 from cntklite.network.network import Network
 from cntklite.training.checkpoints import ModelFiles
 from cntklite.training.options import SGDOptions
@@ -14,6 +17,7 @@ class Train(Action):
     def run(self, result: CommandResult) -> None:
         config, job = self.config, self.job
         options = SGDOptions(config.section("SGD"))
+        _require_single_rank(job.root)
         reader = job.reader(config, "train")
         cv_reader = job.reader(config, "train", "cvReader") if config.has("cvReader") else None
         files = ModelFiles(options.model_path, options.max_epochs)
@@ -50,3 +54,10 @@ class Train(Action):
             log_network(self.log, network, criteria[0], section.integer("traceLevel", 0))
         for key in ("reader", "cvReader")[: 1 + config.has("cvReader")]:
             job.check_reader(config, "train", criteria, key)
+
+
+def _require_single_rank(root: Section) -> None:
+    """With one process, parallelTrain changes nothing. Several would each train alone, and write the same files."""
+    ranks = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"  # set by mpiexec
+    if ranks != "1" and root.boolean("parallelTrain", False):
+        raise root.unsupported("parallelTrain", f"parallelTrain with {ranks} processes")

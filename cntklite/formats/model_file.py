@@ -9,6 +9,7 @@ from cntklite.common.errors import CntkError, Location, UnsupportedError, locate
 from cntklite.common.files import read_bytes, replacing
 from cntklite.common.types import PRECISIONS, DType, precision_name
 from cntklite.nodes.node import REGISTRY, ComputationNode
+from cntklite.nodes.normalization import FIRST_VERSION_WITH_VARIANCE, convert_inverse_deviations
 
 SAVED_VERSION = 30  # 31 only adds a node, so this lets more releases of CNTK load our files
 NEWEST_VERSION = 31
@@ -80,6 +81,8 @@ class _ModelReader:
         for _ in range(count):
             self._node().attach_inputs(*self._nodes())
         reader.marker("ERelation")
+        if version < FIRST_VERSION_WITH_VARIANCE:
+            convert_inverse_deviations(node for node in self.nodes.values() if node.inputs)
         reader.marker("BRootNodes")
         groups = {}
         for group, markers in GROUP_MARKERS.items():

@@ -55,6 +55,10 @@ class ValueHolder(ComputationNode):
             raise self.error(f"the new value has shape {np.shape(value)}; expected {self.value.shape}.")
         self.value[...] = value
 
+    def replace_loaded(self, elements: Array) -> None:
+        """Only for the reader of a model, before the node has joined a network."""
+        self._resident = Resident(elements)
+
     def _initialise(self, elements: Array) -> None:
         """Fills the zeros of a node that was given no value."""
 

@@ -1,8 +1,11 @@
 """The files that a training run leaves, from which another can go on."""
 
 import io
+import json
+import math
 import zipfile
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +16,10 @@ from cntklite.common.errors import CntkError, Location
 from cntklite.common.files import read_bytes, replacing
 from cntklite.common.log import Log
 from cntklite.common.types import Array
+from cntklite.training.learner import Learner
+from cntklite.training.rules import Counts
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 
 class ModelFiles:
@@ -29,6 +34,9 @@ class ModelFiles:
     def checkpoint(self, epochs_done: int) -> Path:
         return Path(f"{self.model(epochs_done)}.ckp")
 
+    def best(self, criterion: str) -> Path:
+        return Path(f"{self.path}_{criterion}")
+
     def latest(self) -> int | None:
         """The most epochs for which there is a model that is not older than the one before it."""
         prefix = f"{self.path.name}."
@@ -39,25 +47,42 @@ class ModelFiles:
         return max((done for done, time in times.items() if time >= times.get(done - 1, 0)), default=None)
 
 
-def save_checkpoint(path: Path, samples_seen: int, velocities: Mapping[str, Array]) -> None:
+@dataclass
+class Progress:
+    """What a run has come to, apart from its model and its learner."""
+
+    samples_seen: int = 0
+    adjusted_rate: float | None = None  # per sample, for when the schedule has run out
+    last_undone_epoch: int = -1
+    previous_criterion: float = math.inf  # the mean over AutoAdjust's last interval
+    recent_criteria: list[float] = field(default_factory=list)  # one for each epoch of this interval
+    has_stalled: bool = False  # for continueReduce
+    best_epochs: dict[str, tuple[float, int]] = field(default_factory=dict)  # by criterion: its lowest, and when
+
+
+def save_checkpoint(path: Path, progress: Progress, learner: Learner) -> None:
     """A NumPy .npz file. The version comes first, by which the model reader tells a checkpoint from a model."""
     entries: dict[str, Any] = {
         "checkpoint_version": CHECKPOINT_VERSION,
-        "samples_seen": samples_seen,
-        "parameter_names": np.array(list(velocities), str),
-        **{f"velocity_{index}": velocity for index, velocity in enumerate(velocities.values())},
+        "progress": json.dumps(asdict(progress)),
+        "rule": learner.options.kind,
+        "counts": json.dumps(asdict(learner.counts)),
+        "unregularised": np.array(sorted(learner.unregularised), str),  # a model does not say
+        "parameter_names": np.array(list(learner.state), str),
     }
+    for index, state in enumerate(learner.state.values()):
+        entries |= {f"{name}_{index}": resident.array for name, resident in state.items()}
     with replacing(path) as file:
         np.savez(file, **entries)
 
 
-def load_checkpoint(path: Path, velocities: Mapping[str, Array], log: Log) -> int:
-    """Fills the velocities, and returns the number of samples seen."""
+def load_checkpoint(path: Path, learner: Learner, log: Log) -> Progress:
+    """Fills a new learner."""
     data = read_bytes(path, "checkpoint") if path.exists() else None
     if data is None or data.startswith((encode_string("BVersion"), encode_string("BCKP"))):
         reason = "does not exist" if data is None else "is CNTK's own, which cannot be read"
-        log.warn(f"the checkpoint '{path}' {reason}, so momentum starts again from zero.")
-        return 0
+        log.warn(f"the checkpoint '{path}' {reason}, so momentum starts again from zero, and the rate as scheduled.")
+        return Progress()
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as entries:
             version = int(entries["checkpoint_version"])
@@ -66,10 +91,25 @@ def load_checkpoint(path: Path, velocities: Mapping[str, Array], log: Log) -> in
                     f"the checkpoint has format version {version}; this cntklite reads up to {CHECKPOINT_VERSION}."
                 )
                 raise CntkError(problem, Location(str(path)))
-            for index, name in enumerate(entries["parameter_names"].tolist()):
-                if name in velocities:
-                    velocities[name][:] = entries[f"velocity_{index}"].reshape(velocities[name].shape)
-            return int(entries["samples_seen"])
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, NotImplementedError, RuntimeError):
+            if (rule := "None" if version == 1 else str(entries["rule"])) == learner.options.kind:
+                _fill_state(learner, entries)
+            else:
+                log.warn(f"the checkpoint '{path}' is of gradUpdateType={rule}, so the learner starts afresh.")
+            if version == 1:
+                return Progress(int(entries["samples_seen"]))
+            learner.unregularised.update(entries["unregularised"].tolist())
+            return Progress(**json.loads(str(entries["progress"])))
+    except (zipfile.BadZipFile, ValueError, TypeError, KeyError, EOFError, OSError, RuntimeError):
         problem = "the checkpoint is damaged, or belongs to another model. Delete it to go on without its momentum."
         raise CntkError(problem, Location(str(path))) from None
+
+
+def _fill_state(learner: Learner, entries: Mapping[str, Array]) -> None:
+    """A run without momentum leaves no velocities, and they stay zeros."""
+    if "counts" in entries:
+        learner.counts = Counts(**json.loads(str(entries["counts"])))
+    stored = set(entries)
+    for index, parameter in enumerate(entries["parameter_names"].tolist()):
+        for name, resident in learner.state.get(parameter, {}).items():
+            if f"{name}_{index}" in stored:
+                resident.array[:] = entries[f"{name}_{index}"].reshape(resident.memory.shape)

@@ -1,7 +1,7 @@
 """The SGD section."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +16,11 @@ T = TypeVar("T")
 # These cannot change a result: they tune CNTK's memory use or diagnostics, or belong to features that are refused.
 _WITHOUT_EFFECT = (
     "executionEngine", "maxSamplesInRAM", "numSubminibatches", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile",
-    "packThresholdSizeInKB", "ParallelTrain", "normWithAveMultiplier", "varianceTimeConstant", "sigFigs",
-    "fsAdagradTargetAvDenom", "rms_wgt_dec", "rms_wgt_inc", "rms_wgt_min", "rms_wgt_max", "rms_gamma",
-    "disableRegInBatchNormalization", "batchNormalizationTimeConstant", "batchNormalizationBlendTimeConstant",
+    "packThresholdSizeInKB", "ParallelTrain", "sigFigs",
+)  # fmt: skip
+_SEARCH_OPTIONS = (
+    "numMiniBatch4LRSearch", "numSamples4Search", "numPrevLearnRates", "numBestSearchEpoch",
+    "minibatchSizeTuningFrequency", "minibatchSizeTuningMax", "minibatchSearchCriterionErrorMargin",
 )  # fmt: skip
 
 
@@ -33,6 +35,8 @@ class EpochSettings:
     learning_rate: float  # per sample
     momentum: float  # per sample
     dropout_rate: float
+    normalization_time_constant: float | None = None  # for every BatchNormalization node, if set
+    blend_time_constant: float | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,33 @@ class UpdateRule:
     l2_weight: float = 0
     clipping_threshold: float = math.inf
     clips_elements: bool = True  # rather than the gradient's norm
+    kind: str = "None"  # gradUpdateType
+    noise_deviation: float = 0
+    regularises_normalization: bool = True  # whether L1 and L2 reach the scale and bias of BatchNormalization
+    normalises_factors: bool = True
+    variance_time_constant: float = 720_000
+    target_denominator: float = 1
+    adam_epsilon: float = 1e-8
+    rms_gamma: float = 0.99
+    rms_increase: float = 1.2
+    rms_decrease: float = 0.75
+    rms_lowest: float = 0.1
+    rms_highest: float = 10
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """How the learning rate follows the criterion. Improvements are relative."""
+
+    interval: int  # in epochs
+    reduce_below: float
+    increase_above: float
+    decrease_factor: float
+    increase_factor: float
+    keeps_reducing: bool
+    loads_best_model: bool
+    follows_validation: bool  # if there is any, rather than training
+    follows_evaluation: bool  # the first evaluation node if there is one, rather than the criterion
 
 
 class SGDOptions:
@@ -54,6 +85,7 @@ class SGDOptions:
         self.epoch_size = config.integer("epochSize", 0)
         self.minimum_rate = config.number("minLearningRatePerSample", float(np.float32(1e-9)))
         self.keeps_checkpoints = config.boolean("keepCheckPointFiles", False)
+        self.saves_best_models = config.boolean("saveBestModelPerCriterion", False)
         self.precomputes_on_all_data = config.boolean("useAllDataForPreComputedNode", True)
         self.criterion_name = config.text("trainCriterionNodeName", "")
         self.evaluation_name = config.text("evalCriterionNodeName", "")
@@ -62,24 +94,23 @@ class SGDOptions:
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         self._minibatch_sizes = config.integers("minibatchSize", [256], lowest=1)
         self._dropout_rates = config.numbers("dropoutRate", [0.0], below=1)
+        self._time_constants = [
+            _time_constants(config, "batchNormalizationTimeConstant"),
+            config.numbers("batchNormalizationBlendTimeConstant", [0.0]),
+        ]
 
         self._momentum_key, self._momenta = _one_schedule_of(
             config, {"momentumPerMB": 1, "momentumPerSample": 1, "momentumAsTimeConstant": math.inf}
         ) or ("momentumPerMB", [0.9])
-        self.rule = UpdateRule(
-            uses_momentum=any(self._momenta),
-            nesterov=config.boolean("useNAG", False),
-            l1_weight=config.number("L1RegWeight", 0),
-            l2_weight=config.number("L2RegWeight", 0),
-            clipping_threshold=config.number("clippingThresholdPerSample", math.inf),
-            clips_elements=config.boolean("gradientClippingWithTruncation", True),
-        )
+        self.rule = _update_rule(config, uses_momentum=any(self._momenta))
+        self.adjustment = _adjustment(config.section("AutoAdjust", required=False))
         rates = _one_schedule_of(config, dict.fromkeys(["learningRatesPerSample", "learningRatesPerMB"], 1e38))
         config.ignore(*_WITHOUT_EFFECT)
         _refuse_unsupported(config)
         if rates is None:
             raise CntkError("SGD needs learningRatesPerSample or learningRatesPerMB.", config.location)
         self._rate_key, self._rates = rates
+        self.scheduled_epochs = len(self._rates)
 
     def for_epoch(self, epoch: int) -> EpochSettings:
         """CNTK holds its schedules as float32. That rounding shows in its logs, so it is kept."""
@@ -93,6 +124,7 @@ class SGDOptions:
             float(rate / np.float32(size) if self._rate_key == "learningRatesPerMB" else rate),
             float(np.float32(momentum)) ** (1 / size if self._momentum_key == "momentumPerMB" else 1),
             at_epoch(self._dropout_rates, epoch),
+            *(_changes(schedule, epoch) for schedule in self._time_constants),
         )
 
 
@@ -103,15 +135,87 @@ def _one_schedule_of(config: Section, limits: dict[str, float]) -> tuple[str, li
     return given[0] if given else None
 
 
+def _time_constants(config: Section, key: str) -> list[float]:
+    """The one schedule whose items may be negative, which asks for the mean of all samples."""
+    items = config.texts(key, ["0"])
+    parsed = {
+        item: Section.of_values({key: item}, config.where(key)).number(key, lowest=-math.inf) for item in {*items}
+    }
+    return [parsed[item] for item in items]
+
+
+def _changes(schedule: Sequence[float], epoch: int) -> float | None:
+    """A schedule of time constants leaves the nodes' own in force until its first item that is not 0."""
+    return at_epoch(schedule, epoch) if any(schedule[: epoch + 1]) else None
+
+
+def _fraction(config: Section, key: str, default: float) -> float:
+    value = config.number(key, default)
+    if value > 1:
+        raise config.error(key, f"{key} is {value:g}; expected a number from 0 to 1.")
+    return value
+
+
+def _named(config: Section, key: str, names: Sequence[str], aliases: Mapping[str, str]) -> str:
+    """One of the names, by default the first, or one of CNTK's other spellings."""
+    return aliases.get(config.text(key, "").lower()) or config.choice(key, names, names[0])
+
+
+def _update_rule(config: Section, *, uses_momentum: bool) -> UpdateRule:
+    kinds, usual = ["None", "AdaGrad", "RmsProp", "FSAdaGrad", "Adam"], UpdateRule()
+    kind = _named(config, "gradUpdateType", kinds, dict.fromkeys(["", "normal", "simple", "false"], "None"))
+    return UpdateRule(
+        uses_momentum=uses_momentum,
+        nesterov=config.boolean("useNAG", False),
+        l1_weight=config.number("L1RegWeight", 0),
+        l2_weight=config.number("L2RegWeight", 0),
+        clipping_threshold=config.number("clippingThresholdPerSample", math.inf),
+        clips_elements=config.boolean("gradientClippingWithTruncation", True),
+        kind="AdaGrad" if config.boolean("useAdagrad", False) else kind,
+        noise_deviation=config.number("gaussianNoiseInjectStd", 0),
+        regularises_normalization=not config.boolean("disableRegInBatchNormalization", False),
+        normalises_factors=config.boolean("normWithAveMultiplier", usual.normalises_factors),
+        variance_time_constant=config.number("varianceTimeConstant", usual.variance_time_constant),
+        target_denominator=config.number("fsAdagradTargetAvDenom", usual.target_denominator),
+        adam_epsilon=config.number("adamEpsilon", usual.adam_epsilon),
+        rms_gamma=_fraction(config, "rms_gamma", usual.rms_gamma),
+        rms_increase=config.number("rms_wgt_inc", usual.rms_increase),
+        rms_decrease=config.number("rms_wgt_dec", usual.rms_decrease),
+        rms_lowest=config.number("rms_wgt_min", usual.rms_lowest),
+        rms_highest=config.number("rms_wgt_max", usual.rms_highest),
+    )
+
+
+def _adjustment(config: Section) -> Adjustment | None:
+    """The AutoAdjust section, if it is switched on."""
+    aliases = (
+        dict.fromkeys(["", "false", "normal", "simple"], "None")
+        | dict.fromkeys(["after", "afterepoch"], "adjustAfterEpoch")
+        | dict.fromkeys(["before", "beforeepoch"], "searchBeforeEpoch")
+    )
+    mode = _named(config, "autoAdjustLR", ["None", "adjustAfterEpoch", "searchBeforeEpoch"], aliases)
+    if mode == "searchBeforeEpoch":
+        raise config.unsupported("autoAdjustLR")
+    if config.boolean("autoAdjustMinibatch", False):
+        raise config.unsupported("autoAdjustMinibatch")
+    config.ignore(*_SEARCH_OPTIONS)
+    if mode == "None":
+        config.ignore(*config.own_keys())
+        return None
+    return Adjustment(
+        interval=max(config.integer("learnRateAdjustInterval", 1), 1),
+        reduce_below=config.number("reduceLearnRateIfImproveLessThan", 0, lowest=-math.inf),
+        increase_above=config.number("increaseLearnRateIfImproveMoreThan", math.inf, lowest=-math.inf),
+        decrease_factor=_fraction(config, "learnRateDecreaseFactor", 0.618),
+        increase_factor=config.number("learnRateIncreaseFactor", 1.382, lowest=1),
+        keeps_reducing=config.boolean("continueReduce", False),
+        loads_best_model=config.boolean("loadBestModel", True),
+        follows_validation=config.boolean("useCVSetControlLRIfCVExists", True),
+        follows_evaluation=config.boolean("useEvalCriterionControlLR", False),
+    )
+
+
 def _refuse_unsupported(config: Section) -> None:
-    adjust = config.section("AutoAdjust", required=False)
-    adjust.ignore(*adjust.own_keys())  # the rest only tune the two switches below
-    for section, key in ((config, "gradUpdateType"), (adjust, "autoAdjustLR")):
-        if section.text(key, "None").lower() not in ("none", "normal", "simple", "false", ""):
-            raise section.unsupported(key)
-    switches = [(config, key) for key in ("useAdagrad", "truncated", "gradientcheck", "saveBestModelPerCriterion")]
-    for section, key in [*switches, (adjust, "autoAdjustMinibatch")]:
-        if section.boolean(key, False):
-            raise section.unsupported(key)
-    if config.number("gaussianNoiseInjectStd", 0):
-        raise config.unsupported("gaussianNoiseInjectStd")
+    for key in ("truncated", "gradientcheck"):
+        if config.boolean(key, False):
+            raise config.unsupported(key)

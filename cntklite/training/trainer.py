@@ -11,6 +11,7 @@ from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.linear_algebra import Times
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.normalization import BatchNormalization, record_running_statistics
 from cntklite.nodes.training import Dropout
 from cntklite.training.criteria import CriterionSums
 from cntklite.training.learner import Learner
@@ -24,33 +25,50 @@ class Trainer:
         self, network: Network, criterion: ComputationNode, evaluations: Sequence[ComputationNode], rule: UpdateRule
     ) -> None:
         self.network, self.criterion = network, criterion
-        self.parameters = network.learnable_parameters(criterion)
+        self._nodes = evaluation_order([criterion])
+        self.normalizations = [node for node in self._nodes if isinstance(node, BatchNormalization)]
+        running = {source for node in self.normalizations for source in node.inputs[3:]}  # whatever their multiplier
+        self.parameters = [node for node in network.learnable_parameters(criterion) if node not in running]
         self.learner = Learner(rule, self.parameters, network.dtype)
         self.sums = CriterionSums([criterion, *evaluations])
-        self._nodes = evaluation_order([criterion])
-        self._recorded_dropout_rate: float | None = None
+        for node in self.normalizations:
+            if node.disable_regularization or not rule.regularises_normalization:
+                self.learner.unregularised.update(source.name for source in node.inputs[1:3])
+        self._recorded_for: object = None
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
         self._settings = settings
-        self._prepared_samples = 0
         self.sums.reset()
+        self.learner.start_epoch(epoch)
         dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
         for index, node in enumerate(dropouts):
             node.start_epoch(settings.dropout_rate, epoch * len(dropouts) + index)
-        if settings.dropout_rate != self._recorded_dropout_rate:
+        time_constants = {
+            "normalizationTimeConstant": settings.normalization_time_constant,
+            "blendTimeConstant": settings.blend_time_constant,
+        }
+        for normalization in self.normalizations:
+            normalization.configure(**{key: value for key, value in time_constants.items() if value is not None})
+        # All that the recording depends on, and that may change.
+        conditions = settings.dropout_rate, time_constants, [node.is_frozen for node in self.normalizations]
+        if conditions != self._recorded_for:
             self._record()
-            self._recorded_dropout_rate = settings.dropout_rate
+            self._recorded_for = conditions
 
     def step(self, minibatch: Minibatch) -> None:
-        samples = minibatch[self._counted_input].layout.frame_count
-        if samples != self._prepared_samples:
-            self.learner.prepare_step(self._settings, samples)
-            self._prepared_samples = samples
+        self.learner.prepare_step(self._settings, self._samples(minibatch))
         self.sums.count(self.plan.run(minibatch))
+
+    def _samples(self, minibatch: Minibatch) -> int:
+        """CNTK's size of a minibatch. Unless the criterion has a value for each sample, that includes the gaps."""
+        if self.criterion.axis:
+            return minibatch[self._counted_inputs[0]].layout.frame_count
+        return max([minibatch[name].layout.column_count for name in self._counted_inputs])
 
     def _record(self) -> None:
         recording = Recording(self.sums.nodes, self.network.dtype, training=True)
         self.sums.record(recording)
+        record_running_statistics(recording.order, recording.values)
         dense = {
             source
             for node in self._nodes
@@ -63,7 +81,11 @@ class Trainer:
             touched = self._touched_columns(recording, node, gradient) if is_sparse else None
             self.learner.record_update(node, gradient, touched)
         self.plan = Plan(recording, self.network.backend)
-        self._counted_input = next((node.name for node in self.plan.inputs if node.axis == self.sums.axes[0]), "")
+        if self.criterion.axis:
+            counted = [node for node in self.plan.inputs if node.axis == self.criterion.axis]
+        else:
+            counted = [node for node in self.plan.inputs if node in self.network.groups["features"]]
+        self._counted_inputs = list({node.axis: node.name for node in counted or self.plan.inputs}.values())
 
     def _touched_columns(self, recording: Recording, weights: ComputationNode, gradient: Tensor) -> Tensor:
         """Not 0 for the columns that the sparse inputs name. Either their sum or their gradient alone may be 0."""

@@ -42,6 +42,13 @@ class EpochLog:
         self._started = self._reported_at = time.perf_counter()
         self._reported_number = 0
         self._reported: Figures | None = None
+        before = options.for_epoch(epoch - 1) if epoch else EpochSettings(0, 0, 0, 0)
+        for kind, old, new in (
+            ("time", before.normalization_time_constant, settings.normalization_time_constant),
+            ("blend time", before.blend_time_constant, settings.blend_time_constant),
+        ):
+            if new != old:
+                log.line(f"Setting batch normalization {kind} constant to {new:.8g}.")
         if options.trace_level > 0:
             time_constant = -1 / math.log(settings.momentum) if 0 < settings.momentum < 1 else 0
             log.line()

@@ -18,6 +18,9 @@ rules = st.builds(
     l2_weight=st.sampled_from([0, 0.01]),
     clipping_threshold=st.sampled_from([np.inf, 0.1]),
     clips_elements=st.booleans(),
+    kind=st.sampled_from(["None", "FSAdaGrad", "Adam"]),  # the others magnify the rounding of a gradient near 0
+    adam_epsilon=st.just(0.01),
+    noise_deviation=st.sampled_from([0, 0.01]),
 )
 
 

@@ -1,6 +1,5 @@
 import math
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +7,9 @@ import pytest
 
 import cntklite
 from cntklite import CntkError, Network, nodes
-from cntklite.common.log import Log
-from cntklite.training.checkpoints import ModelFiles, load_checkpoint
+from cntklite.training.checkpoints import ModelFiles
 from cntklite.training.criteria import Figure, format_figure
-from tests.support import DATA, DEVICES, write
+from tests.support import DEVICES, write
 
 RNG = np.random.default_rng(0)
 X, Y, START = RNG.normal(size=(10, 3)).round(2), RNG.normal(size=(10, 2)).round(2), RNG.normal(size=(2, 3)).round(2)
@@ -162,15 +160,6 @@ def test_a_model_older_than_the_one_before_it_is_stale():
     assert ModelFiles(Path("other/m"), 3).latest() is None
 
 
-def test_a_released_checkpoint_opens_and_a_damaged_one_is_named():
-    velocities = {"W0": np.zeros(24), "B2": np.zeros(3)}
-    assert load_checkpoint(DATA / "simple-double.dnn.ckp", velocities, Log()) == 26
-    assert all(np.count_nonzero(velocity) for velocity in velocities.values())
-    os.truncate(shutil.copyfile(DATA / "simple-double.dnn.ckp", "cut.ckp"), 2000)
-    with pytest.raises(CntkError, match=r"cut\.ckp: the checkpoint is damaged"):
-        load_checkpoint(Path("cut.ckp"), velocities, Log())
-
-
 @pytest.mark.parametrize(
     ("sgd", "name"),
     [("learningRatesPerSample = 0.01:1e30", "sq"), ("learningRatesPerSample = 0.01:9e37 ; minibatchSize = 10", "W")],
@@ -213,8 +202,12 @@ def test_figures_are_formatted_as_cntk_does(name, total, text):
         ("", "needs learningRatesPerSample or learningRatesPerMB"),
         ("learningRatesPerMB = 1 ; learningRatesPerSample = 1", "found both"),
         ("learningRatesPerMB = 1 ; momentumPerMB = 1", "expected numbers from 0 to below 1"),
-        ("learningRatesPerMB = 1 ; gradUpdateType = AdaGrad", "gradUpdateType=AdaGrad is not supported"),
-        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = AdjustAfterEpoch ]", "not supported"),
+        ("learningRatesPerMB = 1 ; gradUpdateType = AdaDelta", "expected one of None, AdaGrad, RmsProp, FSAdaGrad"),
+        ("learningRatesPerMB = 1 ; rms_gamma = 2", "rms_gamma is 2; expected a number from 0 to 1"),
+        ("learningRatesPerMB = 1 ; batchNormalizationTimeConstant = 5:x", r"a\.cntk.*Constant is 'x'"),
+        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustMinibatch = true ]", "not supported"),
+        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = after ; learnRateIncreaseFactor = 0.5 ]", "from 1"),
+        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = searchBeforeEpoch ]", "not supported"),
         ("learningRatesPerMB = 1 ; trainCriterionNodeName = z", "a criterion must be one number"),
     ],
 )

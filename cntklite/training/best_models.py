@@ -1,0 +1,27 @@
+"""saveBestModelPerCriterion: for each criterion, a copy of the model with the lowest validation figure."""
+
+import math
+
+from cntklite.common.files import read_bytes, replacing
+from cntklite.common.log import Log
+from cntklite.training.checkpoints import ModelFiles, Progress
+from cntklite.training.criteria import Figures
+
+
+def note_best_epochs(progress: Progress, validation: Figures, epochs_done: int, log: Log) -> None:
+    parts = []
+    for name, figure in validation.items():
+        lowest, epoch = progress.best_epochs.get(name, (math.inf, 0))
+        if figure.mean < lowest:
+            lowest, epoch = progress.best_epochs[name] = figure.mean, epochs_done
+        parts.append(f"{name} = {lowest:f} (Epoch {epoch})")
+    log.line(f"Best epoch per criterion so far: [Validate] {'; '.join(parts)}")
+
+
+def copy_best_models(progress: Progress, files: ModelFiles, log: Log) -> None:
+    for name, (_, epoch) in sorted(progress.best_epochs.items()):
+        source, target = files.model(epoch), files.best(name)
+        model = read_bytes(source, "model")
+        with replacing(target) as file:
+            file.write(model)
+        log.line(f"Best epoch for criterion '{name}' is {epoch} and model {source} copied to {target}")
