@@ -27,6 +27,7 @@ FAMILIES = {
     "nonlinearity": "Functions of one input",
     "reshaping": "Shapes and reductions",
     "recurrent": "Recurrence",
+    "sequences": "Dynamic axes",
     "precompute": "Statistics",
     "training": "Criteria and dropout",
 }

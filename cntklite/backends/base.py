@@ -22,6 +22,8 @@ class Executable(ABC):
         self.pool = MatrixPool(self.instructions, program.kept, share=share)
         tensors = [tensor for item in self.instructions for tensor in item.inputs + item.outputs]
         self.buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
+        axes = (axis for tensor in tensors for axis in (tensor.axis, tensor.buffer.axis) if axis)
+        self.axes = list(dict.fromkeys(axes))
         self.fed_buffers = {buffer for buffer in self.buffers if buffer.role is Role.FED}
         written = [tensor for item in self.instructions for tensor in item.outputs]
         written += [item.inputs[0] for item in self.instructions if item.op is Op.UNIFORM]  # the generator moves on
@@ -30,7 +32,7 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
-        """`frames` has the count for each axis, and `fed` a contiguous array for each of `fed_buffers`."""
+        """`frames` has the count for each of `axes`, and `fed` a contiguous array for each of `fed_buffers`."""
 
     def read(self, kept: Tensor) -> Array:
         """A copy of a kept tensor's values in the last run, in NumPy's order of dimensions."""

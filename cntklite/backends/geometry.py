@@ -72,7 +72,9 @@ def _sparse_outer(item: Instruction) -> Fields:
 SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.REDUCE: _reduce,
     Op.LOG_SOFTMAX: _runs,
-    Op.SHIFT: lambda item: {"width": item.outputs[0].size},
+    Op.SHIFT: lambda item: {"width": item.outputs[0].size, "boundary_stride": item.inputs[2].frame_stride},
+    Op.GATHER: lambda item: {"width": item.outputs[0].size},
+    Op.PUT: lambda item: {"width": item.inputs[0].size},
     Op.ARGMAX: _runs,
     Op.RANK: lambda item: {"width": item.inputs[0].size, "runs": 1},
     Op.NDCG1: lambda _: {},

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,16 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return positions
 
 
+class Window(NamedTuple):
+    """Where the sequences of a truncated minibatch lie, and how much of each the cuts leave out."""
+
+    slots: int
+    slot: Array
+    steps_before: Array
+    steps_so_far: Array  # with those of this minibatch
+    steps_after: Array
+
+
 class MBLayout:
     """The sequences of one minibatch, and two ways to arrange their frames.
 
@@ -42,6 +53,7 @@ class MBLayout:
             raise CntkError("a minibatch needs at least one sequence, and each sequence at least one sample.")
         self.frame_count = int(self.lengths.sum())
         self.is_frame_mode = self.frame_count == len(self.lengths)
+        self.window: Window | None = None
         self._neighbours: dict[int, Array] = {}
 
     @staticmethod
@@ -60,6 +72,20 @@ class MBLayout:
         if slot.min() < 0 or slot.max() >= slots or len(np.unique(layout.columns)) < layout.frame_count:
             raise CntkError(f"the sequences overlap, or lie outside the layout's {slots} slots.")
         return layout
+
+    @staticmethod
+    def of_window(slots: int, steps: int, sequences: Sequence[tuple[int, int, int]]) -> "MBLayout":
+        """As `of_slots`, but a sequence that overhangs goes on from the last minibatch, or into the next."""
+        layout = MBLayout.of_slots(slots, steps, sequences)
+        slot, begin, end = np.array(sequences, INDEX).T
+        before = np.maximum(-begin, 0)
+        layout.window = Window(slots, slot, before, before + layout.lengths, np.maximum(end - steps, 0))
+        return layout
+
+    def describe(self) -> str:
+        """The lengths, for a message."""
+        shown = ", ".join(map(str, self.lengths[:8]))
+        return f"({shown})" if len(self.lengths) <= 8 else f"({shown}, ... {len(self.lengths)} sequences)"
 
     def matches(self, other: "MBLayout") -> bool:
         return self is other or np.array_equal(self.lengths, other.lengths)
@@ -82,6 +108,14 @@ class MBLayout:
         rank[np.argsort(-self.lengths, kind="stable")] = np.arange(len(rank))
         frames: Array = self.step_starts[self._steps_by_sequence] + np.repeat(rank, self.lengths)
         return frames
+
+    @cached_property
+    def sequence_of_frame(self) -> Array:
+        return self.interleave(np.repeat(np.arange(len(self.lengths)), self.lengths))
+
+    @cached_property
+    def step_of_frame(self) -> Array:
+        return self.interleave(self._steps_by_sequence)
 
     def neighbours(self, offset: int) -> Array:
         """For each frame, the one `offset` steps later in its sequence, or NO_FRAME."""

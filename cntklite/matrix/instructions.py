@@ -12,7 +12,7 @@ from cntklite.matrix.tensor import Tensor
 
 
 class Op(StrEnum):
-    """`matrix.ops` says what each one computes."""
+    """`matrix.ops` and its neighbours say what each one computes."""
 
     MAP = auto()
     MATMUL = auto()
@@ -20,6 +20,8 @@ class Op(StrEnum):
     REDUCE = auto()
     LOG_SOFTMAX = auto()
     SHIFT = auto()
+    GATHER = auto()
+    PUT = auto()
     ARGMAX = auto()
     RANK = auto()
     NDCG1 = auto()

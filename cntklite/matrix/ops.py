@@ -99,7 +99,10 @@ def log_softmax(x: Tensor) -> Tensor:
 
 
 def shift(x: Tensor, offset: int, boundary: Tensor) -> Tensor:
-    """For each frame, `x` at `offset` steps later in the same sequence, or `boundary` if there is no such step."""
+    """For each frame, `x` at `offset` steps later in the same sequence, or `boundary` if there is no such step.
+
+    The boundary may have frames too.
+    """
     inputs = [x.whole(), _table(x, "neighbours", offset), boundary.expand(x.shape, None).whole()]
     return x.program.emit(Op.SHIFT, inputs, [Result(x.shape, x.axis)], offset=offset)[0]
 

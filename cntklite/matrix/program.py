@@ -1,7 +1,9 @@
 """The recording of one step's work, symbolic in the size of the minibatch."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -31,6 +33,16 @@ class Result(NamedTuple):
     dtype: DType | None = None
 
 
+class HostStep(NamedTuple):
+    """Work on the host that a run waits for. `compute(layouts, *values of the inputs)` gives the fed outputs."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    compute: Callable[..., Sequence[Array]]
+    new_axis: bool  # whether it also adds to the layouts
+    origin: str
+
+
 class Program:
     """Instructions in single-assignment form.
 
@@ -46,8 +58,9 @@ class Program:
         self.instructions: list[Instruction] = []
         self.assignments: list[Instruction] = []
         self.kept: set[Buffer] = set()
-        self.axes: list[str] = []
+        self.axes: list[str] = []  # those of the inputs
         self.tables: dict[Hashable, Table] = {}
+        self.host_steps: list[HostStep] = []
         self._recorded: dict[Hashable, list[Tensor]] = {}
         self._constants: dict[str, Tensor] = {}
         self._states: dict[int, Buffer] = {}
@@ -116,6 +129,25 @@ class Program:
 
         return self.once((op, *inputs, *results, *settings.values()), record)
 
+    def on_host(
+        self,
+        key: Hashable,
+        inputs: Sequence[Tensor],
+        results: Sequence[Result],
+        compute: Callable[..., Sequence[Array]],
+        *,
+        new_axis: bool = False,
+    ) -> list[Tensor]:
+        """Records a HostStep, once for each key. It is for layouts and tables, never for the network's arithmetic."""
+
+        def record() -> list[Tensor]:
+            readable = [x if x.buffer.role is Role.FED and x.is_whole else self._temporary_of(x) for x in inputs]
+            outputs = [self._new(Role.FED, *result) for result in results]
+            self.host_steps.append(HostStep(readable, outputs, compute, new_axis, self.origin))
+            return outputs
+
+        return self.once((HostStep, key), record)
+
     def once(self, key: Hashable, record: Callable[[], list[Tensor]]) -> list[Tensor]:
         if key not in self._recorded:
             self._recorded[key] = record()
@@ -133,12 +165,33 @@ class Program:
 
     def keep(self, value: Tensor) -> Tensor:
         """A tensor with these values that can be read after a run."""
-        if value.buffer.role is not Role.TEMPORARY or not value.is_whole:
-            value = self.apply("copy", value)
+        value = self._temporary_of(value)
         self.kept.add(value.buffer)
         return value
 
-    def _new(self, role: Role, shape: TensorShape, axis: str | None, dtype: DType | None) -> Tensor:
+    def copy(self) -> "Program":
+        """One with the same buffers, in which recording can go on without changing this one."""
+        twin = copy.copy(self)
+        vars(twin).update({name: copy.copy(member) for name, member in vars(self).items()})
+        twin._recorded, twin._constants = {}, {}  # their tensors would record into this one
+        return twin
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        """A tensor of the Program that this is a copy of."""
+        return replace(tensor, program=self)
+
+    def part_for(self, tensors: Sequence[Tensor]) -> "Program":
+        """A copy that keeps these whole temporaries, and leaves state alone."""
+        part = self.copy()
+        part.instructions = [item for item in self.instructions if item.outputs[0].buffer.role is not Role.STATE]
+        part.assignments, part.kept = [], {tensor.buffer for tensor in tensors}
+        return part
+
+    def _temporary_of(self, value: Tensor) -> Tensor:
+        is_own = value.buffer.role is Role.TEMPORARY and value.is_whole and value.axis == value.buffer.axis
+        return value if is_own else self.apply("copy", value)
+
+    def _new(self, role: Role, shape: TensorShape, axis: str | None, dtype: DType | None = None) -> Tensor:
         buffer = Buffer(role, self.dtype if dtype is None else dtype, math.prod(shape), axis, self.origin)
         return Tensor.of(self, buffer, shape)
 

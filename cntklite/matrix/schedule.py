@@ -1,6 +1,7 @@
 """The passes that decide which instructions run, and in what order."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from cntklite.common.errors import CntkError
 from cntklite.common.graph import order_within, ordered_components
@@ -9,12 +10,8 @@ from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Role
 
 
-def schedule(program: Program) -> list[Instruction]:
-    """The instructions that matter, each after those it reads, with every cycle wrapped in a Loop.
-
-    Only what lies on a cycle runs step by step. Products with a loop's inputs, and its weight gradients, do not,
-    so they run once over all frames without being moved.
-    """
+def _sources_in(program: Program) -> Callable[..., list[Instruction]]:
+    """A function that gives the instructions whose results an instruction reads."""
     writers: dict[Buffer, list[Instruction]] = defaultdict(list)
     for instruction in program.instructions:
         for output in instruction.outputs:
@@ -23,18 +20,32 @@ def schedule(program: Program) -> list[Instruction]:
     def sources(instruction: Instruction, first_input: int = 0) -> list[Instruction]:
         return [writer for tensor in instruction.inputs[first_input:] for writer in writers[tensor.buffer]]
 
-    def sources_in_same_step(instruction: Instruction) -> list[Instruction]:
-        return sources(instruction, first_input=1 if instruction.op is Op.SHIFT else 0)
+    return sources
 
-    recorded = program.instructions + program.assignments
+
+def live_instructions(program: Program) -> set[Instruction]:
+    """Those that lead to state or to a kept tensor."""
     wanted = [
         instruction
-        for instruction in recorded
+        for instruction in program.instructions + program.assignments
         if any(output.buffer.role is Role.STATE or output.buffer in program.kept for output in instruction.outputs)
     ]
-    live = {instruction for component in ordered_components(wanted, sources) for instruction in component}
+    return {instruction for component in ordered_components(wanted, _sources_in(program)) for instruction in component}
+
+
+def schedule(program: Program) -> list[Instruction]:
+    """The instructions that matter, each after those it reads, with every cycle wrapped in a Loop.
+
+    Only what lies on a cycle runs step by step. Products with a loop's inputs, and its weight gradients, do not,
+    so they run once over all frames without being moved.
+    """
+    sources, live = _sources_in(program), live_instructions(program)
+
+    def sources_in_same_step(instruction: Instruction) -> list[Instruction]:
+        return sources(instruction, 1 if instruction.op is Op.SHIFT else 0)
 
     ordered: list[Instruction] = []
+    recorded = program.instructions + program.assignments
     for component in ordered_components([instruction for instruction in recorded if instruction in live], sources):
         if len(component) == 1:
             ordered += component

@@ -155,6 +155,7 @@ class Network:
 
         `inputs` maps nodes or names to arrays of shape (samples, *sample), or to lists of such arrays for
         sequences, and the results take the same form. With a `layout`, each array has a row for each of its columns.
+        A result on an axis that the network makes, as Where does, is always a list.
         """
         return self._answer(self.query(self._output_nodes(outputs)), inputs, layout)
 
@@ -205,11 +206,12 @@ class Network:
         minibatch = {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in query.plan.inputs}
         layouts = query.plan.run(minibatch)
         listed = {node.axis for node in query.plan.inputs if arrays.is_sequences(node, given[node])}
+        given_axes = {node.axis for node in query.plan.inputs}
         results: Results = {}
         for node, tensor in query.answers.items():
             values = results[node.name] = query.plan.read(tensor)
-            if node.axis and layout:
+            if node.axis in given_axes and layout:
                 results[node.name] = arrays.in_columns(values, layout)
-            elif node.axis and node.axis in listed:
+            elif node.axis and (node.axis in listed or node.axis not in given_axes):
                 results[node.name] = layouts[node.axis].split(values)
         return results

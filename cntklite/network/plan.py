@@ -6,12 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from cntklite.backends import Backend
+from cntklite.backends.base import Executable
 from cntklite.common.errors import CntkError
-from cntklite.common.layout import MBLayout
+from cntklite.common.layout import MBLayout, Window
 from cntklite.common.minibatch import Minibatch, SparseRows
 from cntklite.common.types import INDEX, Array
-from cntklite.matrix.tensor import Buffer
+from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.network.recording import Recording
+from cntklite.network.stages import StagedProgram
+from cntklite.network.truncation import Continuity, truncated_program
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -26,26 +29,33 @@ class Plan:
     """Runs a finished Recording on one minibatch after another."""
 
     def __init__(self, recording: Recording, backend: Backend) -> None:
-        program = recording.program
-        self.executable = backend.compile(program)
-        self.read = self.executable.read
+        self._recording, self._backend = recording, backend
+        self._nodes = {node.name: node for node in recording.order}
+        self._staged = self._whole = StagedProgram(recording.program, backend, self._nodes)
+        self._truncated: tuple[Continuity, StagedProgram] | None = None
         self.inputs = [node for node in recording.order if isinstance(node, InputValue)]
         self.input_sizes = input_sizes(self.inputs)
-        self._dtype = program.dtype
+        self._dtype = recording.program.dtype
         self._feeds = [(node, math.prod(node.shape), recording.values[node].buffer) for node in self.inputs]
-        self._tables = [
-            table for table in program.tables.values() if table.tensor.buffer in self.executable.fed_buffers
-        ]
         self._mixers = [
             (node, axes)
             for node in recording.order
-            if len(axes := list(dict.fromkeys(source.axis for source in node.operands if source.axis))) > 1
+            if len(axes := list(dict.fromkeys(source.axis for source in node.aligned_inputs if source.axis))) > 1
         ]
+
+    @property
+    def executable(self) -> Executable:
+        """That of the last run."""
+        return self._staged.main.executable
+
+    def read(self, kept: Tensor) -> Array:
+        return self._staged.main.executable.read(kept)
 
     def run(self, minibatch: Minibatch) -> dict[str, MBLayout]:
         """Returns the layout of each dynamic axis."""
         layouts: dict[str, MBLayout] = {}
         fed: dict[Buffer, Array] = {}
+        window = None
         for node, width, buffer in self._feeds:
             rows, layout = minibatch[node.name]
             # The C kernels trust these sizes.
@@ -55,17 +65,28 @@ class Plan:
                 first = next(other for other in self.inputs if other.axis == node.axis)
                 raise CntkError(
                     f"the inputs '{first.name}' and '{node.name}' share a dynamic axis, but their sequences differ "
-                    f"in number or length: {_lengths(layouts[node.axis or ''])} and {_lengths(layout)}."
+                    f"in number or length: {layouts[node.axis or ''].describe()} and {layout.describe()}."
                 )
             self._feed(rows, buffer, fed)
-        for mixer, axes in self._mixers:
-            if not all(layouts[axis].matches(layouts[axes[0]]) for axis in axes):
-                found = " and ".join(_lengths(layouts[axis]) for axis in axes)
-                raise mixer.error(f"its inputs' sequences must be equally long, but their lengths are {found}.")
-        for table in self._tables:
-            fed[table.tensor.buffer] = table.compute(layouts[table.axis])
-        self.executable.run({axis: layout.frame_count for axis, layout in layouts.items()}, fed)
+            window = layout.window
+        self._staged = self._continued(window) if window else self._whole
+        self._staged.run(layouts, fed, self._check_alignment)
         return layouts
+
+    def _continued(self, window: Window) -> StagedProgram:
+        if not self._truncated or self._truncated[0].slots != window.slots:
+            program = truncated_program(self._recording, window.slots)
+            self._truncated = Continuity(window.slots), StagedProgram(program, self._backend, self._nodes)
+        continuity, staged = self._truncated
+        continuity.advance(window)
+        return staged
+
+    def _check_alignment(self, layouts: dict[str, MBLayout]) -> None:
+        for mixer, axes in self._mixers:
+            known = [layouts[axis] for axis in axes if axis in layouts]
+            if not all(layout.matches(known[0]) for layout in known):
+                found = " and ".join(layout.describe() for layout in known)
+                raise mixer.error(f"its inputs' sequences must be equally long, but their lengths are {found}.")
 
     def _feed(self, rows: Array | SparseRows, buffer: Buffer, fed: dict[Buffer, Array]) -> None:
         if buffer.sparse is None:
@@ -75,8 +96,3 @@ class Plan:
             fed[buffer.sparse.spans.buffer] = np.ascontiguousarray(sparse.spans, INDEX)
             fed[buffer.sparse.indices.buffer] = np.ascontiguousarray(sparse.indices, INDEX)
             fed[buffer.sparse.values.buffer] = np.ascontiguousarray(sparse.values, self._dtype)
-
-
-def _lengths(layout: MBLayout) -> str:
-    shown = ", ".join(map(str, layout.lengths[:8]))
-    return f"({shown})" if len(layout.lengths) <= 8 else f"({shown}, ... {len(layout.lengths)} sequences)"

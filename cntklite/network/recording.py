@@ -36,6 +36,7 @@ class Recording:
             self.values[node] = value.expand(node.shape, node.axis)
             if node in early:
                 self.program.define(early[node], self.values[node])
+        self.forward_pass = list(self.program.instructions)
 
     def gradients(self, criterion: ComputationNode, wanted: Sequence[ComputationNode]) -> list[Tensor]:
         """Records the backward pass, and returns the gradient of the criterion's sum for each wanted node."""

@@ -21,6 +21,9 @@ def evaluation_order(roots: Iterable[ComputationNode], *, all_inputs: bool = Fal
             if len(members) > 1 or first in first.inputs:
                 raise first.error("it depends on itself, with no PastValue or FutureValue of another node between.")
             order.append(first)
+        for node in component:
+            if node.whole_inputs and not set(component).isdisjoint(node.whole_inputs):
+                raise node.error("it needs whole sequences, so it cannot be part of a recurrence.")
     return order
 
 

@@ -57,6 +57,7 @@ from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.recurrent import FutureValue, PastValue
 from cntklite.nodes.reshaping import ReduceElements, Reshape, RowStack, Slice, SumColumnElements, TransposeDimensions
+from cntklite.nodes.sequences import DynamicAxis, GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
 from cntklite.nodes.settings import Setting
 from cntklite.nodes.training import (
     CrossEntropy,
@@ -88,6 +89,7 @@ __all__ = [
     "CrossEntropyWithSoftmax",
     "DiagTimes",
     "Dropout",
+    "DynamicAxis",
     "EditDistanceError",
     "ElementTimes",
     "Equal",
@@ -95,6 +97,7 @@ __all__ = [
     "ExponentialLinearUnit",
     "Floor",
     "FutureValue",
+    "GatherPacked",
     "Greater",
     "GreaterEqual",
     "Hardmax",
@@ -117,6 +120,7 @@ __all__ = [
     "Negate",
     "NotEqual",
     "OneHot",
+    "PackedIndex",
     "Parameter",
     "Pass",
     "PastValue",
@@ -127,10 +131,12 @@ __all__ = [
     "Program",
     "ReLU",
     "Reciprocal",
+    "ReconcileDynamicAxis",
     "RectifiedLinear",
     "ReduceElements",
     "Reshape",
     "RowStack",
+    "ScatterPacked",
     "Setting",
     "Sigmoid",
     "Sin",
@@ -150,6 +156,7 @@ __all__ = [
     "Times",
     "TransposeDimensions",
     "TransposeTimes",
+    "Where",
     "ops",
     "register",
     "settings",

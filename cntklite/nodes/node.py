@@ -29,6 +29,7 @@ class ComputationNode:
     input_names: ClassVar[tuple[str, ...]] = ()
     optional_inputs: ClassVar[int] = 0  # how many more it may take
     delays_input: ClassVar[bool] = False  # whether its first input may close a recurrence
+    joins_axes: ClassVar[bool] = False  # whether its inputs' sequences may differ in length
 
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
         self._start(name)
@@ -132,6 +133,16 @@ class ComputationNode:
     def operands(self) -> tuple[ComputationNode, ...]:
         """The inputs that `ForwardProp` gets, and that must therefore be evaluated."""
         return self.inputs
+
+    @property
+    def aligned_inputs(self) -> Sequence[ComputationNode]:
+        """The operands that it reads frame beside frame, so that their sequences must be equally long."""
+        return () if self.joins_axes else self.operands
+
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        """The inputs of which it needs whole sequences. They can neither close a recurrence nor be truncated."""
+        return ()
 
     @property
     def is_sparse(self) -> bool:

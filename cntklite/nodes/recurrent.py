@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError
+from cntklite.common.routes import initial_states
 from cntklite.common.shape import covers, is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.routing import Route, routed
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import REAL, SHAPE, Setting, integer
@@ -17,11 +18,21 @@ class DelayedValue(ComputationNode):
     input_names = ("input",)
     optional_inputs = 1  # an initial state, in place of defaultHiddenActivation
     delays_input = True
+    joins_axes = True
     direction: ClassVar[int]
 
     time_step = Setting("timeStep", integer("i", 1), 1)
     declared_shape = Setting("shape", SHAPE, (0,))  # needed only where nothing else in the loop settles it
     default_hidden_activation = Setting("defaultHiddenActivation", REAL, 0.1)
+
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        return [state for state in self.inputs[1:] if state.axis]
+
+    def _route(self) -> Route | None:
+        """From initial states that are minibatch data to the frames that take them."""
+        source, offset = self.inputs[-1].axis, self.direction * self.time_step
+        return Route(initial_states, source, self.axis, (offset,)) if self.inputs[1:] and source and self.axis else None
 
     def Validate(self, final: bool) -> None:
         source, *initial = self.inputs
@@ -29,8 +40,6 @@ class DelayedValue(ComputationNode):
         self.shape = source.shape if is_known(source.shape) else self.declared_shape
         for state in initial:
             state.infer_shape(self.shape)
-            if state.axis:
-                raise self.error("an initial state that is minibatch data is not supported.", UnsupportedError)
             if final and not covers(self.shape, state.shape):
                 raise self.error(f"the initial state does not fit the input: {self.describe_all(self.inputs[::-1])}.")
         if final:
@@ -38,12 +47,16 @@ class DelayedValue(ComputationNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         boundary = inputs[1] if len(inputs) > 1 else program.constant(self.default_hidden_activation)
+        if route := self._route():
+            boundary = routed(boundary, route)
         return ops.shift(inputs[0], self.direction * self.time_step, boundary)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         program, offset = gradient.program, self.direction * self.time_step
         if index == 0:
             return ops.shift(gradient, -offset, program.constant(0))
+        if route := self._route():
+            return routed(gradient, route.reversed())
         at_boundary = ops.shift(program.constant(0).expand((1,), self.axis), offset, program.constant(1))
         return ops.select(at_boundary, gradient, 0)
 

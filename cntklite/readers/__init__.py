@@ -22,10 +22,17 @@ _UNSUPPORTED = (
 
 
 def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "train") -> Reader:
-    """As in CNTK, writing keeps the file's order, and so does testing unless the reader's own section objects."""
+    """As in CNTK, writing keeps the file's order and whole sequences. Testing keeps the order unless told not to."""
     if config.has_own("readers"):
         raise config.unsupported("readers", "A reader made of readers")
     keeps_order = (not config.has_own("randomize") and purpose == "test") or purpose == "write"
+    reader = _of_type(config, dtype, log, keeps_order=keeps_order)
+    if purpose == "write":
+        reader.truncation_length = 0
+    return reader
+
+
+def _of_type(config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> Reader:
     name = config.text("readerType", _COMPOSITE if config.has_own("deserializers") else None)
     if name.lower() == _COMPOSITE.lower():
         from cntklite.readers.composite import CompositeDataReader

@@ -14,6 +14,7 @@ from cntklite.config.section import Section
 from cntklite.readers.sequences import Batch
 from cntklite.readers.threads import prefetched
 from cntklite.readers.timeline import Timeline
+from cntklite.readers.truncation import truncated
 
 _MOST_THREADS = 8  # one thread joins what they parse, and cannot keep up with more
 
@@ -28,8 +29,10 @@ class Reader(ABC):
     def __init__(self, config: Section, dtype: DType, log: Log) -> None:
         self.config, self.dtype, self.log = config, dtype, log
         self.seed = config.integer("randomSeed", 0)
-        if config.boolean("truncated", False):
-            raise config.unsupported("truncated", "Truncated backpropagation through time")
+        is_truncated, steps = config.boolean("truncated", False), config.integer("truncationLength", 0)
+        self.truncation_length = steps if is_truncated else 0
+        if is_truncated and not steps:
+            log.warn("truncated=true needs a truncationLength; whole sequences are read.", config.where("truncated"))
         config.ignore("verbosity", "precision", "nbruttsineachrecurrentiter")
         self.trace_level = config.integer("traceLevel", 0, lowest=-(2**31))
         self.prefetches = config.boolean("prefetch", False)
@@ -103,6 +106,9 @@ class Reader(ABC):
         if shares > 1:
             selections = (each[len(each) * share // shares : len(each) * (share + 1) // shares] for each in selections)
         batches = corpus.batches(selections, set(streams.values()))
+        if self.truncation_length and corpus.has_sequences:
+            slots = len(range(share, max(shares, size // self.truncation_length), shares))
+            batches = truncated(batches, slots, self.truncation_length)
         for found, numbers, keys in prefetched(batches) if self.prefetches else batches:
             yield Batch(found and {name: found[stream] for name, stream in streams.items()}, numbers, keys)
 

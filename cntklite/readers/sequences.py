@@ -29,6 +29,12 @@ def _identity(one_hot: OneHot) -> Array:
     return np.eye(one_hot.width, dtype=one_hot.dtype)
 
 
+def joined_rows(parts: Sequence[Array | SparseRows]) -> Array | SparseRows:
+    sparse = [part for part in parts if isinstance(part, SparseRows)]
+    dense = [part for part in parts if isinstance(part, np.ndarray)]
+    return SparseRows.joined(sparse) if sparse else np.concatenate(dense)
+
+
 class StoredStream(NamedTuple):
     rows: Array | SparseRows
     sequence_starts: Array | None = None  # None if each sequence has one sample
@@ -69,12 +75,10 @@ class StoredStream(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["StoredStream"]) -> "StoredStream":
-        sparse = [part.rows for part in parts if isinstance(part.rows, SparseRows)]
-        dense = [part.rows for part in parts if isinstance(part.rows, np.ndarray)]
         starts = None
         if any(part.sequence_starts is not None for part in parts):
             starts = starts_of(np.concatenate([part.sequence_lengths() for part in parts]))
-        return StoredStream(SparseRows.joined(sparse) if sparse else np.concatenate(dense), starts, parts[0].one_hot)
+        return StoredStream(joined_rows([part.rows for part in parts]), starts, parts[0].one_hot)
 
 
 class Batch(NamedTuple):

@@ -24,7 +24,8 @@ def leaves(case):
             made.append(nodes.Parameter(value=value, name=item["name"]))
             continue
         shape = (value[0] if isinstance(value, list) else value).shape[:0:-1]
-        axis = f"axis{index}" if "own_axis" in case["id"] else ""
+        is_apart = "own_axis" in case["id"] or (item["kind"] == "batch" and case["op"].startswith("sequence."))
+        axis = f"axis{index}" if is_apart else ""
         made.append((nodes.SparseInput if item["sparse"] else nodes.Input)(shape, dynamicAxis=axis, name=item["name"]))
         data[item["name"]] = value
     return made, data
@@ -64,7 +65,7 @@ def check_with_gradients(case, make, device):
     node, seed = make(*inputs), golden_value(result["output_gradient"])
     Network(node, precision=precision)
     if node.axis:
-        weights = nodes.Input(node.shape, name="seed")
+        weights = nodes.Input(node.shape, name="seed", dynamicAxis="seed")
         data["seed"] = (
             [part.reshape(len(part), *node.shape[::-1]) for part in seed]
             if isinstance(seed, list)

@@ -17,7 +17,7 @@ class CpuExecutable(HostExecutable):
         library = kernel_library(instruction_set, precision_name(program.dtype))
         self._run_tape = library.run_tape
         self._slots = {buffer: slot for slot, buffer in enumerate(self.buffers)}
-        self._axes = {axis: index for index, axis in enumerate([None, *program.axes])}
+        self._axes = {axis: index for index, axis in enumerate([None, *self.axes])}
         self._frames = (c_int64 * len(self._axes))(1)  # what has no axis runs as one frame
         self._bindings = (c_int64 * (2 * len(self.buffers)))()  # an address and a length each
         for buffer, slot in self._slots.items():

@@ -14,7 +14,7 @@ from cntklite.matrix.tensor import Buffer, Tensor
 
 # The operands that a kernel indexes by absolute frame, so a loop must not move them along.
 UNMOVED_OPERANDS: dict[Op, tuple[int, ...]] = {
-    Op.SHIFT: (0,),
+    **dict.fromkeys([Op.SHIFT, Op.GATHER], (0,)),
     **dict.fromkeys([Op.DENSIFY, Op.SPARSE_ARGMAX, Op.SPARSE_MATMUL], (1, 2)),
 }
 

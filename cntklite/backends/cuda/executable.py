@@ -74,7 +74,7 @@ class CudaExecutable(Executable):
             elif buffer.role is Role.STATE:
                 staged.append(buffer)
         self._written = [self._state[buffer] for buffer in self.written_state]
-        self._inputs = Inputs(self, program.axes, staged)
+        self._inputs = Inputs(self, staged)
         self.temporaries: dict[Buffer, tuple[Memory, int]] = {}  # each with its offset
         self._is_arranged = False
         self._input_memory, self._scratch = Memory(gpu.device, 0), Memory(gpu.device, 0)

@@ -40,12 +40,12 @@ class Shape(NamedTuple):
 class Inputs:
     """The block starts with a range for no axis, for each axis, and for each input that has none."""
 
-    def __init__(self, executable: Executable, axes: list[str], staged_state: list[Buffer]) -> None:
+    def __init__(self, executable: Executable, staged_state: list[Buffer]) -> None:
         fed = [buffer for buffer in executable.buffers if buffer.role is Role.FED]
         loops = [item for item in executable.instructions if isinstance(item, Loop)]
         members = executable.instructions + [member for loop in loops for member in loop.body]
         sparse = [tuple(part.buffer for part in item.inputs[:3]) for item in members if item.op in _SPARSE_OPS]
-        self.axes, self.state = axes, staged_state
+        self.axes, self.state = executable.axes, staged_state
         self.step_tables = list(dict.fromkeys(loop.step_starts.buffer for loop in loops))
         self.with_axis = [buffer for buffer in fed if buffer.axis]
         self.without_axis = [buffer for buffer in fed if not buffer.axis and buffer not in self.step_tables]

@@ -195,8 +195,8 @@ class Launcher:
         team = _team_size(settings["width"])
         self._plain(file, item, self._blocks(self._frames * settings["runs"], team), team)
 
-    def shift(self, item: Instruction) -> None:
-        self._plain("frames.cu", item, self._blocks(self._frames * item.outputs[0].size))
+    def move_frames(self, item: Instruction) -> None:
+        self._plain("frames.cu", item, self._blocks(self._frames * SETTINGS[item.op](item)["width"]))
 
     def tally(self, item: Instruction) -> None:
         self._plain("reduce.cu", item, 1)
@@ -256,7 +256,9 @@ LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.LOOP: Launcher.loop,
     Op.REDUCE: Launcher.reduce,
     Op.LOG_SOFTMAX: Launcher.runs,
-    Op.SHIFT: Launcher.shift,
+    Op.SHIFT: Launcher.move_frames,
+    Op.GATHER: Launcher.move_frames,
+    Op.PUT: Launcher.move_frames,
     Op.ARGMAX: Launcher.runs,
     Op.RANK: Launcher.runs,
     Op.NDCG1: Launcher.ndcg1,

@@ -56,9 +56,21 @@ def _log_softmax(call: Call) -> None:
 
 
 def _shift(call: Call) -> None:
-    source, neighbours, boundary = call.inputs
+    source, neighbours, _ = call.inputs
     wanted = neighbours[call.frames]
-    call.write(np.where((wanted == NO_FRAME)[:, None], boundary, source[wanted]))
+    call.write(np.where((wanted == NO_FRAME)[:, None], call.input(2), source[wanted]))
+
+
+def _gather(call: Call) -> None:
+    source, table, weights = call.inputs
+    columns = source.reshape(-1, call.output().shape[1])
+    spans = pairwise(table[call.frames.start : call.frames.stop + 1])
+    call.write(np.array([weights[a - table[0] : b - table[0]] @ columns[table[a:b]] for a, b in spans]))
+
+
+def _put(call: Call) -> None:
+    frames, columns = call.input(0), call.input(1).ravel()
+    call.outputs[0].reshape(-1, frames.shape[1])[columns[columns != NO_FRAME]] = frames[columns != NO_FRAME]
 
 
 def _best_first(scores: Array) -> Array:
@@ -166,6 +178,8 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.REDUCE: _reduce,
     Op.LOG_SOFTMAX: _log_softmax,
     Op.SHIFT: _shift,
+    Op.GATHER: _gather,
+    Op.PUT: _put,
     Op.ARGMAX: _argmax,
     Op.RANK: _rank,
     Op.NDCG1: _ndcg1,

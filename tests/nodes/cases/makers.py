@@ -43,6 +43,7 @@ class Case:
         self.rng = np.random.default_rng(draw(st.integers(0, 2**32)))
         self.generators = {}
         self.differentiable = []
+        self.other_roots = []
         self.count = 0
 
     def pick(self, *options):
@@ -54,8 +55,8 @@ class Case:
     def shape(self, most_rank=3):
         return tuple(self.draw(st.lists(st.sampled_from([3, 1, 2, 5, 9]), min_size=1, max_size=most_rank)))
 
-    def input(self, shape, values=normal, *, sparse=False, gradient=True):
-        node = (nodes.SparseInput if sparse else nodes.Input)(shape)
+    def input(self, shape, values=normal, *, sparse=False, gradient=True, **settings):
+        node = (nodes.SparseInput if sparse else nodes.Input)(shape, **settings)
         self.generators[self._named(node, gradient)] = values
         return node
 
@@ -92,7 +93,8 @@ class Case:
         Network(node, precision="double")  # settles its shape
         weights = (self.input if node.axis else self.parameter)(node.shape, gradient=False)
         loss = nodes.SumElements(nodes.ElementTimes(node, weights), name="loss")
-        return Network(node, loss, precision="double").CopyTo(precision=precision, device=device)
+        network = Network(*self.other_roots, outputs=[node, loss], precision="double")
+        return network.CopyTo(precision=precision, device=device)
 
 
 def unary(values=normal, gradient=True):

@@ -2,11 +2,34 @@
 #include "common.cuh"
 
 extern "C" __global__ void shift(const Range *frames, const real *source, const Index *neighbours,
-                                 const real *boundary, real *result, Index width)
+                                 const real *boundary, real *result, Index width, Index boundary_stride)
 {
     FOR_EACH(element, frames->begin * width, frames->end * width) {
-        Index neighbour = neighbours[element / width], within = element % width;
-        result[element] = neighbour == NO_FRAME ? boundary[within] : source[neighbour * width + within];
+        Index frame = element / width, neighbour = neighbours[frame];
+        const real *from = neighbour == NO_FRAME ? boundary + frame * boundary_stride : source + neighbour * width;
+        result[element] = from[element % width];
+    }
+}
+
+/* The table starts with the place of each frame's sources in it. */
+extern "C" __global__ void gather(const Range *frames, const real *source, const Index *table, const real *weights,
+                                  real *result, Index width)
+{
+    FOR_EACH(element, frames->begin * width, frames->end * width) {
+        Index frame = element / width, within = element % width;
+        real sum = 0;
+        for (Index entry = table[frame]; entry < table[frame + 1]; entry++)
+            sum += weights[entry - table[0]] * source[table[entry] * width + within];
+        result[element] = sum;
+    }
+}
+
+extern "C" __global__ void put(const Range *frames, const real *source, const Index *columns, real *state, Index width)
+{
+    FOR_EACH(element, frames->begin * width, frames->end * width) {
+        Index column = columns[element / width];
+        if (column != NO_FRAME)
+            state[column * width + element % width] = source[element];
     }
 }
 

@@ -1,0 +1,83 @@
+"""The operations that move frames between dynamic axes, or between an axis and the columns of state."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from cntklite.common.layout import MBLayout
+from cntklite.common.routes import Pairs, gather_table
+from cntklite.common.types import INDEX, Array
+from cntklite.matrix import ops
+from cntklite.matrix.instructions import Instruction, Op
+from cntklite.matrix.program import Result
+from cntklite.matrix.tensor import Role, SparseParts, Tensor
+
+
+class Route(NamedTuple):
+    """`pairs` is called for each minibatch with both layouts, the `settings` and the values of the `inputs`."""
+
+    pairs: Callable[..., Pairs]
+    source_axis: str
+    target_axis: str
+    settings: tuple[Hashable, ...] = ()
+    inputs: tuple[Tensor, ...] = ()
+    is_reversed: bool = False
+
+    def reversed(self) -> "Route":
+        """The way back, which gradients take."""
+        return self._replace(is_reversed=not self.is_reversed)
+
+    @property
+    def destination(self) -> str:
+        return self.source_axis if self.is_reversed else self.target_axis
+
+    def follow(self, layouts: dict[str, MBLayout], *values: Array) -> Pairs:
+        sources, targets = self.pairs(layouts[self.source_axis], layouts[self.target_axis], *self.settings, *values)
+        return (targets, sources) if self.is_reversed else (sources, targets)
+
+
+def routed(x: Tensor, route: Route) -> Tensor:
+    """For each frame at the route's end, the sum of the frames of `x` that lead there."""
+
+    def tables(layouts: dict[str, MBLayout], *values: Array) -> tuple[Array, Array]:
+        table, order = gather_table(route.follow(layouts, *values), layouts[route.destination].frame_count)
+        return table, np.ones(len(order))
+
+    results = [Result((), None, INDEX), Result((), None)]
+    table, weights = x.program.on_host(route, route.inputs, results, tables)
+    return gather(x, table, weights, route.destination)
+
+
+def selected(x: Tensor, route: Route) -> Tensor:
+    """As `routed`, where no two frames lead to one. A sparse input then stays sparse."""
+    parts = x.buffer.sparse
+    if not (parts and x.is_whole and parts.spans.buffer.role is Role.FED):
+        return routed(x, route)
+
+    def moved(layouts: dict[str, MBLayout], spans: Array, indices: Array, values: Array, *rest: Array) -> list[Array]:
+        sources, targets = route.follow(layouts, *rest)
+        new_spans = np.zeros((layouts[route.destination].frame_count, 2), INDEX)
+        new_spans[targets] = spans[sources]
+        return [new_spans, indices, values]
+
+    results = [Result((2,), route.destination, INDEX), Result((), None, INDEX), Result((), None)]
+    return ops.from_sparse(SparseParts(*x.program.on_host((x, route), parts + route.inputs, results, moved)), x.shape)
+
+
+def gather(source: Tensor, table: Tensor, weights: Tensor, axis: str, rows: int = 0) -> Tensor:
+    """For each frame of the axis, a weighted sum of the source's frames, or of its columns of so many `rows`.
+
+    The table is as `routes.gather_table` makes it, with a weight for each source that it lists.
+    """
+    result = Result((rows,) if rows else source.shape, axis)
+    return source.program.emit(Op.GATHER, [source.whole(), table, weights], [result])[0]
+
+
+def put(state: Tensor, columns: Tensor, x: Tensor) -> None:
+    """At the end of each run, each frame of `x` overwrites the column that it names, unless that is NO_FRAME.
+
+    No two may name the same.
+    """
+    program = x.program
+    program.assignments.append(Instruction(Op.PUT, [x.whole(), columns], [state], {}, program.origin))

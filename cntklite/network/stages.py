@@ -1,0 +1,74 @@
+"""Runs a Program whose layouts and tables depend on its own values."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cntklite.backends import Backend
+from cntklite.common.errors import CntkError
+from cntklite.common.layout import MBLayout
+from cntklite.common.types import Array
+from cntklite.matrix.program import HostStep, Program
+from cntklite.matrix.tensor import Buffer, Role
+from cntklite.nodes.node import ComputationNode
+
+Layouts = dict[str, MBLayout]
+
+
+class Stage:
+    """A compiled Program, and the tables of the layouts that it reads."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self.executable = backend.compile(program)
+        self._tables = [
+            table for table in program.tables.values() if table.tensor.buffer in self.executable.fed_buffers
+        ]
+
+    def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
+        for table in self._tables:
+            fed[table.tensor.buffer] = table.compute(layouts[table.axis])
+        self.executable.run({axis: layouts[axis].frame_count for axis in self.executable.axes}, fed)
+
+    def rehearse(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
+        """Runs it and turns its random generators back, so that the whole Program then draws the same numbers."""
+        generators = [buffer.resident for buffer in self.executable.written_state if buffer.resident]
+        before = [generator.array.copy() for generator in generators]
+        self.run(layouts, fed)
+        for generator, state in zip(generators, before, strict=True):
+            generator.array[:] = state
+
+
+class StagedProgram:
+    """Before each host step, the part of the Program that computes its inputs runs alone. Then the whole runs."""
+
+    def __init__(self, program: Program, backend: Backend, nodes: Mapping[str, ComputationNode]) -> None:
+        self.main, self._nodes = Stage(program, backend), nodes
+        self._steps: list[tuple[HostStep, Stage | None]] = []
+        needed = set(self.main.executable.fed_buffers)
+        for step in reversed(program.host_steps):
+            if step.new_axis or any(output.buffer in needed for output in step.outputs):
+                computed = [tensor for tensor in step.inputs if tensor.buffer.role is not Role.FED]
+                stage = Stage(program.part_for(computed), backend) if computed else None
+                needed |= {tensor.buffer for tensor in step.inputs} | (stage.executable.fed_buffers if stage else set())
+                self._steps.append((step, stage))
+        self._steps.reverse()
+
+    def run(self, layouts: Layouts, fed: dict[Buffer, Array], check: Callable[[Layouts], None]) -> None:
+        """Adds the layouts of new axes. `check` sees the layouts before any kernel does."""
+        check(layouts)
+        for step, stage in self._steps:
+            if stage:
+                stage.rehearse(layouts, fed)
+            values = [
+                stage.executable.read(tensor) if stage and tensor.buffer.role is not Role.FED else fed[tensor.buffer]
+                for tensor in step.inputs
+            ]
+            try:
+                results = step.compute(layouts, *values)
+            except CntkError as error:
+                raise self._nodes[step.origin].error(error.message) from None
+            for output, result in zip(step.outputs, results, strict=True):
+                fed[output.buffer] = np.ascontiguousarray(result, output.buffer.dtype)
+            if step.new_axis:
+                check(layouts)
+        self.main.run(layouts, fed)
