@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, is_known
-from cntklite.common.types import Array, DType
+from cntklite.common.types import Array
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.parameters import LearnableParameter
+from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.settings import BOOLEAN, REAL, TEXT, Setting
 
 FIRST_VERSION_WITH_VARIANCE = 13  # earlier models hold 1 / the standard deviation, and count minibatches
@@ -40,8 +39,8 @@ class _Normalised(NamedTuple):
 class BatchNormalization(ComputationNode):
     """`scale` times the standardised input, plus `bias`, for each element or with `spatial` each channel.
 
-    Training uses the minibatch's statistics, and evaluation the running ones. A sixth input holds the count of
-    samples, for nodes that share their statistics.
+    Training uses the minibatch's statistics, and evaluation the running ones. The sixth input counts the samples
+    in those, and is made if it is left out.
     """
 
     input_names = ("input", "scale", "bias", "runMean", "runVariance")
@@ -57,16 +56,17 @@ class BatchNormalization(ComputationNode):
 
     def _start(self, name: str) -> None:
         super()._start(name)
-        self._own_count = Resident(np.zeros(1))  # used where there is no sixth input
+        self._loaded_count = 0
 
-    def set_precision(self, dtype: DType) -> None:
-        if self._own_count.memory.dtype != dtype:
-            self._own_count = Resident(self._own_count.array.astype(dtype))
+    def attach_inputs(self, *inputs: ComputationNode) -> None:
+        """Old models and NDL have no count. It gets the name that CNTK gives it, but not CNTK's value of 0."""
+        if len(inputs) == 5:
+            inputs += (Constant(float(self._loaded_count), self.name and f"{self.name}.run_sample_count"),)
+        super().attach_inputs(*inputs)
 
     @property
-    def _count(self) -> Resident:
-        shared = self.inputs[-1]
-        return shared.resident if len(self.inputs) == 6 and isinstance(shared, LearnableParameter) else self._own_count
+    def _samples_seen(self) -> float:
+        return float(cast(LearnableParameter, self.inputs[5]).elements[0])
 
     def freeze(self) -> None:
         """From now on, training too uses the running statistics, and leaves them alone."""
@@ -75,7 +75,7 @@ class BatchNormalization(ComputationNode):
     @property
     def is_frozen(self) -> bool:
         """Statistics that have seen no sample are still taken from the first minibatch."""
-        return self.normalization_time_constant == self.blend_time_constant == math.inf and self._count.array[0] != 0
+        return self.normalization_time_constant == self.blend_time_constant == math.inf and self._samples_seen != 0
 
     def Validate(self, final: bool) -> None:
         x, *per_channel = self.inputs[:5]
@@ -97,7 +97,7 @@ class BatchNormalization(ComputationNode):
                     f"found {self.describe_all([x, node])}; expected the second to have {channels} values, "
                     f"one for each {'channel' if self.spatial else 'element'} of the first."
                 )
-        if len(self.inputs) == 6 and math.prod(self.inputs[5].shape) != 1:
+        if math.prod(self.inputs[5].shape) != 1:
             raise self.error(f"runCount is {self.describe_all(self.inputs[5:])}; expected one number.")
 
     def _check_settings(self) -> None:
@@ -125,7 +125,7 @@ class BatchNormalization(ComputationNode):
 
     def _stored(self, inputs: Sequence[Tensor]) -> _Running:
         mean, variance = (statistic.reshape(self._channel_shape) for statistic in inputs[3:5])
-        return _Running(mean, variance, inputs[0].program.state(self._count))
+        return _Running(mean, variance, inputs[5].reshape((1,)))
 
     def _advanced(self, running: _Running, x: Tensor) -> _Running:
         """The running statistics with this minibatch in them."""
@@ -179,16 +179,11 @@ class BatchNormalization(ComputationNode):
             gradient -= ops.apply("multiply_add", centred, for_scale * inverse_deviation * share, for_bias * share)
         return gradient * (inputs[1].reshape(self._channel_shape) * inverse_deviation)
 
-    def CopyTo(self, target: Self | None = None, name: str | None = None) -> Self:
-        target = super().CopyTo(target, name)
-        target._own_count = Resident(self._own_count.array.copy())
-        return target
-
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("?", self.spatial)
         writer.number("d", self.normalization_time_constant, self.blend_time_constant)
         writer.number("i", _CHANNELS_LAST[self.image_layout])
-        writer.number("Q", int(np.nan_to_num(self._count.array[0]).clip(0, 2.0**63)))
+        writer.number("Q", int(min(self._samples_seen, 2**63)) if self._samples_seen > 0 else 0)
         writer.number("d", self.epsilon)
         writer.number("?", self.use_cntk_engine)
 
@@ -211,7 +206,7 @@ class BatchNormalization(ComputationNode):
         if revision >= 3:
             found |= {"epsilon": reader.number("d"), "useCntkEngine": reader.number("?")}
         self.configure(**found)
-        self._own_count.array[:] = count * (_GUESSED_MINIBATCH_SIZE if version < FIRST_VERSION_WITH_VARIANCE else 1)
+        self._loaded_count = count * (_GUESSED_MINIBATCH_SIZE if version < FIRST_VERSION_WITH_VARIANCE else 1)
 
 
 def _mixed(weight: Tensor, first: Tensor, second: Tensor) -> Tensor:

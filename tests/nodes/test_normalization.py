@@ -13,7 +13,7 @@ from cntklite.nodes.normalization import BatchNormalization
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer
 from tests.nodes.goldens import cases
-from tests.support import DEVICES, FAST_DEVICES, build, flat, golden_value, tensor, write
+from tests.support import CORPUS, DEVICES, FAST_DEVICES, build, flat, golden_value, needs_shared, tensor, write
 
 STATISTICS = ("running_mean", "running_variance", "running_count")
 
@@ -126,7 +126,7 @@ def test_one_sample_and_a_large_mean_stay_finite_and_exact():
     assert network["running_variance"].value == 2
 
 
-def test_a_node_with_five_inputs_keeps_its_own_count_through_copy_and_save():
+def test_a_node_with_five_inputs_gets_a_count_of_its_own():
     node = BatchNormalization(nodes.Input(1, name="x"), *parameters(1)[:4], normalizationTimeConstant=-1)
     network = weighted_loss(node)
     train_step(network, {"x": np.array([1.0, 3, 5]), "seed": np.ones(3)})
@@ -158,8 +158,17 @@ def test_old_payloads_load(version, payload, expected):
         node.normalization_time_constant,
         node.blend_time_constant,
         node.epsilon,
-        *node._own_count.array,
+        node._loaded_count,
     ) == expected
+
+
+@needs_shared
+def test_an_old_model_keeps_its_count_so_that_freezing_it_holds():
+    model = Network.Load(CORPUS / "Tutorials/SLUHandsOn/slu.forward.cmf")
+    found = [node for node in model.nodes if isinstance(node, BatchNormalization)]
+    for node in found:
+        node.freeze()
+    assert [node.is_frozen and f"{node.name}.run_sample_count" in model for node in found] == [True, True]
 
 
 def test_an_old_models_inverse_deviation_becomes_a_variance_once():
