@@ -38,6 +38,10 @@ def brainscript(message: str, text: Callable[[], str], others: Callable[[], File
     return classic(message, lambda: f"BrainScriptNetworkBuilder = {{\n{text()}\n}}", others)
 
 
+def ndl(message: str, text: Callable[[], str]) -> Case:
+    return classic(message, lambda: "NDLNetworkBuilder = [ networkDescription = f0 ]", lambda: {"f0": text()})
+
+
 def work(text: str) -> Case:
     return brainscript("evaluation is past the limit", lambda: text)
 
@@ -85,6 +89,17 @@ CONFIG_CASES = {
     "script-recursion": brainscript("call itself for ever", lambda: "f (n) = f (n + 1) ; x = f (0)"),
     "script-layers": brainscript("call itself for ever", lambda: "f = Sequential (Repeat (9, f)) ; x = f (Input {1})"),
     "script-string": brainscript("the string is past", lambda: _DOUBLED + "x = double ('a', 60)"),
+    "ndl-size": ndl("4 MiB", lambda: " " * 50 * MEBIBYTE),
+    "ndl-words": ndl("words and brackets", lambda: "x = Input(" + "1," * 2_000_000 + ")"),
+    "ndl-nesting": ndl("brackets nest", lambda: "x = " + "Exp(" * 1_000_000),
+    "ndl-recursion": ndl("calls itself", lambda: "M(v) = M(v)\nx = M(1)"),
+    "ndl-macro-depth": ndl("100 deep", lambda: numbered("M{i}(v) = M{next}(v)", 300) + "x = M0(1)"),
+    "ndl-expansion": ndl("macros expand", lambda: numbered("M{i}(v) = M{next}(M{next}(v))", 60) + "x = M0(1)"),
+    "ndl-many-calls": ndl(
+        "macros expand", lambda: numbered("M{i}(v) = M{next}(M{next}(v))", 10) + numbered("x{i} = M0(1)", 1000)
+    ),
+    "ndl-names": ndl("refer ahead", lambda: numbered("x{i} = x{next}", 2000)),
+    "ndl-name-length": ndl("1000 characters", lambda: "x" * MEBIBYTE + " = Input(1)"),
 }
 # Each of these does a different kind of work without end.
 WORK_CASES = {

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from cntklite import CntkError
@@ -23,11 +24,68 @@ def test_layer_types_repeat_their_last():
     assert [network[name].operation for name in ("H1", "H2", "H3", "DropH3")] == ["Plus", "Tanh", "Tanh", "Dropout"]
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def log_softmax(x):
+    return x - np.log(np.exp(x).sum())
+
+
+def matrices(network):
+    return {node.name: node.value.T.astype(float).squeeze() for node in network.nodes if hasattr(node, "value")}
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_the_lstm_has_peepholes_over_a_lookup_table(is_constant):
+    network = build(
+        "rnnType = LSTM ; layerSizes = 6:2:3:4 ; lookupTableOrder = 2 ; evalCriterion = ErrorPrediction ; "
+        "initValueScale = 20 ; forgetGateInitVal = 2 ; defaultHiddenActivity = -0.5\n"
+        f"constOutputGateValue = {is_constant}"
+    )
+    seeded = ["E0", "WXO0", "WXI0", "WXF0", "WXC0", "WHI0", "WCI0", "WHF0", "WCF0", "WHO0", "WCO0", "WHC0", "W2"]
+    assert [network[name].random_seed for name in seeded] == list(range(1, 14))
+    w, sequence = matrices(network), np.random.default_rng(0).normal(size=(4, 6))
+    h, c, expected = np.full(3, -0.5), np.full(3, -0.5), []
+    for x in (sequence.reshape(4, 2, 3) @ w["E0"].T).reshape(4, 4):
+        i = sigmoid(w["WXI0"] @ x + w["WHI0"] @ h + w["WCI0"] * c - 1)
+        f = sigmoid(w["WXF0"] @ x + w["WHF0"] @ h + w["WCF0"] * c + 2)
+        c = f * c + i * np.tanh(w["WXC0"] @ x + w["WHC0"] @ h)
+        h = np.tanh(c) * (1 if is_constant else sigmoid(w["WXO0"] @ x + w["WHO0"] @ h + w["WCO0"] * c - 1))
+        expected.append(w["W2"] @ h)
+    np.testing.assert_allclose(network.evaluate({"features": [sequence]})["outputs"][0][:, 0], expected, atol=1e-5)
+
+
+def test_recurrent_layer_picks_the_later_lstms():
+    network = build("rnnType = LSTM ; layerSizes = 2:3:4:5:2 ; recurrentLayer = 2 ; evalCriterion = SquareError")
+    assert [network[name].shape for name in ("WXI0", "U1", "WXI2", "W3")] == [(3, 2), (4, 3), (5, 4), (2, 5)]
+
+
+def test_the_class_based_model_scores_a_class_and_then_a_word_in_it():
+    criteria = "trainingCriterion = classCrossEntropyWithSoftmax ; evalCriterion = classCrossEntropyWithSoftmax"
+    network = build(
+        f"rnnType = CLASSLM ; layerSizes = 5:3:5 ; recurrentLayer = 1 ; nbrClass = 2 ; initValueScale = 20 ; {criteria}"
+    )
+    w, h, expected = matrices(network), np.full(3, 0.1), 0
+    words, labels = np.eye(5)[[0, 3, 1]], [[3, 1, 2, 5], [1, 0, 0, 2], [4, 1, 2, 5]]
+    for x, (word, word_class, first, end) in zip(words, labels, strict=True):
+        h = sigmoid(w["U0"] @ x + w["W0"] @ h)
+        expected -= log_softmax(w["WeightForClassPostProb"] @ h)[word_class]
+        expected -= log_softmax(h @ w["W1"][:, first:end])[word - first]
+    results = network.evaluate({"features": [words], "labels": [np.array(labels)]})
+    assert results["TrainNodeClassBasedCrossEntropy"].item() == pytest.approx(expected, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ("layerSizes = 2", "one size"),
-        ("layerSizes = 2:2 ; rnnType = LSTM", "rnnType=LSTM is not supported"),
+        ("layerSizes = 2:2 ; rnnType = NCELSTM", "rnnType=NCELSTM is not supported"),
+        ("layerSizes = 2:2 ; rnnType = GRU", "rnnType is 'GRU'; expected one of SIMPLENET, LSTM"),
+        ("layerSizes = 5:2:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "a multiple of lookupTableOrder"),
+        ("layerSizes = 4:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "an embedding's size, an LSTM's"),
+        ("layerSizes = 2:2:2 ; rnnType = CLASSLSTM", "needs a lookupTableOrder"),
+        ("layerSizes = 2:2:2 ; rnnType = CLASSLM ; nbrClass = 2", "expected one of ClassCrossEntropyWithSoftmax"),
         ("layerSizes = 2:2 ; layerTypes = Relu", "layerTypes has 'Relu'"),
     ],
 )

@@ -32,7 +32,7 @@ def build_ndl(config: Section, context: BuildContext) -> Network:
     if name := config.text("networkDescription", ""):
         evaluator.run(_file_statements(read("networkDescription", name), config))
     elif config.has("run"):
-        evaluator.run(_section_statements(config, {key: config for key in _SELECTORS if config.has(key)}, intake))
+        evaluator.run(_section_statements(config, {key: config for key in _SELECTORS if config.has(key)}))
     else:
         raise CntkError("NDLNetworkBuilder needs networkDescription=FILE or run=SECTION.", config.location)
     if not evaluator.nodes:
@@ -48,19 +48,19 @@ def _file_statements(source: SourceText, config: Section | None) -> list[Stateme
     if selectors or _MAY_SELECT.search(source.text):
         file = Section(source)
         if selectors := {key: file for key in _SELECTORS if file.has(key)} | selectors:
-            return _section_statements(file, selectors, Intake())
+            return _section_statements(file, selectors)
     return parse_statements(source)
 
 
-def _section_statements(holder: Section, selectors: dict[str, Section], intake: Intake) -> list[Statement]:
+def _section_statements(holder: Section, selectors: dict[str, Section]) -> list[Statement]:
     """`selectors` says where each of `load` and `run` is set."""
     statements = []
     for key in filter(selectors.__contains__, _SELECTORS):
-        for name in selectors[key].texts(key):
+        for name in {name.lower(): name for name in selectors[key].texts(key)}.values():
             if not (holder.has(name) and holder.source(name).text.startswith(("[", "{"))):
                 problem = f"{key} names {quoted(name)}, but {holder.location.file} has no section of that name."
                 raise selectors[key].error(key, problem + suggestion(name, holder.own_keys()))
             if name.lower() == holder.name.lower():
                 holder.ignore(*holder.own_keys())  # the builder's own entries are the statements
-            statements += parse_statements(intake.add(holder.source(name)), in_brackets=True)
+            statements += parse_statements(holder.source(name), in_brackets=True)
     return statements

@@ -1,9 +1,10 @@
 """Makes nodes out of NDL statements."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cntklite.builders.ndl.arguments import Arguments, undefined_hint
+from cntklite.builders.ndl.budget import Budget
 from cntklite.builders.ndl.expansion import Expansion
 from cntklite.builders.ndl.functions import Functions
 from cntklite.builders.ndl.macros import Macros
@@ -44,7 +45,7 @@ class Evaluator:
         self.groups: dict[str, list[ComputationNode]] = defaultdict(list)
         self._log, self._seeds, self._seed_offset = log, seeds, seed_offset
         self._existing: Mapping[str, ComputationNode] = {node.name.lower(): node for node in existing}
-        self._functions, self._macros, self._top = Functions(), Macros(), Scope()
+        self._functions, self._macros, self._budget, self._top = Functions(), Macros(), Budget(), Scope()
         self._made: dict[Instance, ComputationNode] = {}
         self._reported: set[tuple[Location, str]] = set()
 
@@ -52,15 +53,19 @@ class Evaluator:
     def nodes(self) -> list[ComputationNode]:
         return list(self._made.values())
 
-    def load_macros(self, statements: Iterable[Statement]) -> None:
+    def load_macros(self, statements: Sequence[Statement]) -> None:
         """Takes only the macros. As in CNTK, the other statements make nothing that a network can see."""
-        with_deep_stack(lambda: Expansion(statements, self._macros, Scope()))
+        with_deep_stack(lambda: self._expand(statements, Scope()))
 
-    def run(self, statements: Iterable[Statement]) -> None:
+    def run(self, statements: Sequence[Statement]) -> None:
         with_deep_stack(lambda: self._run(statements))
 
-    def _run(self, statements: Iterable[Statement]) -> None:
-        expansion = Expansion(statements, self._macros, self._top)
+    def _expand(self, statements: Sequence[Statement], top: Scope) -> Expansion:
+        self._budget.spend(statements)
+        return Expansion(statements, self._macros, top)
+
+    def _run(self, statements: Sequence[Statement]) -> None:
+        expansion = self._expand(statements, self._top)
         inputs = {instance: self._make(instance) for instance in expansion.functions}
         for instance, terms in inputs.items():
             self._made[instance].attach_inputs(*map(self._node, terms))

@@ -26,7 +26,6 @@ class Expansion:
             if isinstance(statement, Definition):
                 macros.define(statement)
                 continue
-            macros.require_affordable(statement)
             if isinstance(statement.value, Call):
                 macros.next_name()
             else:

@@ -1,6 +1,7 @@
 """NDL's syntax tree."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cntklite.common.errors import Location
@@ -56,3 +57,14 @@ class Definition:
 
 
 Statement = Assignment | Definition | Call
+
+
+def parts(expression: Expression, *, with_options: bool) -> Iterator[Expression]:
+    """The expression and all that is in it."""
+    pending = [expression]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, List):
+            pending += part.items
+        elif isinstance(part, Call):
+            pending += part.positional + [option.value for option in part.options if with_options]
