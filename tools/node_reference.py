@@ -29,6 +29,7 @@ FAMILIES = {
     "recurrent": "Recurrence",
     "sequences": "Dynamic axes",
     "precompute": "Statistics",
+    "normalization": "Normalization",
     "training": "Criteria and dropout",
 }
 

@@ -53,6 +53,7 @@ from cntklite.nodes.nonlinearity import (
     StopGradient,
     Tanh,
 )
+from cntklite.nodes.normalization import BatchNormalization
 from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.recurrent import FutureValue, PastValue
@@ -79,6 +80,7 @@ __all__ = [
     "Asin",
     "Asinh",
     "Atanh",
+    "BatchNormalization",
     "ClassificationError",
     "Clip",
     "ComputationNode",
