@@ -28,11 +28,16 @@ class Executable(ABC):
         written = [tensor for item in self.instructions for tensor in item.outputs]
         written += [item.inputs[0] for item in self.instructions if item.op is Op.UNIFORM]  # the generator moves on
         self.written_state = {tensor.buffer for tensor in written if tensor.buffer.role is Role.STATE}
+        self._checks = program.checks
         self.frames: Mapping[str, int] | None = None  # of the last run
 
     @abstractmethod
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         """`frames` has the count for each of `axes`, and `fed` a contiguous array for each of `fed_buffers`."""
+
+    def _check(self) -> None:
+        for check in self._checks:
+            check()
 
     def read(self, kept: Tensor) -> Array:
         """A copy of a kept tensor's values in the last run, in NumPy's order of dimensions."""

@@ -30,6 +30,7 @@ class HostExecutable(Executable):
             if resident.copies:
                 resident.before_host_run(writes=writes)
         self._replay(frames, fed)
+        self._check()
 
     def _copy_of(self, temporary: Buffer) -> Array:
         return self._temporary(temporary).copy()

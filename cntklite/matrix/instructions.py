@@ -26,6 +26,11 @@ class Op(StrEnum):
     RANK = auto()
     NDCG1 = auto()
     EDIT_DISTANCE = auto()
+    LAMBDA_RANK = auto()
+    CTC = auto()
+    VITERBI = auto()
+    ROTATED_DOT = auto()
+    ROTATED_SUM = auto()
     UNIFORM = auto()
     TALLY = auto()
     ONE_HOT = auto()
@@ -34,6 +39,9 @@ class Op(StrEnum):
     SPARSE_MATMUL = auto()
     SPARSE_OUTER = auto()
 
+
+# These have a result for each frame, but need all frames for it, so they cannot run step by step.
+WHOLE_MINIBATCH_OPS = (Op.LAMBDA_RANK, Op.CTC, Op.VITERBI, Op.ROTATED_DOT, Op.ROTATED_SUM)
 
 # The elementwise formulas, each with its number of arguments.
 FORMULAS: dict[str, int] = {

@@ -57,6 +57,7 @@ class Program:
         self.origin = ""  # the node that is recording
         self.instructions: list[Instruction] = []
         self.assignments: list[Instruction] = []
+        self.checks: list[Callable[[], None]] = []  # called after each run; see requirements.py
         self.kept: set[Buffer] = set()
         self.axes: list[str] = []  # those of the inputs
         self.tables: dict[Hashable, Table] = {}

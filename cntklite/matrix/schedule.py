@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from cntklite.common.errors import CntkError
 from cntklite.common.graph import order_within, ordered_components
-from cntklite.matrix.instructions import Instruction, Loop, Op
+from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Instruction, Loop, Op
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Role
 
@@ -58,7 +58,7 @@ def schedule(program: Program) -> list[Instruction]:
 def _loop(program: Program, body: list[Instruction]) -> Loop:
     shifts = [instruction for instruction in body if instruction.op is Op.SHIFT]
     for instruction in body:
-        if instruction.outputs[0].axis is None:
+        if instruction.outputs[0].axis is None or instruction.op in WHOLE_MINIBATCH_OPS:
             raise CntkError(f"node '{instruction.origin}' reduces over time, so it cannot be part of a recurrence.")
     past = [shift.origin for shift in shifts if shift.settings["offset"] < 0]
     future = [shift.origin for shift in shifts if shift.settings["offset"] > 0]

@@ -9,6 +9,7 @@ from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.parameters import Constant, LearnableParameter
+from cntklite.nodes.ranking import QueryCriterion
 from cntklite.nodes.settings import BOOLEAN, FLOAT32, INDICES, Setting, integer
 from cntklite.nodes.training import Criterion
 
@@ -47,19 +48,12 @@ class ClassificationError(Criterion):
 
 
 @register
-class NDCG1Eval(Criterion):
+class NDCG1Eval(QueryCriterion):
     """100 x samples x the mean over queries of the top-scored row's gain over the query's best gain.
 
     A query is a run of rows whose ids truncate to the same integer. Tied or NaN scores go to the lower gain, and a
     query whose best gain is 0 counts as 0.
     """
-
-    input_names = ("gain", "prediction", "queryId")
-
-    def Validate(self, final: bool) -> None:
-        super().Validate(final)
-        if final and math.prod(self.inputs[0].shape) != 1:
-            raise self.error(f"expected one number for each sample, but found {self.describe_all(self.inputs)}.")
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return ops.ndcg1(*self.flat(inputs))
@@ -115,3 +109,7 @@ class OneHot(ComputationNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return ops.one_hot(inputs[0], self.num_class, self._dimension())
+
+
+import cntklite.nodes.labelling  # noqa: E402
+import cntklite.nodes.similarity  # noqa: E402, F401

@@ -14,7 +14,7 @@ from cntklite.backends.cuda import compiler, executable
 from cntklite.backends.cuda.device import Memory
 from cntklite.backends.cuda.staging import Staging
 from cntklite.common.minibatch import SparseRows, Stream
-from cntklite.matrix.instructions import Op
+from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Op
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer
 from tests.support import GPU, PLAIN, assert_close, build, gpu_backend
@@ -79,7 +79,8 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     assert bool(captures) == options.get("graphs", True)
     assert len(captures) <= len(minibatches) // 2
     instructions = trainer.plan.executable.instructions
-    assert {member.op for item in instructions for member in [item, *getattr(item, "body", [])]} == set(Op)
+    used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
+    assert used == set(Op) - set(WHOLE_MINIBATCH_OPS)  # test_criterion_kernels.py has those
 
 
 def test_graphs_and_repeats_give_the_same_bits():

@@ -103,6 +103,7 @@ class CudaExecutable(Executable):
             for resident, copy in self._written:
                 resident.after_device_write(copy)
         self.frames = frames
+        self._check()
 
     def _copy_of(self, temporary: Buffer) -> Array:
         assert self.frames is not None

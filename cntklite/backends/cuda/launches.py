@@ -223,6 +223,19 @@ class Launcher:
         self._launch(kernel_file("edit_distance.cu"), item.op, blocks, *arguments)
         self._launch(kernel_file("reduce.cu"), "ratio_of_sums", 1, pairs, result, blocks, 1)
 
+    def lambda_rank(self, item: Instruction) -> None:
+        source, blocks, rows = kernel_file("lambda_rank.cu"), self._blocks(self._frames), item.outputs[-1]
+        self._launch(source, "place_rows", blocks, *item.inputs, rows, item.settings["lists_ties"])
+        self._launch(source, "number_all_pairs", 1, rows)
+        self._launch(source, "sum_rows", blocks, *item.outputs, item.settings["with_lambdas"])
+
+    def block_per_sequence(self, item: Instruction) -> None:
+        starts = item.inputs[-1].buffer
+        self._plain(f"{item.op}.cu", item, self._blocks(self._block.lengths[starts], THREADS), self._range(starts))
+
+    def rotation(self, item: Instruction) -> None:
+        self._plain("rotation.cu", item, self._blocks(self._frames * item.outputs[0].size))
+
     def uniform(self, item: Instruction) -> None:
         generator, *table = item.inputs
         columns: Arguments = (table[0], self._range(table[0].buffer)) if table else (0, self._range(None))
@@ -263,6 +276,9 @@ LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.RANK: Launcher.runs,
     Op.NDCG1: Launcher.ndcg1,
     Op.EDIT_DISTANCE: Launcher.edit_distance,
+    Op.LAMBDA_RANK: Launcher.lambda_rank,
+    **dict.fromkeys([Op.CTC, Op.VITERBI], Launcher.block_per_sequence),
+    **dict.fromkeys([Op.ROTATED_DOT, Op.ROTATED_SUM], Launcher.rotation),
     Op.UNIFORM: Launcher.uniform,
     Op.TALLY: Launcher.tally,
     Op.ONE_HOT: Launcher.one_hot,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cntklite.backends.reference import criteria
 from cntklite.common.layout import NO_FRAME
 from cntklite.common.minibatch import SparseRows
 from cntklite.common.random import MersenneTwister64
@@ -184,6 +185,7 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.RANK: _rank,
     Op.NDCG1: _ndcg1,
     Op.EDIT_DISTANCE: _edit_distance,
+    **criteria.KERNELS,
     Op.UNIFORM: _uniform,
     Op.TALLY: _tally,
     Op.ONE_HOT: _one_hot,
