@@ -1,8 +1,11 @@
 """One training step: forward, backward, update and criterion sums, as one Program."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from cntklite.common.layout import MBLayout
 from cntklite.common.minibatch import Minibatch
+from cntklite.common.types import Array
 from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 from cntklite.network.network import Network
@@ -56,14 +59,14 @@ class Trainer:
             self._recorded_for = conditions
 
     def step(self, minibatch: Minibatch) -> None:
-        self.learner.prepare_step(self._settings, self._samples(minibatch))
+        if self._features:  # as in CNTK, the size of the minibatch includes its gaps
+            samples = max([minibatch[name].layout.column_count for name in self._features])
+            self.learner.prepare_step(self._settings, samples)
         self.sums.count(self.plan.run(minibatch))
 
-    def _samples(self, minibatch: Minibatch) -> int:
-        """CNTK's size of a minibatch. Unless the criterion has a value for each sample, that includes the gaps."""
-        if self.criterion.axis:
-            return minibatch[self._counted_inputs[0]].layout.frame_count
-        return max([minibatch[name].layout.column_count for name in self._counted_inputs])
+    def _prepare_for_samples_of(self, axis: str, layouts: Mapping[str, MBLayout]) -> list[Array]:
+        self.learner.prepare_step(self._settings, layouts[axis].frame_count)
+        return []
 
     def _record(self) -> None:
         recording = Recording(self.sums.nodes, self.network.dtype, training=True)
@@ -80,12 +83,13 @@ class Trainer:
             is_sparse = node not in dense and node is not self.criterion
             touched = self._touched_columns(recording, node, gradient) if is_sparse else None
             self.learner.record_update(node, gradient, touched)
-        self.plan = Plan(recording, self.network.backend)
         if self.criterion.axis:
-            counted = [node for node in self.plan.inputs if node.axis == self.criterion.axis]
-        else:
-            counted = [node for node in self.plan.inputs if node in self.network.groups["features"]]
-        self._counted_inputs = list({node.axis: node.name for node in counted or self.plan.inputs}.values())
+            # Its own samples count then, and their number may come from the data. `new_axis` keeps the step alive.
+            prepare = partial(self._prepare_for_samples_of, self.criterion.axis)
+            recording.program.on_host(Learner, [], [], prepare, new_axis=True)
+        self.plan = Plan(recording, self.network.backend)
+        features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
+        self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
 
     def _touched_columns(self, recording: Recording, weights: ComputationNode, gradient: Tensor) -> Tensor:
         """Not 0 for the columns that the sparse inputs name. Either their sum or their gradient alone may be 0."""

@@ -136,3 +136,18 @@ def test_a_summed_criterion_counts_the_gaps_of_the_largest_feature_as_cntk_does(
     trainer.step({"x": Stream(np.zeros((5, 1)), MBLayout([4, 1])), "y": Stream(np.zeros((11, 1)), MBLayout([9, 2]))})
     assert weights.value == pytest.approx(1 - 0.01 * samples)
     assert trainer.sums.figures()[loss.name].samples == (5 if per_sample else 11)
+
+
+@FAST_DEVICES
+def test_a_criterion_on_an_axis_that_comes_from_the_data_counts_its_own_samples(device):
+    x, weights = nodes.Input(1, name="x"), nodes.Parameter(value=[1.0])
+    chosen = nodes.GatherPacked(nodes.PackedIndex(x, nodes.Where(x)), x)
+    loss = nodes.ElementTimes(weights, chosen)
+    trainer = Trainer(Network(loss, precision="double", device=device), loss, [], rule_of("L2RegWeight = 1"))
+    trainer.start_epoch(0, EpochSettings(8, 0.01, 0, 0))
+    expected = 1
+    for flags in ([1, 0, 1, 0, 1], [0, 0, 1, 0, 0]):
+        trainer.step({"x": Stream(np.array(flags, float)[:, None], MBLayout([5]))})
+        expected -= 0.01 * sum(flags) * (1 + expected)
+        assert weights.value == pytest.approx(expected)
+    assert trainer.sums.figures()[loss.name].samples == 4
