@@ -101,3 +101,26 @@ class TransposeTimes(Times):
 
     input_names = ("leftMatrix", "rightMatrix")
     transposes = True
+
+
+@register
+class KhatriRaoProduct(ComputationNode):
+    """The outer product of two samples, as one vector in which the left one's index varies fastest."""
+
+    input_names = ("leftMatrix", "rightMatrix")
+
+    def Validate(self, final: bool) -> None:
+        self.axis, self.shape = self.axis_of_inputs(), (math.prod(math.prod(node.shape) for node in self.inputs),)
+
+    @staticmethod
+    def _factors(inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        return inputs[0].reshape((inputs[0].size, 1)), inputs[1].reshape((1, inputs[1].size))
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        column, row = self._factors(inputs)
+        return (column * row).reshape(self.shape)
+
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        factors = self._factors(inputs)
+        terms = gradient.reshape((inputs[0].size, inputs[1].size)) * factors[1 - index]
+        return ops.reduce("sum", terms, factors[index].shape).reshape(inputs[index].shape)

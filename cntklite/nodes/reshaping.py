@@ -1,24 +1,38 @@
-"""Nodes that rearrange or reduce the dimensions of a sample. Axes count from 1, as in configs."""
+"""Nodes that rearrange the dimensions of a sample. Axes count from 1, as in configs."""
 
 import math
 import sys
 from collections.abc import Sequence
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError, quoted
-from cntklite.common.shape import MAX_RANK, TensorShape, broadcast, can_broadcast, describe, is_known, padded
+from cntklite.common.shape import MAX_RANK, TensorShape, broadcast, can_broadcast, describe, padded
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.settings import BOOLEAN, SHAPE, TEXT, Setting, integer
+from cntklite.nodes.settings import SHAPE, Setting, integer, listed, one_or_more
 
 AXIS = integer("i", 1, MAX_RANK)
 
 
-def _resized(shape: TensorShape, axis: int, size: int) -> TensorShape:
+def resized(shape: TensorShape, axis: int, size: int) -> TensorShape:
     shape = padded(shape, axis)
     return (*shape[: axis - 1], size, *shape[axis:])
+
+
+def among_zeros(x: Tensor, axis: int, positions: range, length: int) -> Tensor:
+    """Undoes a slice: along the axis, `x` is at the positions and the rest of `length` is 0."""
+    zero = x.program.constant(0)
+    if positions.step < 0:
+        x, positions = x.slice(axis - 1, len(positions) - 1, -1, -1), positions[::-1]
+    if positions.step > 1 and len(positions) > 1:
+        inner, outer = math.prod(x.shape[: axis - 1]), math.prod(x.shape[axis - 1 :])
+        parts = [x.reshape((inner, 1, outer)), zero.expand((1, positions.step - 1), None)]
+        spaced = ops.join(parts, (inner, positions.step, outer), 1)
+        x = spaced.reshape(resized(x.shape, axis, len(positions) * positions.step))
+        x = x.slice(axis - 1, 0, positions[-1] - positions[0] + 1)
+    before, after = (zero.expand(resized((), axis, size), None) for size in (positions[0], length - 1 - positions[-1]))
+    return ops.join([part for part in (before, x, after) if part.size], resized(x.shape, axis, length), axis - 1)
 
 
 @register
@@ -47,77 +61,118 @@ class Reshape(ComputationNode):
 
 @register
 class TransposeDimensions(ComputationNode):
-    """Swaps two axes."""
+    """Swaps two axes. With a `permutation`, axis k of the result is axis `permutation[k]` of the input instead."""
 
     old_operations = ("Transpose",)
     input_names = ("_",)
-    axis1 = Setting("axis1", AXIS, 1, since=3)
-    axis2 = Setting("axis2", AXIS, 2, since=3)
+    axis1 = Setting("axis1", AXIS, 1)
+    axis2 = Setting("axis2", AXIS, 2)
+    permutation = Setting("permutation", SHAPE, ())
 
     def _order(self) -> tuple[int, ...]:
+        if self.permutation:
+            return tuple(axis - 1 for axis in self.permutation)
         order = list(range(max(len(self.inputs[0].shape), self.axis1, self.axis2)))
         order[self.axis1 - 1], order[self.axis2 - 1] = self.axis2 - 1, self.axis1 - 1
         return tuple(order)
 
     def Validate(self, final: bool) -> None:
-        self.axis, old = self.axis_of_inputs(), padded(self.inputs[0].shape, len(self._order()))
-        self.shape = tuple(old[dimension] for dimension in self._order())
+        order = self._order()
+        self.axis, old = self.axis_of_inputs(), padded(self.inputs[0].shape, len(order))
+        if sorted(order) != list(range(len(old) if final else len(order))):
+            raise self.error(
+                f"the permutation is {describe(self.permutation)}; expected each axis of "
+                f"{self.describe_all(self.inputs)} once, counting from 1."
+            )
+        self.shape = tuple(old[dimension] for dimension in order)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return inputs[0].transpose(self._order())
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        return gradient.transpose(self._order())
+        order = self._order()
+        return gradient.transpose(tuple(map(order.index, range(len(order)))))
+
+    def Save(self, writer: BinaryWriter) -> None:
+        writer.number("i", *((0, 0) if self.permutation else (self.axis1, self.axis2)))
+        if self.permutation:
+            writer.number("Q", len(self.permutation), *self._order())
+
+    def Load(self, reader: BinaryReader, version: int) -> None:
+        first, second = (reader.number("i"), reader.number("i")) if version >= 3 else (1, 2)
+        if version >= 25 and first == second == 0:
+            self.configure(permutation=[reader.number("Q") + 1 for _ in range(reader.count())] or 1)
+        else:
+            self.configure(axis1=first, axis2=second)
 
 
 @register
 class Slice(ComputationNode):
-    """Positions `beginIndex` up to `endIndex` along an axis. Negative ones, and an end of 0, count from the end."""
+    """Positions `beginIndex` up to `endIndex` along an axis. Negative ones, and an end of 0, count from the end.
+
+    It takes every `strideMultiplier`th, from the last if that is negative. Each setting may list several axes' values.
+    """
 
     old_operations = ("RowSlice",)
     input_names = ("input",)
-    begin_index = Setting("beginIndex", integer("q"))
-    end_index = Setting("endIndex", integer("q"))
-    slice_axis = Setting("axis", AXIS, 1)
+    begin_index = Setting("beginIndex", one_or_more(integer("q")))
+    end_index = Setting("endIndex", one_or_more(integer("q")))
+    slice_axis = Setting("axis", one_or_more(AXIS), 1)
+    stride = Setting("strideMultiplier", one_or_more(integer("i")), 1)
 
-    def _range(self) -> tuple[int, int, int]:
-        length = padded(self.inputs[0].shape, self.slice_axis)[self.slice_axis - 1]
-        return (
-            self.begin_index + length * (self.begin_index < 0),
-            self.end_index + length * (self.end_index <= 0),
-            length,
-        )
+    def _cuts(self) -> list[tuple[int, int, int, int]]:
+        """The begin, end, axis and stride of each."""
+        axes = listed(self.slice_axis)
+        strides = self.stride if isinstance(self.stride, tuple) else (self.stride,) * len(axes)
+        columns = listed(self.begin_index), listed(self.end_index), axes, strides
+        if {len(column) for column in columns} != {len(set(axes))} or 0 in strides:
+            raise self.error("expected a beginIndex, an endIndex and a stride other than 0 for each distinct axis.")
+        return list(zip(*columns, strict=True))
+
+    def _positions(self) -> dict[int, range]:
+        """For each axis that is cut."""
+        positions = {}
+        for begin, end, axis, stride in self._cuts():
+            length = padded(self.inputs[0].shape, axis)[axis - 1]
+            positions[axis] = range(begin + length * (begin < 0), end + length * (end <= 0))[::stride]
+        return positions
 
     def Validate(self, final: bool) -> None:
-        self.axis, old = self.axis_of_inputs(), self.inputs[0].shape
-        begin, end, length = self._range()
-        self.shape = _resized(old, self.slice_axis, max(end - begin, 0))
-        if final and not (0 <= begin < end <= length and self.slice_axis <= len(old)):
-            raise self.error(
-                f"positions {self.begin_index} up to {self.end_index} along axis {self.slice_axis} are not within "
-                f"{self.describe_all(self.inputs)}."
-            )
+        self.axis, self.shape = self.axis_of_inputs(), (old := self.inputs[0].shape)
+        for begin, end, axis, _ in self._cuts():
+            length = padded(old, axis)[axis - 1]
+            self.shape = resized(self.shape, axis, len(self._positions()[axis]))
+            if final and not (self.shape[axis - 1] and axis <= len(old) and begin >= -length and end <= length):
+                raise self.error(
+                    f"positions {begin} up to {end} along axis {axis} are not within {self.describe_all(self.inputs)}."
+                )
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return inputs[0].slice(self.slice_axis - 1, *self._range()[:2])
+        (x,) = inputs
+        for axis, positions in self._positions().items():
+            x = x.slice(axis - 1, positions.start, positions.stop, positions.step)
+        return x
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        begin, end, length = self._range()
-        zero = gradient.program.constant(0)
-        before, after = (zero.expand(_resized((), self.slice_axis, size), None) for size in (begin, length - end))
-        return ops.join([part for part in (before, gradient, after) if part.size], inputs[0].shape, self.slice_axis - 1)
+        gradient = gradient.expand(self.shape, None)
+        for axis, positions in self._positions().items():
+            gradient = among_zeros(gradient, axis, positions, inputs[0].shape[axis - 1])
+        return gradient
 
     def Save(self, writer: BinaryWriter) -> None:
-        writer.number("i", 1)  # the number of axes
-        writer.number("q", self.begin_index, self.end_index - self.begin_index)
-        writer.number("i", self.slice_axis, 1)  # and a stride
+        writer.number("i", len(self._cuts()))
+        for begin, end, axis, stride in self._cuts():
+            writer.number("q", begin, end - begin)
+            writer.number("i", axis, stride)
 
     def Load(self, reader: BinaryReader, version: int) -> None:
-        axes = reader.number("i") if version >= 22 else 1
-        begin, length = reader.number("q"), reader.number("q")
-        self.configure(beginIndex=begin, endIndex=begin + length, axis=reader.number("i") if version >= 3 else 1)
-        if axes != 1 or (version >= 27 and reader.number("i") != 1):
-            raise self.error("slices with strides or several axes are not supported.", UnsupportedError)
+        begins, ends, axes, strides = [], [], [], []
+        for _ in range(reader.count("i") if version >= 22 else 1):
+            begins.append(reader.number("q"))
+            ends.append(begins[-1] + reader.number("q"))
+            axes.append(reader.number("i") if version >= 3 else 1)
+            strides.append(reader.number("i") if version >= 27 else 1)
+        self.configure(beginIndex=begins, endIndex=ends, axis=axes, strideMultiplier=strides)
 
 
 @register
@@ -133,8 +188,8 @@ class RowStack(ComputationNode):
 
     def Validate(self, final: bool) -> None:
         self.axis, lengths = self.axis_of_inputs(), self._lengths()
-        sections = [_resized(node.shape, self.splice_axis, 1) for node in self.inputs]
-        self.shape = _resized(broadcast(*sections), self.splice_axis, sum(lengths) if all(lengths) else 0)
+        sections = [resized(node.shape, self.splice_axis, 1) for node in self.inputs]
+        self.shape = resized(broadcast(*sections), self.splice_axis, sum(lengths) if all(lengths) else 0)
         if final and not can_broadcast(*sections):
             raise self.error(f"{self.describe_all(self.inputs)} differ along other axes than {self.splice_axis}.")
 
@@ -147,88 +202,25 @@ class RowStack(ComputationNode):
 
 
 @register
-class ReduceElements(ComputationNode):
-    """Sum, Mean, LogSum, Max, Min or Prod along an axis. Axis 0 is the whole sample, and -1 the whole minibatch."""
+class RowRepeat(ComputationNode):
+    """The input `numRepeats` times over, along its last axis."""
 
-    input_names = ("_",)
-    reduction_op = Setting("reductionOp", TEXT)
-    reduced_axis = Setting("axis", integer("i"), 0)
-    keep_dimensions = Setting("keepDimensions", BOOLEAN, False)
-
-    _REDUCTIONS = ("Sum", "Plus", "Mean", "LogSum", "Max", "Min", "Prod")
+    input_names = ("input",)
+    repeats = Setting("numRepeats", integer("Q", 1))
 
     def Validate(self, final: bool) -> None:
-        old, axis = self.inputs[0].shape, self.reduced_axis
-        if self.reduction_op not in self._REDUCTIONS:
-            raise self.error(f"reductionOp is {quoted(self.reduction_op)}; expected {', '.join(self._REDUCTIONS)}.")
-        if axis < -1:
-            raise self.error("reducing along only the sequence or the batch is not supported.", UnsupportedError)
-        if axis > MAX_RANK or (final and axis > len(old)):
-            raise self.error(f"{self.describe_all(self.inputs)} has no axis {axis}.")
-        self.axis = None if axis == -1 else self.axis_of_inputs()
-        if axis > 0:
-            self.shape = _resized(old, axis, 1)
-        else:
-            self.shape = (1,) * len(old) if self.keep_dimensions and is_known(old) else (1,)
-
-    def _reduce(self, kind: str, x: Tensor) -> Tensor:
-        return ops.reduce(kind, x, self.shape, over_frames=self.reduced_axis == -1)
-
-    def _count(self, x: Tensor) -> Tensor | float:
-        per_frame = x.size / math.prod(self.shape)
-        return per_frame * ops.frame_count(x) if self.reduced_axis == -1 else per_frame
+        self.axis, old = self.axis_of_inputs(), padded(self.inputs[0].shape, 1)
+        self.shape = (*old[:-1], old[-1] * self.repeats)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         (x,) = inputs
-        match self.reduction_op:
-            case "Sum" | "Plus":
-                return self._reduce("sum", x)
-            case "Mean":
-                return self._reduce("sum", x) / self._count(x)
-            case "LogSum":
-                top = self._reduce("max", x)
-                return top + ops.apply("log", self._reduce("sum", ops.apply("exp", x - top)))
-            case _:
-                return self._reduce(self.reduction_op.lower(), x)
+        return x.reshape((x.size,)).expand((x.size, self.repeats), None).reshape(self.shape)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         (x,) = inputs
-        match self.reduction_op:
-            case "Sum" | "Plus":
-                return gradient
-            case "Mean":
-                return gradient / self._count(x)
-            case "LogSum":
-                return gradient * ops.apply("exp", x - output)
-            case "Prod":
-                return gradient * output * ops.apply("reciprocal", x)
-            case _:
-                return gradient * ops.apply("equal", x, output)
-
-    def Save(self, writer: BinaryWriter) -> None:
-        writer.number("i", 1, self.reduced_axis)  # a list of axes
-        writer.string(self.reduction_op)
-        writer.number("?", self.keep_dimensions or self.reduced_axis > 0)
-
-    def Load(self, reader: BinaryReader, version: int) -> None:
-        axes = [reader.number("i") for _ in range(reader.count("i") if version >= 27 else 1)]
-        operation, keeps = reader.string(), reader.number("?") if version >= 24 else axes[0] > 0
-        if len(axes) != 1 or (axes[0] > 0 and not keeps):
-            raise self.error("reductions that drop an axis, or have several, are not supported.", UnsupportedError)
-        self.configure(axis=axes[0], reductionOp=operation, keepDimensions=keeps and axes[0] <= 0)
+        return ops.reduce("sum", gradient.reshape((x.size, self.repeats)), (x.size,)).reshape(x.shape)
 
 
-@register
-class SumColumnElements(ComputationNode):
-    """The sum of each sample."""
-
-    input_names = ("z",)
-
-    def Validate(self, final: bool) -> None:
-        self.axis, self.shape = self.axis_of_inputs(), (1,)
-
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.reduce("sum", inputs[0], (1,))
-
-    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        return gradient
+from cntklite.nodes import environment, matrix_shapes, rnn_stack  # noqa: E402, F401
+from cntklite.nodes.reductions import ReduceElements as ReduceElements  # noqa: E402
+from cntklite.nodes.reductions import SumColumnElements as SumColumnElements  # noqa: E402

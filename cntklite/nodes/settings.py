@@ -86,6 +86,29 @@ def integer(code: str, lowest: int = -(2**31), highest: int = 2**31 - 1, *, roun
     return _scalar(description, code, convert)
 
 
+def one_or_more(item: Kind[int]) -> Kind[int | tuple[int, ...]]:
+    """For a node that takes one axis, or several alike. In a model file it is a list."""
+
+    def convert(value: Any) -> int | tuple[int, ...]:
+        items = tuple(map(item.convert, value if isinstance(value, list | tuple | np.ndarray) else [value]))
+        _require(1 <= len(items) <= MAX_RANK)
+        return items if len(items) > 1 else items[0]
+
+    def write(writer: BinaryWriter, value: int | tuple[int, ...]) -> None:
+        writer.number("i", len(listed(value)))
+        for each in listed(value):
+            item.write(writer, each)
+
+    def read(reader: BinaryReader) -> tuple[int, ...]:
+        return tuple(item.read(reader) for _ in range(reader.count("i")))
+
+    return Kind(f"{item.description}, or several", convert, write, read)
+
+
+def listed(value: int | tuple[int, ...]) -> tuple[int, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
 FLOAT32 = _scalar("a number", "f", _to_float32)
 BOOLEAN = _scalar("true or false", "?", _to_boolean)
 REAL: Kind[float] = Kind(  # as wide as the model's precision

@@ -63,6 +63,21 @@ def _reduction(operation):
     return lambda attrs, x: nodes.ReduceElements(x, operation, axis=config_axis(attrs["axis"], x))
 
 
+def _log_softmax(attrs, x):
+    return nodes.Minus(x, nodes.ReduceElements(x, "LogSum", axis=config_axis(attrs.get("axis", -1), x)))
+
+
+def _slice(attrs, x):
+    axis, stride = config_axis(attrs["axis"], x), attrs.get("strides", 1)
+    return nodes.Slice(x, attrs["begin_index"], attrs["end_index"], axis=axis, strideMultiplier=stride)
+
+
+def _reshape(attrs, x):
+    rank = len(x.declared_shape)
+    begin, end = rank - attrs.get("end_axis", rank) + 1, rank - attrs.get("begin_axis", 0) + 1
+    return nodes.Reshape(x, [max(size, 0) for size in attrs["shape"][::-1]], beginAxis=begin, endAxis=end)
+
+
 def _delay(node_class):
     def make(attrs, x, *initial):
         default = {} if initial else {"defaultHiddenActivation": attrs.get("initial_state") or 0}
@@ -86,7 +101,17 @@ OTHER_NODES = {
     "times_transpose": lambda _, x, w: nodes.TransposeTimes(w, x),
     "element_divide": lambda _, a, b: nodes.ElementTimes(a, nodes.Reciprocal(b)),
     "clip": lambda _, x, low, high: nodes.Clip(low, high, x),
-    "softmax": lambda _, x: nodes.Softmax(x),
+    "softmax": lambda attrs, x: nodes.Exp(_log_softmax(attrs, x)) if attrs else nodes.Softmax(x),
+    "log_softmax": _log_softmax,
+    "argmax": _reduction("Argmax"),
+    "argmin": _reduction("Argmin"),
+    "slice": _slice,
+    "splice": lambda attrs, *parts: nodes.RowStack(*parts, axis=config_axis(attrs["axis"], parts[0])),
+    "reshape": _reshape,
+    "swapaxes": lambda attrs, x: nodes.TransposeDimensions(x, **{key: config_axis(attrs[key], x) for key in attrs}),
+    "transpose": lambda attrs, x: nodes.TransposeDimensions(
+        x, permutation=[config_axis(k, x) for k in attrs["perm"][::-1]]
+    ),
     "reduce_sum": _reduction("Sum"),
     "reduce_mean": _reduction("Mean"),
     "reduce_max": _reduction("Max"),
@@ -98,13 +123,18 @@ OTHER_NODES = {
 }
 
 
-def is_a_bare_node(case):
-    """Python's functions can do more than the nodes that a config gets, and refuse an outputRank of 0."""
-    has_other_axes = isinstance(case["attrs"].get("axis"), list) or (case["op"] == "softmax" and case["attrs"])
-    return case["op"] in OTHER_NODES and "caveat" not in case and not has_other_axes and case["id"] != "output_rank_0"
+def is_checked_here(case):
+    """Python refuses an outputRank of 0, which a config may have."""
+    return "caveat" not in case and case["id"] != "output_rank_0"
 
 
 @DEVICES
-@cases("times", "elementwise", "criteria", "shapes", "sequences", keep=is_a_bare_node)
-def test_other_nodes(case, device):
+@cases("times", "elementwise", "shapes", keep=is_checked_here)
+def test_products_elementwise_and_shapes(case, device):
+    check_with_gradients(case, partial(OTHER_NODES[case["op"]], case["attrs"]), device)
+
+
+@DEVICES
+@cases("criteria", "sequences", keep=lambda case: is_checked_here(case) and case["op"] in OTHER_NODES)
+def test_criteria_and_delays(case, device):
     check_with_gradients(case, partial(OTHER_NODES[case["op"]], case["attrs"]), device)

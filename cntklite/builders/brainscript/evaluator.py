@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.budget import Budget, spend, spend_deferring
+from cntklite.builders.brainscript.networks import NETWORK_TYPES, network_member
 from cntklite.builders.brainscript.node_factory import NodeFactory, node_member
 from cntklite.builders.brainscript.operators import OPERAND_NAMES, apply_binary, apply_unary
 from cntklite.builders.brainscript.runtime_types import RUNTIME_TYPES
@@ -25,6 +26,7 @@ from cntklite.builders.brainscript.values import (
     indexed,
 )
 from cntklite.common.errors import CntkError, UnsupportedError, suggestion
+from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
 _OPERAND_PATHS = {symbol: (f"{name}Args[0]", f"{name}Args[1]") for symbol, name in OPERAND_NAMES.items()}
@@ -33,18 +35,15 @@ _PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
 _NOT_IN_LIBRARY = re.compile(
     r"Convolution(al|Transpose)?(Layer)?|(Max|Average|ROI)?(P|Unp)ooling(Layer)?|BilinearUpsamplingLayer|"
-    r"BatchNormalization(Layer)?|(Optimized)?RNNStack|Embedding|"
-    r"DynamicAxis|Reconcile(DynamicAxis|MBLayout)|CastAs|Where|(Gather|Scatter)Packed|PackedIndex|TimeReverse|Shift|"
-    r"LambdaRank|ForwardBackward|LabelsToGraph|CosDistance(WithNegativeSamples)?|ClassBasedCrossEntropyWithSoftmax|"
-    r"LatticeSequenceWithSoftmax|GMMLogLikelihood|KhatriRaoProduct|ColumnwiseCrossProduct|QuantizedTimes|RowRepeat|"
-    r"EnvironmentInput|Trace|CNTK2|Network|Seq2Seq"
+    r"LambdaRank|ForwardBackward|LabelsToGraph|CosDistance(WithNegativeSamples)?|"
+    r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|"
+    r"GetRandomSample|GetInclusionFrequency|TimeReverse|Shift|Trace"
 )
 
 
 class Evaluator:
-    def __init__(self, factory: NodeFactory, assemble: Callable[[Record], Value]) -> None:
+    def __init__(self, factory: NodeFactory) -> None:
         self.factory = factory
-        self.assemble = assemble
         self.budget = Budget()
 
     def evaluate(self, expression: syntax.Expression, scope: Record, path: str) -> Value:
@@ -77,7 +76,9 @@ class Evaluator:
         """As in CNTK, even `record.name` goes on to the scopes around the record."""
         owner = self.evaluate(member.record, scope, extended(path, ""))
         if isinstance(owner, ComputationNode):
-            return node_member(owner, member.name)
+            return node_member(self.factory, owner, member.name)
+        if isinstance(owner, Network):
+            return network_member(owner, member.name)
         record = expect(owner, Record, f"what stands before '.{member.name}'")
         return (record.find(member.name) or _undefined(record, member.name, "member")).force()
 
@@ -152,7 +153,7 @@ class Evaluator:
 
     def _new(self, expression: syntax.New, scope: Record, path: str) -> Value:
         kind = expression.type_name
-        if kind not in ("ComputationNode", "ComputationNetwork", *RUNTIME_TYPES):
+        if kind not in ("ComputationNode", *NETWORK_TYPES, *RUNTIME_TYPES):
             raise UnsupportedError(f"'new {kind}' is not supported.")
         # Paths start afresh inside nodes and networks.
         record = expect(
@@ -160,8 +161,8 @@ class Evaluator:
         )
         if kind == "ComputationNode":
             return self.factory.from_record(record, path)
-        if kind == "ComputationNetwork":
-            return self.assemble(record)
+        if kind in NETWORK_TYPES:
+            return NETWORK_TYPES[kind](self.factory, record)
         return RUNTIME_TYPES[kind](record, self.factory.context.log)
 
 

@@ -18,6 +18,7 @@ from cntklite.builders.brainscript.values import (
 )
 from cntklite.builders.context import BuildContext
 from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
+from cntklite.network.network import Network
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 
@@ -37,7 +38,8 @@ class NodeFactory:
         self.context = context
         self.site: Location | None = None  # the user's expression that is being evaluated
         self.groups: dict[ComputationNode, list[str]] = {}
-        self.deferred_inputs: dict[ComputationNode, Callable[[], list[ComputationNode]]] = {}
+        self.dynamic_axes: dict[ComputationNode, ComputationNode] = {}  # an input needs its axis's final name
+        self._deferred_inputs: dict[ComputationNode, Callable[[], list[ComputationNode]]] = {}
 
     def from_operator(self, operation: str, operands: list[Value], path: str) -> ComputationNode:
         inputs = [self._as_node(operand, path, (1,)) for operand in operands]
@@ -57,9 +59,13 @@ class NodeFactory:
 
         # The order of evaluation decides the parameters' seeds, so a delay's input waits until the assembly.
         attached = inputs() if node_class.input_names and not node_class.delays_input else []
-        node = self._placed(node_class(*attached, name=path, **self._settings(node_class, record)))
+        settings = self._settings(node_class, record)
+        axis = settings.pop("dynamicAxis") if _is_axis(settings.get("dynamicAxis")) else None
+        node = self._placed(node_class(*attached, name=path, **settings))
+        if axis:
+            self.dynamic_axes[node] = axis
         if node_class.delays_input:
-            self.deferred_inputs[node] = inputs
+            self._deferred_inputs[node] = inputs
         if isinstance(node, LearnableParameter) and node.needs_seed:
             node.configure(randomSeed=next(self.context.seeds))
         tag = record.find("tag", in_library=False)
@@ -67,6 +73,12 @@ class NodeFactory:
             if name:
                 self.add_tag(node, expect(name, str, "tag"))
         return node
+
+    def inputs_of(self, node: ComputationNode) -> tuple[ComputationNode, ...]:
+        """Evaluates a delay's, if they are still waiting."""
+        if node in self._deferred_inputs:
+            node.attach_inputs(*self._deferred_inputs.pop(node)())
+        return node.inputs
 
     def add_tag(self, node: ComputationNode, tag: str) -> None:
         if tag not in GROUP_OF_TAG:
@@ -103,7 +115,9 @@ class NodeFactory:
         for setting in node_class.declared_settings():
             member = record.find(setting.key, in_library=False)
             value = member.force() if member else None
-            if isinstance(value, Record | Function | ComputationNode):
+            if isinstance(value, Record | Function | Network | ComputationNode) and not (
+                setting.key == "dynamicAxis" and _is_axis(value)
+            ):
                 raise CntkError(f"{setting.key} is {describe(value)}; expected {setting.kind.description}.")
             if value is not None and value != "":  # CNTK's way to leave a setting out
                 settings[setting.key] = flattened(value) if isinstance(value, Array) else value
@@ -112,12 +126,16 @@ class NodeFactory:
         return settings
 
 
-def node_member(node: ComputationNode, name: str) -> Value:
+def _is_axis(value: Value) -> bool:
+    return isinstance(value, ComputationNode) and value.operation == "DynamicAxis"
+
+
+def node_member(factory: NodeFactory, node: ComputationNode, name: str) -> Value:
     """What BrainScript can ask a node."""
     if name in ("name", "operation"):
         return getattr(node, name)
     if name in ("inputs", f"{node.operation}Args"):
-        spend_deferring(len(node.inputs))
+        spend_deferring(len(factory.inputs_of(node)))
         return Array.of(node.inputs)
     if name != "dim":
         raise CntkError(f"a node has no member '{name}'; it has name, operation, dim and inputs.")

@@ -10,6 +10,7 @@ from cntklite.builders.brainscript.budget import require_short, spend, spend_cop
 from cntklite.builders.brainscript.values import Array, Record, Value, expect, expect_integer, flattened
 from cntklite.common.errors import CntkError, quoted
 from cntklite.common.log import Log
+from cntklite.network.network import Network
 
 _FORMAT = re.compile(r"[-+ #0]*\d{0,3}(\.\d{1,3})?")
 
@@ -90,6 +91,9 @@ def _compare_function(record: Record, _: Log) -> Value:
     if what == "IsSameObject":
         first, second = _pair(record)
         return first is second
+    if what == "HasNode":
+        network, name = _pair(record)
+        return expect(name, str, "the name") in expect(network, Network, "the model")
     if what not in kinds:
         raise CntkError(f"the comparison {quoted(what)} is unknown.")
     return isinstance(record.field("args"), kinds[what])

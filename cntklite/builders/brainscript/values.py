@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from cntklite.builders.brainscript.budget import spend, spend_copying, spend_text
 from cntklite.common.errors import CntkError, quoted
+from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
 Value = Any
@@ -115,6 +116,7 @@ _TYPE_NAMES: dict[type, str] = {
     Array: "an array",
     Function: "a function",
     ComputationNode: "a node",
+    Network: "a network",
 }
 
 
@@ -123,7 +125,7 @@ def describe(value: Value) -> str:
         return str(value).lower()
     if isinstance(value, float | str):
         return f"the number {value:g}" if isinstance(value, float) else f"the string {quoted(value)}"
-    return next((name for kind, name in _TYPE_NAMES.items() if isinstance(value, kind)), "a network")
+    return next(name for kind, name in _TYPE_NAMES.items() if isinstance(value, kind))
 
 
 def expect(value: Value, kind: type[T], role: str) -> T:
