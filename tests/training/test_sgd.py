@@ -244,3 +244,10 @@ def test_a_recurrent_net_learns_what_needs_memory_from_ragged_sequences(device):
     )
     assert result[0].epochs[0].training["errs"].mean > 0.2
     assert result[1].figures["errs"] == (0, len(lines))
+
+
+def test_parallel_training_is_refused_with_several_processes(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    with pytest.raises(CntkError, match=r"parallelTrain.* is not supported"):
+        train("learningRatesPerMB = 1", "parallelTrain=true")
+    assert not Path("out").exists()
