@@ -183,6 +183,17 @@ def test_what_nothing_reads_is_pointed_out(capsys):
         ("ErrorPrediction(x, x, Const(2))", "ClassificationError", (1,)),
         ("L2Reg(x)", "MatrixL2Reg", (1,)),
         ("LookupTable(Parameter(3, 2), x)", "LookupTable", (6,)),
+        ("Reshape(x, 4, imageWidth = 2, imageHeight = 2, imageChannels = 1)", "LegacyReshape", (1, 2, 2)),
+        ("Reshape(Input(24), 24, imageWidth = 2, imageHeight = 3, imageLayout = CHW)", "LegacyReshape", (2, 3, 4)),
+        ("RowRepeat(x, 3)", "RowRepeat", (12,)),
+        ("Diagonal(Parameter(3, 3))", "Diagonal", (1, 3)),
+        ("ColumnwiseCrossProduct(x, x)", "KhatriRaoProduct", (16,)),
+        ("CosDist(x, x)", "CosDistance", (1,)),
+        ("CosWithNegSamples(x, x, Const(1), Const(5))", "CosDistanceWithNegativeSamples", (6,)),
+        ("LambdaRank(Input(1), Input(1), Input(1))", "LambdaRank", (1,)),
+        ("SequenceDecoder(x, x, Parameter(4, 4))", "SequenceDecoder", (4,)),
+        ("CBCEWithSM(x, x, Parameter(4, 9), x)", "ClassBasedCrossEntropyWithSoftmax", (1,)),
+        ("ReconcileDynamicAxis(x, x)", "ReconcileDynamicAxis", (4,)),
         ("OneHot(x, 5)", "OneHot", (4, 5)),
         ("OneHot(x, numClass = 5, axis = 0)", "OneHot", (5, 4)),
     ],
@@ -196,6 +207,27 @@ def test_options_set_a_nodes_declared_settings():
     options = "SUBPEN = 1#INF, delPen = .5e1, squashInputs = 1, tokensToIgnore = {blank, 1}"
     node = build(f"blank = 3 ; x = Input(4) ; y = EditDistanceError(x, x, {options})")["y"]
     assert node.setting_values == {"subPen": np.inf, "delPen": 5, "squashInputs": True, "tokensToIgnore": (3, 1)}
+
+
+@pytest.mark.parametrize(("more", "blank"), [("", -1), (", 2", 2), (", blankTokenId = 0", 0)])
+def test_the_blank_of_ctc(more, blank):
+    assert build(f"x = Input(4) ; y = ForwardBackward(LabelsToGraph(x), x{more})")["y"].blank_token_id == blank
+
+
+@pytest.mark.parametrize(("count", "count_name"), [("", "y.run_sample_count"), (", n", "n")])
+def test_batch_normalization(count, count_name, capsys):
+    options = "eval = false, spatial = true, normalizationTimeConstant = 64, imageLayout = CUDNN, engine = cudnn"
+    node = build(f"""
+        Fixed() = Parameter(3, 1, init = fixedValue, value = 1, learningRateMultiplier = 0) ; n = Constant(0)
+        y = BatchNormalization(Input(2, 2, 3), Fixed(), Fixed(), Fixed(), Fixed(){count}, {options})""")["y"]
+    assert (node.spatial, node.normalization_time_constant, node.use_cntk_engine) == (True, 64, False)
+    assert node.inputs[5].name == count_name
+    assert capsys.readouterr().err == ""
+
+
+def test_inputs_on_axes_of_their_own():
+    network = build("t = DynamicAxis() ; a = Input(1) ; b = Input(1, dynamicAxis = t)")
+    assert (network["a"].axis, network["b"].axis) == ("*", "t")
 
 
 def test_parameters():

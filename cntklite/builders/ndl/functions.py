@@ -29,6 +29,7 @@ Function = Callable[[Arguments], Recipe]
 
 _SIZE = integer("Q", 0, MAX_ELEMENTS)
 _ANY_NUMBER = sys.maxsize
+_LAYOUTS = ("HWC", "legacy", "CHW", "cudnn")
 _IMAGE_SIZES = ("imageWidth", "imageHeight", "imageChannels")
 
 
@@ -42,8 +43,8 @@ def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str,
     return settings
 
 
-def _declared(operation: str, arguments: Arguments) -> Recipe:
-    node_class, settings = REGISTRY[operation], _options(operation, arguments)
+def _declared(operation: str, arguments: Arguments, **defaults: Any) -> Recipe:
+    node_class, settings = REGISTRY[operation], defaults | _options(operation, arguments)
     required = [each for each in node_class.declared_settings() if each.default is None and each.key not in settings]
     arguments.require([*node_class.input_names, *(setting.key for setting in required)], node_class.optional_inputs)
     inputs = arguments.positional[: len(arguments.positional) - len(required)]
@@ -61,7 +62,7 @@ def _dimensions(arguments: Arguments, *, is_image: bool) -> TensorShape:
 
 def _laid_out(image: TensorShape, arguments: Arguments) -> TensorShape:
     width, height, channels = image
-    layout = arguments.choice("imageLayout", ["HWC", "legacy", "CHW", "cudnn"], "HWC")
+    layout = arguments.choice("imageLayout", _LAYOUTS, "HWC")
     return image if layout in ("CHW", "cudnn") else (channels, width, height)
 
 
@@ -118,6 +119,27 @@ def _delay(operation: str, arguments: Arguments) -> Recipe:
     return Recipe(operation, settings | {"shape": arguments.at(0, "rows", _SIZE)}, arguments.positional[-1:])
 
 
+def _reshape(arguments: Arguments) -> Recipe:
+    operation, settings, inputs = _declared("LegacyReshape", arguments)
+    # The node's own order is HWC's, so another layout trades the three sizes' places.
+    image = _laid_out(tuple(settings.get(key, 0) for key in _IMAGE_SIZES), arguments)
+    return Recipe(
+        operation, settings | dict(zip(("imageChannels", "imageWidth", "imageHeight"), image, strict=True)), inputs
+    )
+
+
+def _batch_normalization(arguments: Arguments) -> Recipe:
+    arguments.ignore("eval")  # the action decides that
+    uses_own_engine = arguments.choice("engine", ["cntk", "cudnn"], "cntk") == "cntk"
+    recipe = _declared("BatchNormalization", arguments, useCntkEngine=uses_own_engine)
+    return recipe._replace(settings=recipe.settings | {"imageLayout": arguments.choice("imageLayout", _LAYOUTS, "CHW")})
+
+
+def _forward_backward(arguments: Arguments) -> Recipe:
+    """CNTK's NDL cannot name the blank, which is then the last class."""
+    return _declared("ForwardBackward", arguments, **({} if len(arguments.positional) > 2 else {"blankTokenId": -1}))
+
+
 _WRITTEN_OUT: dict[str, Function] = {
     "InputValue": partial(_input, "InputValue"),
     "SparseInputValue": partial(_input, "SparseInputValue"),
@@ -129,6 +151,9 @@ _WRITTEN_OUT: dict[str, Function] = {
     "RowSlice": _row_slice,
     "PastValue": partial(_delay, "PastValue"),
     "FutureValue": partial(_delay, "FutureValue"),
+    "Reshape": _reshape,
+    "BatchNormalization": _batch_normalization,
+    "ForwardBackward": _forward_backward,
 }
 
 _OTHER_NAMES = {
@@ -155,8 +180,8 @@ _OTHER_NAMES = {
     "SparseInput": "SparseInputValue",
 }
 
-# CNTK's NDL has these. Their arguments are not those of a declaration, or they have no node here.
-UNSUPPORTED = (
+# CNTK's NDL has these too, so calling one is not taken for a misspelling.
+_UNSUPPORTED = (
     "AveragePooling", "Convolution", "Crop", "DummyCriterion", "LatticeSequenceWithSoftmax", "MaxPooling",
     "MaxUnpooling", "Pooling", "ROIPooling", "SequenceWithSoftmax",
 )  # fmt: skip
@@ -167,7 +192,7 @@ class Functions:
 
     def __init__(self) -> None:
         self._functions = {name: partial(_declared, name) for name in REGISTRY} | _WRITTEN_OUT
-        self._spellings = {name.lower(): name for name in [*self._functions, *UNSUPPORTED, *_OTHER_NAMES]}
+        self._spellings = {name.lower(): name for name in [*self._functions, *_UNSUPPORTED, *_OTHER_NAMES]}
 
     def names(self) -> list[str]:
         return list(self._spellings.values())
