@@ -47,7 +47,8 @@ class Job:
         self._threads = self.root.integer("numCPUThreads", 0, lowest=-(2**31))
         self._shares_buffers = self.root.boolean("shareNodeValueMatrices", True)
         seeds_are_constant = self.root.boolean("forceConstantRandomSeed", False)
-        self._seeds, self._ndl_seeds = (repeat(1), repeat(1)) if seeds_are_constant else (count(1), count(1))
+        self._seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
+        self._ndl_seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:

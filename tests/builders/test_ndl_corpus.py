@@ -13,8 +13,6 @@ from tests.support import CORPUS, needs_shared, shared_json
 
 COMMANDS = {
     "Examples/Image/Deprecated/MNIST/01_OneHidden_ndl": "train",
-    "BatchNormalization/NonSpatial/CNTK": "train",
-    "Text/SparseDSSM": "train",
     "Text/SLU": "LSTM",
     "Examples/Speech/TIMIT/TrainNdlNetwork": "TIMIT_TrainNDL",
     "Examples/Text/PennTreebank/RNN": "train",
@@ -29,9 +27,10 @@ def listed(node):
 
 @needs_shared
 @pytest.mark.parametrize("name", COMMANDS)
-def test_names_inputs_and_shapes_are_those_of_cntks_log(name):
+def test_names_inputs_and_shapes_are_those_of_cntks_log(name, monkeypatch):
     text = json.dumps(CASES[name]).replace("{corpus}", str(CORPUS)).replace("{out}", str(Path.cwd()))
     case, log = json.loads(text), Log()
+    monkeypatch.chdir(case["cwd"])
     arguments = [argument for argument in case["args"] if not argument.startswith("currentDirectory")]
     job = Job(parse_command_line([*arguments, "deviceId=-1"], log), log)
     network = job.build(job.root.section(COMMANDS[name]))

@@ -35,7 +35,7 @@ _IMAGE_SIZES = ("imageWidth", "imageHeight", "imageChannels")
 
 def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str, Any]:
     """The node's settings that are given as options. `old_keys` has NDL's own names for some."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for setting in REGISTRY[operation].declared_settings():
         for key in (setting.key, old_keys.get(setting.key)):
             if key and arguments.has(key):

@@ -116,7 +116,7 @@ def _call_or_definition(where: Location, header: Call, body: pp.ParseResults | N
 @cache
 def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
     """For bare statements, and for statements in brackets."""
-    arguments, statements = pp.Forward().leave_whitespace(), pp.Forward().leave_whitespace()
+    arguments, statements = pp.Forward(), pp.Forward()
     name_and_equals, no_value = _token(f"{_WORD}{_BLANKS}="), _refusal("a value")
 
     call = _makes(_token(rf"{_WORD}(?={_BLANKS}\()") + _bracketed(r"\(", arguments, "a value"), _call)
