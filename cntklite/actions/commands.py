@@ -67,6 +67,10 @@ def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
             _refuse_parallel_training(root)
         if root.has("command") or root.has("train") or not find_builder(root):
             for config, name in _steps(root):
+                if _is_placeholder(config, name):
+                    job.log.warn(f"the command '{config.name}' has no reader, so it cannot run.", config.location)
+                    _check_builder(config, job)
+                    continue
                 action = None
                 with job.tolerating():
                     action = _action_class(config, name)(config, job)
@@ -74,11 +78,21 @@ def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
                     action.check()
                 job.report_unread()
         else:
-            network = job.build(root)
-            log_network(job.log, network, next(iter(network.groups["criteria"]), None), root.integer("traceLevel", 0))
+            _check_builder(root, job)
         if strict and job.log.warning_count:
             raise CntkError(f"--strict allows no warnings, and there were {job.log.warning_count}.")
         job.log.line("COMPLETED.")
+
+
+def _is_placeholder(config: Section, name: str) -> bool:
+    """Configs that only give the Eval library a network have a command with nothing but its action."""
+    is_bare = [key.lower() for key in config.own_keys()] == ["action"] and not config.has("reader")
+    return is_bare and _ACTIONS.get(name) in (Test, Write) and bool(find_builder(config))
+
+
+def _check_builder(config: Section, job: Job) -> None:
+    network = job.build(config)
+    log_network(job.log, network, next(iter(network.groups["criteria"]), None), config.integer("traceLevel", 0))
 
 
 @contextmanager

@@ -92,9 +92,9 @@ def test_unread_options_are_pointed_out_before_training(capsys):
 
 
 def test_check_builds_the_network_and_writes_nothing(capsys):
-    cntklite.run("check", *DIGITS, "stderr=log.txt", "dataDir=nowhere", "train=[SGD=[gradUpdateType=RmsProp]]")
+    cntklite.run("check", *DIGITS, "stderr=log.txt", "dataDir=nowhere", "train=[SGD=[gradientcheck=true]]")
     log = capsys.readouterr().err
-    for text in ("Model has 16 nodes", "Training 9610 parameters", "RmsProp is not supported", "digits.dnn' does not"):
+    for text in ("Model has 16 nodes", "Training 9610 parameters", "true is not supported", "digits.dnn' does not"):
         assert text in log
     assert "digits-train.txt' does not exist" in log
     assert os.listdir() == []  # noqa: PTH208
@@ -122,3 +122,13 @@ def test_the_log_goes_to_a_file_and_the_directory_comes_back(capsys):
     with pytest.raises(CntkError):
         cntklite.run(*arguments, "command=test", "modelPath=none")
     assert "EXCEPTION occurred" in Path("elsewhere/logs/run_test.log").read_text()
+
+
+def test_check_builds_the_network_of_a_config_that_is_only_for_eval(capsys):
+    arguments = ["deviceId=-1", "command=c", "c=[action=write]", "NDLNetworkBuilder=[run=n;n=[y=Exp(Input(1))]]"]
+    cntklite.run("check", *arguments)
+    log = capsys.readouterr().err
+    assert "the command 'c' has no reader, so it cannot run." in log
+    assert "Model has 2 nodes" in log
+    with pytest.raises(cntklite.CntkError, match="needs a value for"):
+        cntklite.run(*arguments)

@@ -216,7 +216,7 @@ def test_the_blank_of_ctc(more, blank):
 
 @pytest.mark.parametrize(("count", "count_name"), [("", "y.run_sample_count"), (", n", "n")])
 def test_batch_normalization(count, count_name, capsys):
-    options = "eval = false, spatial = true, normalizationTimeConstant = 64, imageLayout = CUDNN, engine = cudnn"
+    options = "eval = false, spatial = true, normalizationTimeConstant = 64, imageLayout = cudnn, engine = cudnn"
     node = build(f"""
         Fixed() = Parameter(3, 1, init = fixedValue, value = 1, learningRateMultiplier = 0) ; n = Constant(0)
         y = BatchNormalization(Input(2, 2, 3), Fixed(), Fixed(), Fixed(), Fixed(){count}, {options})""")["y"]

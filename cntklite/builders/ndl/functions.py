@@ -29,7 +29,6 @@ Function = Callable[[Arguments], Recipe]
 
 _SIZE = integer("Q", 0, MAX_ELEMENTS)
 _ANY_NUMBER = sys.maxsize
-_LAYOUTS = ("HWC", "legacy", "CHW", "cudnn")
 _IMAGE_SIZES = ("imageWidth", "imageHeight", "imageChannels")
 
 
@@ -62,7 +61,7 @@ def _dimensions(arguments: Arguments, *, is_image: bool) -> TensorShape:
 
 def _laid_out(image: TensorShape, arguments: Arguments) -> TensorShape:
     width, height, channels = image
-    layout = arguments.choice("imageLayout", _LAYOUTS, "HWC")
+    layout = arguments.choice("imageLayout", ["HWC", "legacy", "CHW", "cudnn"], "HWC")
     return image if layout in ("CHW", "cudnn") else (channels, width, height)
 
 
@@ -119,20 +118,10 @@ def _delay(operation: str, arguments: Arguments) -> Recipe:
     return Recipe(operation, settings | {"shape": arguments.at(0, "rows", _SIZE)}, arguments.positional[-1:])
 
 
-def _reshape(arguments: Arguments) -> Recipe:
-    operation, settings, inputs = _declared("LegacyReshape", arguments)
-    # The node's own order is HWC's, so another layout trades the three sizes' places.
-    image = _laid_out(tuple(settings.get(key, 0) for key in _IMAGE_SIZES), arguments)
-    return Recipe(
-        operation, settings | dict(zip(("imageChannels", "imageWidth", "imageHeight"), image, strict=True)), inputs
-    )
-
-
 def _batch_normalization(arguments: Arguments) -> Recipe:
     arguments.ignore("eval")  # the action decides that
     uses_own_engine = arguments.choice("engine", ["cntk", "cudnn"], "cntk") == "cntk"
-    recipe = _declared("BatchNormalization", arguments, useCntkEngine=uses_own_engine)
-    return recipe._replace(settings=recipe.settings | {"imageLayout": arguments.choice("imageLayout", _LAYOUTS, "CHW")})
+    return _declared("BatchNormalization", arguments, useCntkEngine=uses_own_engine)
 
 
 def _forward_backward(arguments: Arguments) -> Recipe:
@@ -151,7 +140,7 @@ _WRITTEN_OUT: dict[str, Function] = {
     "RowSlice": _row_slice,
     "PastValue": partial(_delay, "PastValue"),
     "FutureValue": partial(_delay, "FutureValue"),
-    "Reshape": _reshape,
+    "Reshape": partial(_declared, "LegacyReshape"),
     "BatchNormalization": _batch_normalization,
     "ForwardBackward": _forward_backward,
 }
