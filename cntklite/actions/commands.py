@@ -37,7 +37,6 @@ def run_commands(arguments: Sequence[str]) -> list[CommandResult]:
         root, log = job.root, job.log
         log.timestamping = root.boolean("timestamping", False)
         _redirect_log(root, log)
-        _refuse_parallel_training(root)
         done_file = root.path("doneFile") if root.text("doneFile", "") else None
         # A misspelt command or action should not wait until the training before it has ended.
         for config, name in _steps(root):
@@ -63,8 +62,6 @@ def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
     with _job(arguments, only_checks=True) as job:
         root = job.root
         root.ignore("timestamping", "stderr", "appendLogFile", "doneFile")
-        with job.tolerating():
-            _refuse_parallel_training(root)
         if root.has("command") or root.has("train") or not find_builder(root):
             for config, name in _steps(root):
                 if _is_placeholder(config, name):
@@ -142,8 +139,3 @@ def _redirect_log(root: Section, log: Log) -> None:
     if root.text("stderr", "") not in ("", "-"):
         suffix = "".join(f"_{command}" for command in root.texts("command", ["train"])) + ".log"
         log.redirect(Path(f"{root.path('stderr')}{suffix * log.timestamping}"), append=appends)
-
-
-def _refuse_parallel_training(root: Section) -> None:
-    if root.boolean("parallelTrain", False):
-        raise root.unsupported("parallelTrain")

@@ -130,5 +130,13 @@ def test_check_builds_the_network_of_a_config_that_is_only_for_eval(capsys):
     log = capsys.readouterr().err
     assert "the command 'c' has no reader, so it cannot run." in log
     assert "Model has 2 nodes" in log
-    with pytest.raises(cntklite.CntkError, match="needs a value for"):
+    with pytest.raises(CntkError, match="needs a value for"):
         cntklite.run(*arguments)
+
+
+def test_parallel_training_in_one_process_is_plain_training(monkeypatch):
+    arguments = [*DIGITS, "command=train", "makeMode=false", "numCPUThreads=1", "train=[SGD=[maxEpochs=1]]"]
+    assert cntklite.run(*arguments, "parallelTrain=true")[0].figures == cntklite.run(*arguments)[0].figures
+    monkeypatch.setenv("PMI_SIZE", "2")
+    with pytest.raises(CntkError, match="parallelTrain with 2 processes is not supported"):
+        cntklite.run(*arguments, "parallelTrain=true")
