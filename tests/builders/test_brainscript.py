@@ -75,7 +75,7 @@ def test_expressions(expression, printed, capsys):
         ("x = Sigmoid ('a')", "an input of the node is the string 'a'; expected a node"),
         ("x = Input {1, tag = 'lable'}", "tag is 'lable'"),
         ("x = new ComputationNode { operation = 'Frobnicate' }", "'Frobnicate' is not supported"),
-        ("x = BatchNormalizationLayer {}", "'BatchNormalizationLayer' from CNTK's library is not supported"),
+        ("x = QuantizedTimes (1, 1)", "'QuantizedTimes' from CNTK's library is not supported"),
         ("outputNodes = 3", "an item of outputNodes is the number 3"),
         ("x = 1", "one or more nodes"),
         ("W = Parameter (2, 2, initFromLiteral = '1 2 3')", "has 1 rows of 3 numbers, but the shape is [2 x 2]"),
@@ -172,6 +172,12 @@ ROW_SOFTMAX = np.exp(GRID) / np.exp(GRID).sum(2, keepdims=True)
         ("MergeBinary (Abs : Negate, Plus) (x, x)", abs(X) - X),
         ("DelayLayer {T = -1, defaultHiddenActivation = 7} (x)", np.full(8, 7)),
         ("LinearLayer {1, init = 'zero', initBias = 3} (x) + SBFF (x, 1, 4).Eh * 0", [3, 3]),
+        ("Embedding (1, x, embeddingPath = 'e.txt', sparseInput = true)", X @ [1, 2, 3, 4]),
+        ("Embedding (1, Abs (Slice (2, 3, x)), embeddingPath = 'e.txt')", [3, 4]),
+        ("CNTK2.Clip (CNTK2.Reshape (x, 2:2), 0, 1)", X.clip(0, 1)),
+        ("CNTK2.CrossEntropyWithSoftmax_new (Hardmax (x), x)", np.log(np.exp(X).sum(1)) - X.max(1)),
+        ("CNTK2.ClassificationError_new (x > 3, x)", [0, 1]),
+        ("BS.Seq2Seq.GetTopNTensor (2, x)", np.eye(4)[[3, 2, 1, 0]]),
         ("EmbeddingLayer {1, embeddingPath = 'e.txt', transpose = true} (x)", X @ [1, 2, 3, 4]),
     ],
 )
@@ -183,6 +189,15 @@ def test_library_functions_and_node_operators(expression, expected):
 
 def test_every_library_definition_parses():
     assert all(isinstance(library_scope.parsed(name), syntax.Expression) for name in library_scope.definitions())
+
+
+def test_every_name_that_the_library_uses_is_defined():
+    """Evaluation is lazy, so nothing else would find a misspelling in a branch that is seldom taken."""
+    defined = {".".join(name) for name in library_scope.definitions()}
+    used = {
+        name for text in library_scope.definitions().values() for name in re.findall(r"BS\.[\w.]+|\b_[A-Z]\w+", text)
+    }
+    assert used - {"_Parameter"} <= defined
 
 
 def tree_tokens(tree):

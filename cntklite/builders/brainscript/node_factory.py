@@ -115,10 +115,12 @@ class NodeFactory:
         for setting in node_class.declared_settings():
             member = record.find(setting.key, in_library=False)
             value = member.force() if member else None
+            takes_axis = setting.key == "dynamicAxis"
             if isinstance(value, Record | Function | Network | ComputationNode) and not (
-                setting.key == "dynamicAxis" and _is_axis(value)
+                takes_axis and _is_axis(value)
             ):
-                raise CntkError(f"{setting.key} is {describe(value)}; expected {setting.kind.description}.")
+                expected = setting.kind.description + " or a DynamicAxis" * takes_axis
+                raise CntkError(f"{setting.key} is {describe(value)}; expected {expected}.")
             if value is not None and value != "":  # CNTK's way to leave a setting out
                 settings[setting.key] = flattened(value) if isinstance(value, Array) else value
         if issubclass(node_class, LearnableParameter) and settings.get("init") == "fixedValue":
