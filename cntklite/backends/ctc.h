@@ -9,7 +9,7 @@
  */
 
 enum {
-    WORDS_PER_FRAME = 128, /* gives at least 42 rows, and a sequence of up to 60 tokens room for all */
+    WORDS_PER_FRAME = 128, /* gives at least 42 rows, and a sequence of up to 55 tokens room for all */
     FIXED_ROWS = 6,
     NO_TOKEN = -1,
 };

@@ -16,6 +16,19 @@ from cntklite.nodes.training import Criterion
 
 TOKEN_GOES_ON, TOKEN_STARTS = 1, 2
 
+_LABEL_FORMAT = "expected one 2 in the frame where a token starts, and one 1 or only zeros in the others."
+_MALFORMED = "the labels are malformed in {count} of the minibatch's frames; " + _LABEL_FORMAT
+_NO_START = "a sequence's labels have a class other than the blank, but no token starts in them; " + _LABEL_FORMAT
+_BLANK_TOKEN = "the blank starts a token in {count} of the minibatch's frames; expected another blankTokenId."
+_NO_ALIGNMENT = (
+    "no alignment is possible for {count} of the minibatch's sequences; expected a frame for each token and one more "
+    "between equal tokens, within any delayConstraint."
+)
+_NO_END = (
+    "the first or last label is all zeros in {count} of the minibatch's sequences; expected the classes that the path "
+    "starts and ends in."
+)
+
 
 @register
 class LabelsToGraph(Pass):
@@ -24,8 +37,19 @@ class LabelsToGraph(Pass):
     input_names = ("labels",)
 
 
+class SequenceLabelling(Criterion):
+    """Its first inputs are labels and scores, with the same classes in each frame."""
+
+    def compared_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs[:2]
+
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs[:2]
+
+
 @register
-class ForwardBackward(Criterion):
+class ForwardBackward(SequenceLabelling):
     """CTC: -log of the probability that Softmax(features) gives each sequence's tokens, summed over the sequences.
 
     A frame's label is 2 at the class of a token that starts there. A `blankTokenId` of -1 is the last class.
@@ -63,27 +87,18 @@ class ForwardBackward(Criterion):
         return ops.total(alignment.loss)
 
     def _check(self, labels: Tensor, alignment: criterion_ops.Alignment) -> None:
-        mark, blank = ops.reduce("max", labels, (1,)), self._blank(labels)
+        mark = ops.reduce("max", labels, (1,))
         starts, goes_on = (ops.apply("equal", mark, value) for value in (TOKEN_STARTS, TOKEN_GOES_ON))
-        is_blank = ops.apply("equal", ops.argmax(labels), blank)
+        is_blank = ops.apply("equal", ops.argmax(labels), self._blank(labels))
         magnitude = ops.reduce("sum", ops.apply("abs", labels), (1,))
-        expected = "expected one 2 where a token starts, and one 1 or only zeros in the other frames"
-        forbid(
-            self.error,
-            {
-                f"the labels are malformed in {{count}} of the minibatch's frames; {expected}.": ops.apply(
-                    "not_equal", magnitude, TOKEN_STARTS * starts + TOKEN_GOES_ON * goes_on
-                ),
-                f"a token of class {blank}, which is the blank, starts in {{count}} of the minibatch's frames; "
-                "expected a blankTokenId that no token has.": starts * is_blank,
-                "a sequence's labels have a class other than the blank, but no token starts in them; "
-                f"{expected}.": goes_on * (1 - is_blank) * (alignment.token_count < 1),
-                "no alignment is possible for {count} of the minibatch's sequences; expected a frame for each token, "
-                "and one more between equal tokens"
-                + ", within delayConstraint" * (self.delay_constraint >= 0)
-                + ".": ops.apply("equal", alignment.loss, math.inf),
-            },
-        )
+        is_malformed = ops.apply("not_equal", magnitude, TOKEN_STARTS * starts + TOKEN_GOES_ON * goes_on)
+        cases = {
+            _MALFORMED: is_malformed,
+            _BLANK_TOKEN: starts * is_blank,
+            _NO_START: goes_on * (1 - is_blank) * (alignment.token_count < 1),
+            _NO_ALIGNMENT: ops.apply("equal", alignment.loss, math.inf),
+        }
+        forbid(self.error, cases)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
         if index == 0:
@@ -96,7 +111,7 @@ class ForwardBackward(Criterion):
 
 
 @register
-class SequenceDecoder(Criterion):
+class SequenceDecoder(SequenceLabelling):
     """The best path between each sequence's own first and last label, as one-hot frames.
 
     A path's score is the sum of its position scores, and of transitionScores[k, j] for each step from j to k.
@@ -104,9 +119,6 @@ class SequenceDecoder(Criterion):
 
     old_operations = ("SequenceDecoderNode",)
     input_names = ("labels", "positionScores", "transitionScores")
-
-    def compared_inputs(self) -> Sequence[ComputationNode]:
-        return self.inputs[:2]
 
     def Validate(self, final: bool) -> None:
         super().Validate(final)
@@ -125,9 +137,5 @@ class SequenceDecoder(Criterion):
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         labels, scores = self.flat(inputs)
         path = criterion_ops.viterbi(scores, inputs[2], criterion_ops.first_nonzero(labels))
-        problem = (
-            "the first or last label is all zeros in {count} of the minibatch's sequences; "
-            "expected the classes that the path starts and ends in."
-        )
-        forbid(self.error, {problem: path < 0})
+        forbid(self.error, {_NO_END: path < 0})
         return ops.one_hot(path, scores.size, 0).reshape(self.shape)

@@ -36,7 +36,7 @@ def _lambda_rank(call: Call) -> None:
             change = (gain[i] - gain[j]) * (discounts[i] - discounts[j])
             pairs.append(both[:, differ])
             weights.append((abs(change / ideal) if ideal else np.zeros(len(i)))[differ])
-            listed.append(both[:, gain[i] > gain[-1] if call.instruction.settings["lists_ties"] else differ])
+            listed.append(both[:, differ | (gain[i] > gain[-1]) if call.instruction.settings["lists_ties"] else differ])
     if pairs:
         (better, worse), (first, second) = np.hstack(pairs), np.hstack(listed)
         pulls = np.hstack(weights) / (1 + np.exp(scores[first] - scores[second])[: len(better)])
