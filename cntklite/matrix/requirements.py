@@ -16,7 +16,7 @@ class Requirement(NamedTuple):
     violations: Array  # how many of each the last run found
     error: Callable[[str], CntkError]
 
-    def __call__(self) -> None:
+    def check(self) -> None:
         if self.violations.any():
             first = int(np.flatnonzero(self.violations)[0])
             problem = self.problems[first].format(count=int(self.violations[first]))
@@ -33,4 +33,4 @@ def forbid(error: Callable[[str], CntkError], cases: Mapping[str, Tensor]) -> No
     program = next(iter(cases.values())).program
     for index, found in enumerate(cases.values()):
         ops.tally(program, requirement.violations, index, found)
-    program.checks.append(requirement)
+    program.checks.append(requirement.check)
