@@ -15,6 +15,9 @@ from cntklite.matrix.instructions import (
 from cntklite.matrix.tensor import Buffer, Role
 
 
+_CHEAP_FORMULAS = {"copy", "negate", "add", "subtract", "multiply", "multiply_add", "less", "select"}
+
+
 def fuse(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
     """Merges each map into the next map that reads it, and then each product into the one map that reads it."""
     fusion = _Fusion(instructions, kept)
@@ -24,7 +27,7 @@ def fuse(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction
 
     return [
         Loop(fused(item.body), item.step_starts, forwards=item.forwards) if isinstance(item, Loop) else item
-        for item in fused(instructions)
+        for item in fusion.sink(fused(instructions))
     ]
 
 
@@ -79,6 +82,30 @@ class _Fusion:
             block[target], position[merged] = merged, target
             overwritten_at.update({out.buffer: target for out in merged.outputs if out.buffer.role is Role.STATE})
         return remaining
+
+    def sink(self, block: list[Instruction]) -> list[Instruction]:
+        """Moves a cheap map into the loop whose maps alone read it. Merged there, it costs less than storing it."""
+        bodies = {item: list(item.body) for item in block if isinstance(item, Loop)}
+        loop_of = {member: loop for loop, body in bodies.items() for member in body}
+        for item in reversed(block):
+            if not isinstance(item, Map) or not all(step.formula in _CHEAP_FORMULAS for step in item.steps):
+                continue
+            buffers = [output.buffer for output in item.outputs]
+            readers = set().union(*(self.readers[buffer] for buffer in buffers))
+            loops = {loop_of.get(reader) for reader in readers}
+            if (
+                len(loops) == 1
+                and (loop := loops.pop())
+                and all(buffer.role is Role.TEMPORARY and buffer not in self.kept for buffer in buffers)
+                and all(isinstance(r, Map) and (r.shape, r.axis) == (item.shape, item.axis) for r in readers)
+            ):
+                bodies[loop].insert(0, item)
+                loop_of[item] = loop
+        return [
+            Loop(bodies[item], item.step_starts, forwards=item.forwards) if isinstance(item, Loop) else item
+            for item in block
+            if item not in loop_of
+        ]
 
     def _is_needed_beyond(self, buffer: Buffer, consumer: Map) -> bool:
         return buffer.role is Role.STATE or buffer in self.kept or bool(self.readers[buffer] - {consumer})

@@ -1,7 +1,11 @@
 """The operations that nodes and learners record, beyond a tensor's own arithmetic and views."""
 
+import functools
 import math
+import operator
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,12 +64,37 @@ def join(parts: Sequence[Tensor], shape: TensorShape, dimension: int) -> Tensor:
     """The parts one after another along a dimension. In the other dimensions they broadcast."""
     program = parts[0].program
     joined = program.temporary(shape, next((part.axis for part in parts if part.axis), None))
-    begin = 0
+    pieces, begin = [], 0
     for part in parts:
         end = begin + padded(part.shape, dimension + 1)[dimension]
         program.define(joined.slice(dimension, begin, end), part)
+        pieces.append((begin, end, part))
         begin = end
+    program.joins[joined] = dimension, pieces
     return joined
+
+
+def add_up(terms: Sequence[Tensor]) -> Tensor:
+    """The sum of tensors of one shape. Joins are added piece by piece, which spares the zeros around slices."""
+    joins = terms[0].program.joins
+    dimension = next((joins[term][0] for term in terms if term in joins), None)
+    joined = [term for term in terms if term in joins and joins[term][0] == dimension]
+    if len(joined) < 2 or dimension is None:
+        return functools.reduce(operator.add, terms)
+    pieces = [piece for term in joined for piece in joins[term][1] if piece[2].buffer.constant != 0]
+    shape, zero = joined[0].shape, terms[0].program.constant(0)
+    cuts = sorted({0, shape[dimension], *(cut for piece in pieces for cut in piece[:2])})
+    between: dict[int, list[Tensor]] = {cut: [] for cut in cuts[:-1]}
+    for begin, end, piece in pieces:
+        full = piece.expand((*shape[:dimension], end - begin, *shape[dimension + 1 :]), None)
+        for low, high in pairwise(cuts[bisect_left(cuts, begin) : bisect_left(cuts, end) + 1]):
+            between[low].append(full.slice(dimension, low - begin, high - begin))
+    sums = [
+        functools.reduce(operator.add, between[low] or [zero.expand((1,) * dimension + (high - low,), None)])
+        for low, high in pairwise(cuts)
+    ]
+    merged = set(joined)
+    return functools.reduce(operator.add, [join(sums, shape, dimension), *(t for t in terms if t not in merged)])
 
 
 def matmul(left: Tensor, right: Tensor, *, transpose_left: bool = False, transpose_right: bool = False) -> Tensor:

@@ -62,6 +62,7 @@ class Program:
         self.axes: list[str] = []  # those of the inputs
         self.tables: dict[Hashable, Table] = {}
         self.host_steps: list[HostStep] = []
+        self.joins: dict[Tensor, tuple[int, list[tuple[int, int, Tensor]]]] = {}  # the dimension, and each part's range
         self._recorded: dict[Hashable, list[Tensor]] = {}
         self._constants: dict[str, Tensor] = {}
         self._states: dict[int, Buffer] = {}

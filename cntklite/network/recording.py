@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from operator import add
 
 from cntklite.common.graph import ordered_components
 from cntklite.common.shape import broadcast
@@ -58,7 +56,7 @@ class Recording:
             terms = shares.pop(node, []) + ([late[node]] if node in late else [])
             if not terms:
                 continue
-            gradient = gradients[node] = reduce(add, terms)
+            gradient = gradients[node] = ops.add_up(terms).expand(node.shape, node.axis)
             inputs = [self.values[source] for source in node.operands]
             # Last input first: a weight's gradient then follows its last use, so its update can join that product.
             for index, source in reversed(list(enumerate(node.operands))):
@@ -68,7 +66,7 @@ class Recording:
                         shares[source].append(_summed_to(share, source))
         for node, placeholder in late.items():
             program.origin = node.name
-            program.define(placeholder, reduce(add, shares[node]) if shares[node] else program.constant(0))
+            program.define(placeholder, ops.add_up(shares[node]) if shares[node] else program.constant(0))
         zero = program.constant(0)
         return [gradients.get(node, zero.expand(node.shape, node.axis)) for node in wanted]
 

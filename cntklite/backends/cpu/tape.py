@@ -8,7 +8,7 @@ import numpy as np
 
 from cntklite.backends.cpu.maps import Assembly
 from cntklite.backends.geometry import SETTINGS, Space, collapse
-from cntklite.common.types import Array
+from cntklite.common.types import Array, aligned_zeros
 from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 
@@ -17,14 +17,23 @@ UNMOVED_OPERANDS: dict[Op, tuple[int, ...]] = {
     **dict.fromkeys([Op.SHIFT, Op.GATHER], (0,)),
     **dict.fromkeys([Op.DENSIFY, Op.SPARSE_ARGMAX, Op.SPARSE_MATMUL], (1, 2)),
 }
+_WIDEST_PANEL_BYTES = 128  # strips.h's PANEL with AVX-512
 
 
 class Tape:
     """Owns the encoded words, which must live as long as C may read them."""
 
-    def __init__(self, library: ctypes.CDLL, buffers: Mapping[Buffer, int], axes: Mapping[str | None, int]) -> None:
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        instructions: list[Instruction],
+        buffers: Mapping[Buffer, int],
+        axes: Mapping[str | None, int],
+    ) -> None:
         self._library, self._buffers, self._axes = library, buffers, axes
         self._blocks: list[Array] = []
+        self._place_panels(instructions)
+        self.instructions = self.encode(instructions)
 
     def words(self, values: Iterable[int]) -> int:
         """Stores the values and returns their address."""
@@ -36,6 +45,21 @@ class Tape:
 
     def encode(self, instructions: list[Instruction]) -> int:
         return self.words(word for instruction in instructions for word in self._instruction(instruction))
+
+    def _place_panels(self, instructions: list[Instruction]) -> None:
+        """A loop packs the weights of its products before its first step. All loops use the same memory in turn."""
+        offsets: dict[Instruction, int] = {}
+        size = 0
+        for loop in (item for item in instructions if isinstance(item, Loop)):
+            end = 0
+            for product in (item for item in loop.body if isinstance(item, MatMul)):
+                weights, rows = product.factors[0], product.product.shape[0]
+                row_bytes = rows * weights.buffer.dtype.itemsize
+                offsets[product] = end
+                end += (row_bytes + -row_bytes % _WIDEST_PANEL_BYTES) * (weights.size // rows)
+            size = max(size, end)
+        self._blocks.append(aligned_zeros(size, np.dtype(np.uint8)))
+        self._panels = {product: self._blocks[-1].ctypes.data + offset for product, offset in offsets.items()}
 
     def _function(self, name: str) -> int:
         return ctypes.cast(getattr(self._library, name), ctypes.c_void_p).value or 0
@@ -94,5 +118,6 @@ class Tape:
             b_row_stride=1 if transpose_left else left.shape[0],
             b_column_stride=left.shape[0] if transpose_left else 1,
             epilogue=self._map(epilogue, [product, *loads], Space([n, m], -1, strides)),
+            panels=self._panels.get(item, 0),
         )
         return [right, left, *others], settings

@@ -82,8 +82,12 @@ struct Call {
     const void *settings;
     Workspace *workspace; /* of the calling thread */
     int64_t first_frame, frames;
+    bool is_prepared;            /* whether its loop has called prepare_matmul for it */
     void *operand[MAX_OPERANDS]; /* already moved to the first frame */
 };
+
+void kernel_matmul(const Call *call) EXPORT;
+void prepare_matmul(const Call *call);
 
 /* The settings of kernels that work along the first dimension. */
 typedef struct {

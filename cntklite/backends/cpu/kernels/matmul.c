@@ -22,6 +22,7 @@ typedef struct {
     int64_t m_is_per_frame, k_is_per_frame;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     const Map *epilogue; /* its operand 0 is C, and the others follow A and B among the call's */
+    real *panels;        /* in a loop, room for all of B, which is then packed once for all steps */
 } MatMul;
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     Matrix a, b;
     int64_t m, n, k;
     bool skips_zeros;
+    real *panels; /* all of B, if it is packed already */
     int64_t row_shares, column_shares;
     real *destination; /* if set, C goes here, m x n, rather than to the epilogue */
 } Product;
@@ -84,8 +86,10 @@ static void multiply_block(const Product *product, int64_t top, int64_t rows, in
     int64_t block_depth = block_size(product->k, BLOCK_DEPTH, 1);
     for (int64_t front = 0; front < product->k; front += block_depth) {
         int64_t depth = smaller(block_depth, product->k - front);
-        Block b = {from_corner(product->b, front, left), depth, columns, first_packed, workspace->packed_panels};
-        if (!skips_zeros)
+        Block b = {from_corner(product->b, front, left), depth, columns, first_packed, workspace->packed_panels, depth};
+        if (product->panels)
+            b = (Block){b.source, depth, columns, 0, product->panels + left * product->k + front * PANEL, product->k};
+        else if (!skips_zeros)
             pack_panels(&b);
 
         Matrix packed_a = {0};
@@ -126,8 +130,9 @@ static void multiply_shares(const void *job, int64_t begin, int64_t end, Workspa
         int64_t down = share / columns % rows, across = share % columns;
         int64_t top = share_start(product->m, STRIP_ROWS, down, rows);
         int64_t bottom = share_start(product->m, STRIP_ROWS, down + 1, rows);
-        int64_t left = share_start(product->n, LANES, across, columns);
-        int64_t right = share_start(product->n, LANES, across + 1, columns);
+        int64_t unit = product->panels ? PANEL : LANES;
+        int64_t left = share_start(product->n, unit, across, columns);
+        int64_t right = share_start(product->n, unit, across + 1, columns);
         int64_t block_columns = block_size(right - left, BLOCK_COLUMNS, PANEL);
         /* Only partial sums that wait for the next block of depth limit the rows. */
         int64_t block_rows = product->k > BLOCK_DEPTH ? block_size(bottom - top, BLOCK_ROWS, STRIP_ROWS) : bottom - top;
@@ -219,11 +224,10 @@ static void multiply_in_halves(const Product *product, int64_t threads)
     team_run(call, add_halves, halves, divide_up(product->m, STRIP_ROWS), worthwhile_threads(call, cost));
 }
 
-EXPORT void kernel_matmul(const Call *call)
+static Product product_of(const Call *call)
 {
-    enum { PRODUCTS_PER_OPERATION = 8 }; /* the tile does this many while a map does one element */
     const MatMul *matmul = call->settings;
-    Product product = {
+    return (Product){
         .call = call,
         .a = {call->operand[0], matmul->a_row_stride, matmul->a_column_stride},
         .b = {call->operand[1], matmul->b_row_stride, matmul->b_column_stride},
@@ -231,10 +235,44 @@ EXPORT void kernel_matmul(const Call *call)
         .n = matmul->n,
         .k = matmul->k * (matmul->k_is_per_frame ? call->frames : 1),
     };
-    product.skips_zeros = is_worth_skipping_zeros(&product);
-    int64_t cost = larger(product.m, STRIP_ROWS) * product.n * product.k / PRODUCTS_PER_OPERATION;
-    int64_t threads = worthwhile_threads(call, cost);
-    if (is_worth_halving(&product)) {
+}
+
+static int64_t threads_for(const Product *product)
+{
+    enum { PRODUCTS_PER_OPERATION = 8 }; /* the tile does this many while a map does one element */
+    int64_t products = larger(product->m, STRIP_ROWS) * product->n * product->k;
+    return worthwhile_threads(product->call, products / PRODUCTS_PER_OPERATION);
+}
+
+static void pack_shares(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Product *product = job;
+    for (int64_t left = begin * PANEL; left < end * PANEL; left += BLOCK_COLUMNS) {
+        int64_t columns = smaller(BLOCK_COLUMNS, smaller(end * PANEL, product->n) - left);
+        pack_panels(&(Block){from_corner(product->b, 0, left), product->k, columns, 0,
+                             product->panels + left * product->k, product->k});
+    }
+}
+
+/* Each thread packs the columns that it will multiply at every step, so they stay in its own cache. */
+void prepare_matmul(const Call *call)
+{
+    Product product = product_of(call);
+    product.panels = ((const MatMul *)call->settings)->panels;
+    team_run(call, pack_shares, &product, divide_up(product.n, PANEL), threads_for(&product));
+}
+
+EXPORT void kernel_matmul(const Call *call)
+{
+    Product product = product_of(call);
+    int64_t threads = threads_for(&product);
+    product.skips_zeros = !call->is_prepared && is_worth_skipping_zeros(&product);
+    if (call->is_prepared) {
+        product.panels = ((const MatMul *)call->settings)->panels;
+        product.column_shares = smaller(threads, divide_up(product.n, PANEL));
+        product.row_shares = smaller(threads / product.column_shares, divide_up(product.m, STRIP_ROWS));
+        team_run(call, multiply_shares, &product, product.row_shares * product.column_shares, threads);
+    } else if (is_worth_halving(&product)) {
         multiply_in_halves(&product, threads);
     } else {
         choose_shares(&product, threads);

@@ -4,50 +4,79 @@
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 
-enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12 };
+enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MOST_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
 
 /* Loops over sums must unroll for those to stay in registers. Loops over depth must not, or GCC runs out of them. */
 #define UNROLLED _Pragma("GCC unroll 12")
 #define NOT_UNROLLED _Pragma("GCC unroll 1")
 
-/* Panel p holds `depth` rows of PANEL columns, at p * depth * PANEL. The last is padded with zeros. */
+/* Squares of this many elements are transposed in registers. */
+enum { SIDE = 16 / sizeof(real) };
+typedef real square_row __attribute__((vector_size(16), aligned(sizeof(real)), may_alias));
+
+ALWAYS_INLINE void transpose_square(const real *from, int64_t from_stride, real *to)
+{
+#define FROM(row) (*(const square_row *)(from + (row) * from_stride))
+#define TO(row) (*(square_row *)(to + (row) * PANEL))
+#ifdef DOUBLE_PRECISION
+    const square_row a = FROM(0), b = FROM(1);
+    TO(0) = (square_row){a[0], b[0]};
+    TO(1) = (square_row){a[1], b[1]};
+#else
+    const square_row a = FROM(0), b = FROM(1), c = FROM(2), d = FROM(3);
+    const square_row ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
+    const square_row cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+    TO(0) = (square_row){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+    TO(1) = (square_row){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+    TO(2) = (square_row){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+    TO(3) = (square_row){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+#endif
+#undef FROM
+#undef TO
+}
+
+static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
+{
+    if (lanes < PANEL)
+        memset(panel, 0, depth * PANEL * sizeof(real));
+    const int64_t square_lanes = b.row_stride == 1 ? lanes / SIDE * SIDE : 0, square_depth = depth / SIDE * SIDE;
+    for (int64_t first = 0; first < depth; first += PANEL) { /* a part at a time, which stays in the cache */
+        const int64_t end = smaller(first + PANEL, depth);
+        for (int64_t lane = 0; lane < square_lanes; lane += SIDE)
+            for (int64_t row = first; row < smaller(end, square_depth); row += SIDE)
+                transpose_square(from_corner(b, row, lane).data, b.column_stride, panel + row * PANEL + lane);
+        for (int64_t row = first; row < end; row++)
+            for (int64_t lane = row < square_depth ? square_lanes : 0; lane < lanes; lane++)
+                panel[row * PANEL + lane] = *from_corner(b, row, lane).data;
+    }
+}
+
+/* A panel holds rows of PANEL columns. The last is padded with zeros. */
 void pack_panels(const Block *block)
 {
     const Matrix b = from_corner(block->source, 0, block->first_packed);
     const int64_t depth = block->depth, columns = block->columns - block->first_packed;
-    int64_t done = 0;
-    if (b.column_stride == 1) {
-        done = columns / PANEL * PANEL;
-        for (int64_t row = 0; row < depth && done; row++)
-            for (int64_t column = 0; column < done; column += PANEL)
-                memcpy(block->panels + column * depth + row * PANEL, b.data + row * b.row_stride + column,
-                       PANEL * sizeof(real));
-    }
-    for (int64_t column = done; column < columns; column += PANEL) {
-        real *panel = block->panels + column * depth;
-        int64_t lanes = smaller(PANEL, columns - column);
-        if (lanes < PANEL)
-            memset(panel, 0, depth * PANEL * sizeof(real));
-        for (int64_t first = 0; first < depth; first += PANEL) /* a square at a time, which stays in the cache */
-            for (int64_t lane = 0; lane < lanes; lane++) {
-                const real *source = from_corner(b, 0, column + lane).data;
-                for (int64_t row = first; row < smaller(first + PANEL, depth); row++)
-                    panel[row * PANEL + lane] = source[row * b.row_stride];
-            }
-    }
+    const int64_t copied = b.column_stride == 1 ? columns / PANEL * PANEL : 0;
+    for (int64_t row = 0; row < depth && copied; row++)
+        for (int64_t column = 0; column < copied; column += PANEL)
+            memcpy(block->panels + column * block->panel_depth + row * PANEL, b.data + row * b.row_stride + column,
+                   PANEL * sizeof(real));
+    for (int64_t column = copied; column < columns; column += PANEL)
+        pack_panel(from_corner(b, 0, column), depth, smaller(PANEL, columns - column),
+                   block->panels + column * block->panel_depth);
 }
 
-/* `rows` and `vectors` are constants wherever this is inlined. */
-ALWAYS_INLINE void multiply_tile(const int rows, const int vectors, int64_t depth, Matrix a, Matrix b, real *c,
-                                 bool accumulate)
+/* `rows` and `vectors` are constants wherever this is inlined. Vectors past a panel's are in the next one. */
+ALWAYS_INLINE void multiply_tile(const int rows, const int vectors, int64_t depth, Matrix a, Matrix b,
+                                 int64_t next_panel, real *c, bool accumulate)
 {
-    vector sums[STRIP_ROWS][PANEL_VECTORS], b_row[PANEL_VECTORS];
+    vector sums[STRIP_ROWS][2 * PANEL_VECTORS], b_row[2 * PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < vectors; v++)
             sums[row][v] = accumulate ? ((vector *)(c + row * BLOCK_COLUMNS))[v] : (vector){0};
     NOT_UNROLLED for (int64_t step = 0; step < depth; step++) {
         UNROLLED for (int v = 0; v < vectors; v++)
-            b_row[v] = ((const vector *)(b.data + step * b.row_stride))[v];
+            b_row[v] = ((const vector *)(b.data + step * b.row_stride + v / PANEL_VECTORS * next_panel))[v % PANEL_VECTORS];
         UNROLLED for (int row = 0; row < rows; row++) {
             real factor = a.data[row * a.row_stride + step * a.column_stride];
             UNROLLED for (int v = 0; v < vectors; v++)
@@ -59,22 +88,39 @@ ALWAYS_INLINE void multiply_tile(const int rows, const int vectors, int64_t dept
             ((vector *)(c + row * BLOCK_COLUMNS))[v] = sums[row][v];
 }
 
-#define TILE_CASE(rows)                                                            \
-    case rows:                                                                     \
-        if (b->columns - column > LANES)                                           \
-            multiply_tile(rows, 2, b->depth, a, panel, sums + column, accumulate); \
-        else                                                                       \
-            multiply_tile(rows, 1, b->depth, a, panel, sums + column, accumulate); \
+static Matrix panel_at(const Block *b, int64_t column)
+{
+    return column < b->first_packed ? from_corner(b->source, 0, column)
+                                    : (Matrix){b->panels + (column - b->first_packed) * b->panel_depth, PANEL, 1};
+}
+
+/* Two panels at once keep more sums in flight, wherever there are registers for them. */
+ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, real *sums, bool accumulate)
+{
+    for (int64_t column = 0; column < b->columns; column += PANEL) {
+        const Matrix panel = panel_at(b, column);
+        const int64_t run_end = column < b->first_packed ? b->first_packed : b->columns;
+        if (rows <= MOST_ROWS_FOR_TWO_PANELS && run_end - column > PANEL + LANES) {
+            int64_t next_panel = panel_at(b, column + PANEL).data - panel.data;
+            multiply_tile(rows, 2 * PANEL_VECTORS, b->depth, a, panel, next_panel, sums + column, accumulate);
+            column += PANEL;
+        } else if (b->columns - column > LANES) {
+            multiply_tile(rows, PANEL_VECTORS, b->depth, a, panel, 0, sums + column, accumulate);
+        } else {
+            multiply_tile(rows, 1, b->depth, a, panel, 0, sums + column, accumulate);
+        }
+    }
+}
+
+#define STRIP_CASE(rows)                             \
+    case rows:                                       \
+        multiply_rows(rows, a, b, sums, accumulate); \
         break;
 
 void multiply_strip(Matrix a, int64_t rows, const Block *b, real *sums, bool accumulate)
 {
-    for (int64_t column = 0; column < b->columns; column += PANEL) {
-        Matrix panel = column < b->first_packed ? from_corner(b->source, 0, column)
-                                                : (Matrix){b->panels + (column - b->first_packed) * b->depth, PANEL, 1};
-        switch (rows) {
-            TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4) TILE_CASE(5) TILE_CASE(6)
-        }
+    switch (rows) {
+        STRIP_CASE(1) STRIP_CASE(2) STRIP_CASE(3) STRIP_CASE(4) STRIP_CASE(5) STRIP_CASE(6)
     }
 }
 

@@ -26,11 +26,14 @@ static inline Matrix from_corner(Matrix matrix, int64_t row, int64_t column)
     return matrix;
 }
 
-/* At most BLOCK_DEPTH x BLOCK_COLUMNS. The columns before `first_packed` are read in place, the others in panels. */
+/* The columns before `first_packed` are read in place, the others in panels. A strip meets at most BLOCK_DEPTH x
+ * BLOCK_COLUMNS.
+ */
 typedef struct {
     Matrix source;
     int64_t depth, columns, first_packed;
     real *panels;
+    int64_t panel_depth; /* the rows that a panel has room for */
 } Block;
 
 void pack_panels(const Block *b);

@@ -1,34 +1,36 @@
 /* The entry point, and the loop instruction. */
 #include "team.h"
 
-static void execute(const Run *run, const Instruction *instruction, int64_t first_frame, int64_t frames,
-                    Workspace *workspace)
+/* The call has its run and its workspace already. */
+static void bind(Call *call, const Instruction *instruction, int64_t first_frame, int64_t frames)
 {
-    Call call;
-    call.run = run;
-    call.instruction = instruction;
-    call.settings = instruction->settings;
-    call.workspace = workspace;
-    call.first_frame = first_frame;
-    call.frames = frames;
+    call->instruction = instruction;
+    call->settings = instruction->settings;
+    call->first_frame = first_frame;
+    call->frames = frames;
     for (int64_t index = 0; index < instruction->operand_count; index++) {
         const Operand *operand = &instruction->operands[index];
-        char *data = run->bindings[operand->buffer].data;
-        call.operand[index] = data + operand->offset + first_frame * operand->frame_stride;
+        char *data = call->run->bindings[operand->buffer].data;
+        call->operand[index] = data + operand->offset + first_frame * operand->frame_stride;
     }
-    instruction->kernel(&call);
+}
+
+static void execute(Call *call, const Instruction *instruction, int64_t first_frame, int64_t frames)
+{
+    bind(call, instruction, first_frame, frames);
+    instruction->kernel(call);
 }
 
 /* Returns whether there was memory to run in. */
 EXPORT bool run_tape(const Run *run)
 {
-    Workspace *workspace = own_workspace();
-    if (!workspace)
+    Call call = {.run = run, .workspace = own_workspace()};
+    if (!call.workspace)
         return false;
     uint64_t float_mode = flush_denormals();
     for (int64_t index = 0; index < run->instruction_count; index++) {
         const Instruction *instruction = &run->instructions[index];
-        execute(run, instruction, 0, run->frames[instruction->axis], workspace);
+        execute(&call, instruction, 0, run->frames[instruction->axis]);
     }
     restore_float_mode(float_mode);
     return true;
@@ -45,10 +47,17 @@ EXPORT void kernel_loop(const Call *call)
     const Loop *loop = call->settings;
     const int64_t *step_starts = call->operand[0];
     int64_t steps = operand_length(call, 0) - 1;
+    enum { FEWEST_STEPS_WORTH_PACKING = 3 };
+    Call inner = {.run = call->run, .workspace = call->workspace, .is_prepared = steps >= FEWEST_STEPS_WORTH_PACKING};
+    for (int64_t index = 0; index < loop->body_length && inner.is_prepared; index++) {
+        bind(&inner, &loop->body[index], 0, step_starts[1]);
+        if (inner.instruction->kernel == kernel_matmul)
+            prepare_matmul(&inner);
+    }
     for (int64_t done = 0; done < steps; done++) {
         int64_t step = loop->forwards ? done : steps - 1 - done;
         int64_t frames = step_starts[step + 1] - step_starts[step];
         for (int64_t index = 0; index < loop->body_length; index++)
-            execute(call->run, &loop->body[index], step_starts[step], frames, call->workspace);
+            execute(&inner, &loop->body[index], step_starts[step], frames);
     }
 }
