@@ -16,7 +16,7 @@ NO_FRAME = -1
 def starts_of(lengths: Array) -> Array:
     """Where each of several runs starts when they lie end to end, and then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, INDEX)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, out=starts[1:])
     return starts
 
 
@@ -57,7 +57,7 @@ class MBLayout:
         self._neighbours: dict[int, Array] = {}
 
     @staticmethod
-    @lru_cache(maxsize=16)
+    @lru_cache(maxsize=64)
     def of_samples(count: int) -> "MBLayout":
         """Frame mode: independent samples, which are sequences of one step."""
         return MBLayout(np.ones(count, INDEX))

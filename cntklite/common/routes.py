@@ -3,7 +3,7 @@
 import numpy as np
 
 from cntklite.common.errors import CntkError
-from cntklite.common.layout import NO_FRAME, MBLayout, ranges, starts_of
+from cntklite.common.layout import NO_FRAME, MBLayout, ranges
 from cntklite.common.types import INDEX, Array
 
 Pairs = tuple[Array, Array]
@@ -15,8 +15,8 @@ def gather_table(pairs: Pairs, target_count: int) -> tuple[Array, Array]:
     The sources of target t are `table[table[t]:table[t + 1]]`.
     """
     sources, targets = pairs
-    order = np.argsort(targets, kind="stable")
-    starts = starts_of(np.bincount(targets, minlength=target_count)) + target_count + 1
+    order = targets.argsort(kind="stable")
+    starts = targets[order].searchsorted(np.arange(target_count + 1)) + (target_count + 1)
     return np.concatenate([starts, sources[order]]), order
 
 

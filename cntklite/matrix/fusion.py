@@ -14,7 +14,6 @@ from cntklite.matrix.instructions import (
 )
 from cntklite.matrix.tensor import Buffer, Role
 
-
 _CHEAP_FORMULAS = {"copy", "negate", "add", "subtract", "multiply", "multiply_add", "less", "select"}
 
 

@@ -39,7 +39,7 @@ class HostStep(NamedTuple):
     inputs: list[Tensor]
     outputs: list[Tensor]
     compute: Callable[..., Sequence[Array]]
-    new_axis: bool  # whether it also adds to the layouts
+    has_effects: bool  # whether it does more than that, such as adding a layout
     origin: str
 
 
@@ -138,14 +138,14 @@ class Program:
         results: Sequence[Result],
         compute: Callable[..., Sequence[Array]],
         *,
-        new_axis: bool = False,
+        has_effects: bool = False,
     ) -> list[Tensor]:
         """Records a HostStep, once for each key. It is for layouts and tables, never for the network's arithmetic."""
 
         def record() -> list[Tensor]:
             readable = [x if x.buffer.role is Role.FED and x.is_whole else self._temporary_of(x) for x in inputs]
             outputs = [self._new(Role.FED, *result) for result in results]
-            self.host_steps.append(HostStep(readable, outputs, compute, new_axis, self.origin))
+            self.host_steps.append(HostStep(readable, outputs, compute, has_effects, self.origin))
             return outputs
 
         return self.once((HostStep, key), record)

@@ -46,7 +46,7 @@ class StagedProgram:
         self._steps: list[tuple[HostStep, Stage | None]] = []
         needed = set(self.main.executable.fed_buffers)
         for step in reversed(program.host_steps):
-            if step.new_axis or any(output.buffer in needed for output in step.outputs):
+            if step.has_effects or any(output.buffer in needed for output in step.outputs):
                 computed = [tensor for tensor in step.inputs if tensor.buffer.role is not Role.FED]
                 stage = Stage(program.part_for(computed), backend) if computed else None
                 needed |= {tensor.buffer for tensor in step.inputs} | (stage.executable.fed_buffers if stage else set())
@@ -69,6 +69,6 @@ class StagedProgram:
                 raise self._nodes[step.origin].error(error.message) from None
             for output, result in zip(step.outputs, results, strict=True):
                 fed[output.buffer] = np.ascontiguousarray(result, output.buffer.dtype)
-            if step.new_axis:
+            if step.has_effects:
                 check(layouts)
         self.main.run(layouts, fed)

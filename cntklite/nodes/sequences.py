@@ -96,7 +96,7 @@ class Where(IndexedNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         compute = partial(_selected_steps, _axis_of(self.inputs[0]), _axis_of(self))
-        return program.on_host(self, inputs, [Result((1,), self.axis)], compute, new_axis=True)[0]
+        return program.on_host(self, inputs, [Result((1,), self.axis)], compute, has_effects=True)[0]
 
 
 def _selected_steps(axis: str, new_axis: str, layouts: dict[str, MBLayout], condition: Array) -> list[Array]:

@@ -11,6 +11,7 @@ from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.rules import RULES, Counts, Scalars
+from cntklite.training.sparse_gradients import TouchedColumns
 
 _FIRST_NOISE_SEED = 2**32  # beyond the seeds of dropout and of the parameters
 
@@ -52,6 +53,15 @@ class Learner:
         new_weights, new_state = self.updated(node, weights, state, gradient, touched)
         for old, new in zip([*state, weights], [*new_state, new_weights], strict=True):
             program.assign(old, new)
+
+    def record_update_of_columns(self, node: LearnableParameter, columns: TouchedColumns) -> None:
+        program = columns.gradient.program
+        arrays = [program.state(resident) for resident in (node.resident, *self.state[node.name].values())]
+        weights, *state = map(columns.of, arrays)
+        touched = program.constant(1).expand((1,), weights.axis)
+        new_weights, new_state = self.updated(node, weights, state, columns.gradient, touched)
+        for array, new in zip(arrays, [new_weights, *new_state], strict=True):
+            columns.assign(array, new)
 
     def updated(
         self,

@@ -17,6 +17,7 @@ T = TypeVar("T")
 _WITHOUT_EFFECT = (
     "executionEngine", "maxSamplesInRAM", "numSubminibatches", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile",
     "packThresholdSizeInKB", "ParallelTrain", "sigFigs",
+    "truncated",  # the reader's option of this name decides
 )  # fmt: skip
 _SEARCH_OPTIONS = (
     "numMiniBatch4LRSearch", "numSamples4Search", "numPrevLearnRates", "numBestSearchEpoch",
@@ -216,6 +217,5 @@ def _adjustment(config: Section) -> Adjustment | None:
 
 
 def _refuse_unsupported(config: Section) -> None:
-    for key in ("truncated", "gradientcheck"):
-        if config.boolean(key, False):
-            raise config.unsupported(key)
+    if config.boolean("gradientcheck", False):
+        raise config.unsupported("gradientcheck")

@@ -6,19 +6,17 @@ from functools import partial
 from cntklite.common.layout import MBLayout
 from cntklite.common.minibatch import Minibatch
 from cntklite.common.types import Array
-from cntklite.matrix import ops
-from cntklite.matrix.tensor import Tensor
 from cntklite.network.network import Network
 from cntklite.network.plan import Plan
 from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
-from cntklite.nodes.linear_algebra import Times
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.normalization import BatchNormalization, record_running_statistics
 from cntklite.nodes.training import Dropout
 from cntklite.training.criteria import CriterionSums
 from cntklite.training.learner import Learner
 from cntklite.training.options import EpochSettings, UpdateRule
+from cntklite.training.sparse_gradients import sparse_products, touched_columns, touched_mask
 
 
 class Trainer:
@@ -40,7 +38,7 @@ class Trainer:
         self._recorded_for: object = None
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self.sums.reset()
         self.learner.start_epoch(epoch)
         dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
@@ -61,40 +59,38 @@ class Trainer:
     def step(self, minibatch: Minibatch) -> None:
         if self._features:  # as in CNTK, the size of the minibatch includes its gaps
             samples = max([minibatch[name].layout.column_count for name in self._features])
-            self.learner.prepare_step(self._settings, samples)
+            self.learner.prepare_step(self.settings, samples)
         self.sums.count(self.plan.run(minibatch))
 
     def _prepare_for_samples_of(self, axis: str, layouts: Mapping[str, MBLayout]) -> list[Array]:
-        self.learner.prepare_step(self._settings, layouts[axis].frame_count)
+        self.learner.prepare_step(self.settings, layouts[axis].frame_count)
         return []
 
     def _record(self) -> None:
         recording = Recording(self.sums.nodes, self.network.dtype, training=True)
         self.sums.record(recording)
         record_running_statistics(recording.order, recording.values)
-        dense = {
-            source
-            for node in self._nodes
-            for index, source in enumerate(node.inputs)
-            if not (type(node) is Times and index == 0 and node.inputs[1].is_sparse)
-        }
-        for node, gradient in zip(self.parameters, recording.gradients(self.criterion, self.parameters), strict=True):
-            recording.program.origin = node.name
-            is_sparse = node not in dense and node is not self.criterion
-            touched = self._touched_columns(recording, node, gradient) if is_sparse else None
-            self.learner.record_update(node, gradient, touched)
+        self._record_updates(recording)
         if self.criterion.axis:
-            # Its own samples count then, and their number may come from the data. `new_axis` keeps the step alive.
+            # Its own samples count then, and their number may come from the data.
             prepare = partial(self._prepare_for_samples_of, self.criterion.axis)
-            recording.program.on_host(Learner, [], [], prepare, new_axis=True)
+            recording.program.on_host(Learner, [], [], prepare, has_effects=True)
         self.plan = Plan(recording, self.network.backend)
         features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
         self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
 
-    def _touched_columns(self, recording: Recording, weights: ComputationNode, gradient: Tensor) -> Tensor:
-        """Not 0 for the columns that the sparse inputs name. Either their sum or their gradient alone may be 0."""
-        touched = ops.reduce("sum", ops.apply("abs", gradient), (1, *weights.shape[1:]))
-        for node in self._nodes:
-            if type(node) is Times and node.inputs[0] is weights:
-                touched += ops.apply("abs", node.column_sums([recording.values[source] for source in node.operands]))
-        return touched
+    def _record_updates(self, recording: Recording) -> None:
+        sparse = sparse_products(self._nodes)
+        wanted = [*self.parameters, *(product for node in self.parameters for product in sparse.get(node, []))]
+        gradients = dict(zip(wanted, recording.gradients(self.criterion, wanted), strict=True))
+        for node in self.parameters:
+            recording.program.origin, products = node.name, sparse.get(node, [])
+            if (
+                products
+                and self.learner.moves_only_touched_columns(node)
+                and (columns := touched_columns(recording, products, [gradients[product] for product in products]))
+            ):
+                self.learner.record_update_of_columns(node, columns)
+            else:
+                touched = touched_mask(recording, products, gradients[node]) if products else None
+                self.learner.record_update(node, gradients[node], touched)

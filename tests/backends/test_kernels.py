@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cntklite import Network, nodes
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cpu.library import instruction_sets, kernel_library
 from cntklite.backends.cuda.launches import LOWERINGS
@@ -19,7 +20,7 @@ from cntklite.matrix import ops
 from cntklite.matrix.instructions import FORMULAS, Op
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import SparseParts
-from tests.support import C_BUILDS, PLAIN
+from tests.support import C_BUILDS, PLAIN, assert_close, tolerance_for
 
 dtypes = st.sampled_from([np.dtype(np.float32), np.dtype(np.float64)])
 seeds = st.integers(0, 2**32)
@@ -95,6 +96,26 @@ def test_products(backends, seed, dtype, rows, inner, columns, transpose_left, t
     if backends is C_BUILDS:
         by_threads = [compiled(Backend(instruction_sets()[0], count), record, 1, *arrays)() for count in (1, 2, 3, 16)]
         assert all(np.array_equal(result, by_threads[0]) for result in by_threads)
+
+
+@settings(max_examples=25)
+@given(seeds, st.sampled_from([1, 7, 33, 64, 100, 330]), st.lists(st.integers(1, 5), min_size=1, max_size=15))
+def test_products_in_loops(backends, seed, width, lengths):
+    rng = np.random.default_rng(seed)
+    x, delay = nodes.Input(width, name="x"), nodes.PastValue()
+    up, down = (nodes.Parameter(value=rng.normal(size=shape) / width) for shape in ((width, 290), (290, width)))
+    delay.attach_inputs(state := nodes.Tanh(nodes.Plus(x, nodes.Times(down, nodes.Times(up, delay)))))
+    network = Network(nodes.SumElements(state, name="loss"), precision=rng.choice(["float", "double"]))
+    data = {"x": [rng.normal(size=(length, width)) for length in lengths]}
+
+    def gradients(backend):
+        return network.CopyTo(device=backend).gradients("loss", data, ["x"])
+
+    for backend in backends:
+        assert_close(gradients(backend), gradients(PLAIN), tolerance_for(network.precision))
+    if backends is C_BUILDS:
+        for count in (2, 3, 16):
+            assert_close(gradients(Backend(instruction_sets()[0], count)), gradients(Backend(instruction_sets()[0])), 0)
 
 
 @settings(max_examples=60)

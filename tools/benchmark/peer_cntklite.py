@@ -5,6 +5,7 @@ Each workload is a config, built and run by the classes behind the `cntklite` co
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import workloads
@@ -101,7 +102,12 @@ def start_training(name: str, count: int | None = None, *config: str) -> tuple[T
 def train(name: str) -> None:
     trainer, minibatches = start_training(name)
 
+    # A config's momentum is per sample, and the workload's per step, however many tokens that has.
+    momenta = [workloads.MOMENTUM ** (1 / minibatch["labels"].layout.column_count) for minibatch in minibatches]
+    settings = [replace(trainer.settings, momentum=momentum) for momentum in momenta]
+
     def step(index: int) -> None:
+        trainer.settings = settings[index]
         trainer.sums.reset()
         trainer.step(minibatches[index])
 
