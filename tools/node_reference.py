@@ -25,12 +25,20 @@ FAMILIES = {
     "linear_algebra": "Products",
     "elementwise": "Elementwise",
     "nonlinearity": "Functions of one input",
-    "reshaping": "Shapes and reductions",
+    "reshaping": "Shapes",
+    "matrix_shapes": "Shapes of matrices",
+    "reductions": "Reductions",
     "recurrent": "Recurrence",
+    "rnn_stack": "Recurrent stacks",
     "sequences": "Dynamic axes",
     "precompute": "Statistics",
     "normalization": "Normalization",
     "training": "Criteria and dropout",
+    "ranking": "Ranking",
+    "labelling": "Labelling sequences",
+    "similarity": "Similarity",
+    "language": "Language models",
+    "environment": "The environment",
 }
 
 

@@ -22,9 +22,13 @@ from cntklite.nodes.elementwise import (
     Plus,
     Pow,
 )
+from cntklite.nodes.environment import EnvironmentInput
 from cntklite.nodes.evaluation import ClassificationError, EditDistanceError, NDCG1Eval, OneHot
 from cntklite.nodes.inputs import InputValue, SparseInputValue
-from cntklite.nodes.linear_algebra import Times, TransposeTimes
+from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDecoder
+from cntklite.nodes.language import ClassBasedCrossEntropyWithSoftmax, LookupTable
+from cntklite.nodes.linear_algebra import KhatriRaoProduct, Times, TransposeTimes
+from cntklite.nodes.matrix_shapes import Diagonal, LegacyReshape
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.nonlinearity import (
     Abs,
@@ -56,10 +60,21 @@ from cntklite.nodes.nonlinearity import (
 from cntklite.nodes.normalization import BatchNormalization
 from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
+from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
 from cntklite.nodes.recurrent import FutureValue, PastValue
-from cntklite.nodes.reshaping import ReduceElements, Reshape, RowStack, Slice, SumColumnElements, TransposeDimensions
+from cntklite.nodes.reshaping import (
+    ReduceElements,
+    Reshape,
+    RowRepeat,
+    RowStack,
+    Slice,
+    SumColumnElements,
+    TransposeDimensions,
+)
+from cntklite.nodes.rnn_stack import OptimizedRNNStack
 from cntklite.nodes.sequences import DynamicAxis, GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
 from cntklite.nodes.settings import Setting
+from cntklite.nodes.similarity import CosDistance, CosDistanceWithNegativeSamples
 from cntklite.nodes.training import (
     CrossEntropy,
     CrossEntropyWithSoftmax,
@@ -81,23 +96,30 @@ __all__ = [
     "Asinh",
     "Atanh",
     "BatchNormalization",
+    "ClassBasedCrossEntropyWithSoftmax",
     "ClassificationError",
     "Clip",
     "ComputationNode",
     "Constant",
+    "CosDistance",
+    "CosDistanceWithNegativeSamples",
     "Cosh",
     "Cosine",
     "CrossEntropy",
     "CrossEntropyWithSoftmax",
     "DiagTimes",
+    "Diagonal",
     "Dropout",
     "DynamicAxis",
     "EditDistanceError",
     "ElementTimes",
+    "EnvironmentInput",
     "Equal",
+    "ExactLambdaRank",
     "Exp",
     "ExponentialLinearUnit",
     "Floor",
+    "ForwardBackward",
     "FutureValue",
     "GatherPacked",
     "Greater",
@@ -107,13 +129,18 @@ __all__ = [
     "Input",
     "InputValue",
     "InvStdDev",
+    "KhatriRaoProduct",
+    "LabelsToGraph",
+    "LambdaRank",
     "LearnableParameter",
+    "LegacyReshape",
     "Less",
     "LessEqual",
     "Log",
     "LogPlus",
     "LogSoftmax",
     "Logistic",
+    "LookupTable",
     "MatrixL1Reg",
     "MatrixL2Reg",
     "Mean",
@@ -122,6 +149,7 @@ __all__ = [
     "Negate",
     "NotEqual",
     "OneHot",
+    "OptimizedRNNStack",
     "PackedIndex",
     "Parameter",
     "Pass",
@@ -137,8 +165,10 @@ __all__ = [
     "RectifiedLinear",
     "ReduceElements",
     "Reshape",
+    "RowRepeat",
     "RowStack",
     "ScatterPacked",
+    "SequenceDecoder",
     "Setting",
     "Sigmoid",
     "Sin",
