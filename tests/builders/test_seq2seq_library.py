@@ -89,4 +89,8 @@ def test_the_greedy_decoder_takes_the_best_word_at_each_step(model):
 @pytest.mark.parametrize("depth", [1, 2, WORDS + 2])
 def test_the_beam_decoder_agrees_with_a_plain_search(model, depth):
     assert decoded(f"BeamSearchSequenceDecoderFrom (@, {depth})") == searched(model, depth)
-    assert depth == 1 or searched(model, depth) != searched(model, depth // 2 - (depth > WORDS))
+
+
+def test_a_deeper_beam_finds_other_sentences(model):
+    """Or the tests above could not tell one decoder from another."""
+    assert searched(model, 1) != searched(model, 2) != searched(model, WORDS + 2)

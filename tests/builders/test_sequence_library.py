@@ -38,6 +38,11 @@ def window(x, size):
         ("S.FoldR (Minus, 0, x)", lambda x: (-1) ** steps(x) @ x),
         ("S.PastValueWindow (5, x).value", lambda x: window(x, 5)),
         ("S.PastValueWindow (5, x, axis = 3).valid", lambda x: np.arange(5) < len(x)),
+        ("TimeReverse (Scale (2, x))", lambda x: 2 * x[::-1]),
+        (
+            "Shift (x, 2, 7) + Shift (x, -1, 0)",
+            lambda x: np.vstack([x[2:], [[7, 7]] * 2]) + np.vstack([[0, 0], x[:-1]]),
+        ),
         ("L.Iteration (x)", lambda x: steps(x) + 1),
         ("L.Count (x)", len),
         ("L.IsFirstN (2, x) + 2 * L.IsLast (x)", lambda x: (steps(x) < 2) + 2 * (steps(x) == len(x) - 1)),

@@ -37,7 +37,7 @@ _NOT_IN_LIBRARY = re.compile(
     r"Convolution(al|Transpose)?(Layer)?|(Max|Average|ROI)?(P|Unp)ooling(Layer)?|BilinearUpsamplingLayer|"
     r"LambdaRank|ForwardBackward|LabelsToGraph|CosDistance(WithNegativeSamples)?|"
     r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|"
-    r"GetRandomSample|GetInclusionFrequency|TimeReverse|Shift|Trace"
+    r"GetRandomSample|GetInclusionFrequency|Trace"
 )
 
 
