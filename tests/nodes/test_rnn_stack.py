@@ -51,7 +51,7 @@ def stack(kind, layers, directions, weights, sequence):
 
 @pytest.mark.parametrize("kind", GATES)
 @pytest.mark.parametrize(("layers", "directions"), [(1, [1]), (3, [1, -1])])
-def test_values(kind, layers, directions):
+def test_values_and_gradients(kind, layers, directions):
     weights = nodes.Parameter((0, 0), init="normal", initValueScale=0.5)
     settings = {"numLayers": layers, "bidirectional": len(directions) == 2, "recurrentOp": kind}
     network = Network(
@@ -61,6 +61,14 @@ def test_values(kind, layers, directions):
     expected = [stack(kind, layers, directions, weights.elements, sequence) for sequence in sequences]
     np.testing.assert_allclose(flat(network.evaluate({"x": sequences})["y"]), flat(expected), atol=1e-10)
     assert weights.shape[0] == HIDDEN
+
+    move = 1e-6 * np.random.default_rng(0).standard_normal(weights.elements.size)
+    above, below = (
+        sum(stack(kind, layers, directions, moved, sequence).sum() for sequence in sequences)
+        for moved in (weights.elements + move, weights.elements - move)
+    )
+    gradient = network.gradients("y", {"x": sequences})[weights.name]
+    assert gradient.ravel() @ move == pytest.approx((above - below) / 2, rel=1e-5)
 
 
 def test_only_the_products_with_the_state_run_step_by_step():

@@ -21,6 +21,10 @@ FLAT = X.reshape(2, -1)
     [
         (lambda x: nodes.Slice(x, (1, 0), (0, -1), axis=(1, 3), strideMultiplier=(2, 1)), X[:, :-1, :, 1::2]),
         (lambda x: nodes.Slice(x, 0, 4, strideMultiplier=-2), X[..., 3::-2]),
+        (
+            lambda x: nodes.Minus(e := nodes.Abs(x), nodes.Slice(e, 0, 0, strideMultiplier=-1)),
+            abs(X) - abs(X)[..., ::-1],
+        ),
         (lambda x: nodes.TransposeDimensions(x, permutation=(2, 3, 1)), X.transpose(0, 3, 1, 2)),
         (lambda x: nodes.ReduceElements(x, "Mean", axis=(3, 1)), X.mean((1, 3), keepdims=True)),
         (lambda x: nodes.ReduceElements(x, "Max", axis=(1, 2), dropAxes=True), X.max((2, 3))),

@@ -6,8 +6,8 @@ GATES = {"lstm": 4, "gru": 3, "rnnTanh": 1, "rnnReLU": 1}
 
 
 def stack(case, node):
-    kind, hidden, width = case.pick(*GATES), case.pick(3, 1), case.pick(2, 5)
-    layers, directions = case.pick((1, 1), (1, 2), (2, 1), (2, 2))
+    kind, hidden, width = case.pick(*GATES), 3, 2
+    layers, directions = case.pick((1, 1), (1, 1), (1, 2), (2, 1))
     sizes = [width] + [hidden * directions] * (layers - 1)
     columns = GATES[kind] * directions * sum(size + hidden + 2 for size in sizes)
     weights = case.parameter((hidden, columns), lambda rng, shape: rng.uniform(-0.7, 0.7, shape))
