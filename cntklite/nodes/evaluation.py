@@ -109,7 +109,3 @@ class OneHot(ComputationNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return ops.one_hot(inputs[0], self.num_class, self._dimension())
-
-
-import cntklite.nodes.labelling  # noqa: E402
-import cntklite.nodes.similarity  # noqa: E402, F401
