@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_FRAMES = 200_000
+_FRAMES = 400_000
 _STACK_BYTES = 512 << 20  # address space only, until it is used
 # CPython keeps frames in blocks of 16 KiB, and maps or unmaps one each time that a call crosses a block's end, which
 # doubles the time of a deep recursion. A first frame just past a power of two gets a block with as much again to spare.

@@ -1,12 +1,16 @@
 """The MatrixPool: lays temporaries whose lifetimes are disjoint over each other."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from cntklite.common.types import CACHE_LINE
 from cntklite.matrix.instructions import Instruction
 from cntklite.matrix.tensor import Buffer, Role
+
+_SIZE = attrgetter("unit_bytes")
 
 
 def _unit_bytes(buffer: Buffer) -> int:
@@ -39,21 +43,19 @@ class MatrixPool:
         self._slots: list[_Slot] = []
         self.room: dict[str, int] = {}  # the frames of each axis that the last arrangement holds
         slot_of: dict[Buffer, _Slot] = {}
-        free: list[_Slot] = []
+        free: dict[str | None, list[_Slot]] = defaultdict(list)  # by axis, smallest first
         for instruction in instructions:
             for output in instruction.outputs:
                 if output.buffer.role is Role.TEMPORARY and output.buffer not in slot_of:
-                    slot_of[output.buffer] = self._place(output.buffer, free)
-            if share:
-                free += [slot_of[buffer] for buffer in self._freed_after[instruction]]
+                    slot_of[output.buffer] = self._place(output.buffer, free[output.buffer.axis])
+            for buffer in self._freed_after[instruction] if share else ():
+                insort(free[buffer.axis], slot_of[buffer], key=_SIZE)
 
     def _place(self, buffer: Buffer, free: list[_Slot]) -> _Slot:
         """Takes the smallest free slot that is large enough, or else grows the largest."""
         size = _unit_bytes(buffer)
-        candidates = [slot for slot in free if slot.axis == buffer.axis]
-        if candidates:
-            slot = min(candidates, key=lambda slot: (slot.unit_bytes < size, abs(slot.unit_bytes - size)))
-            free.remove(slot)
+        if free:
+            slot = free.pop(min(bisect_left(free, size, key=_SIZE), len(free) - 1))
         else:
             slot = _Slot(buffer.axis)
             self._slots.append(slot)

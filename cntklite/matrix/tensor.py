@@ -91,6 +91,8 @@ class Tensor:
         return self if self.is_whole else self.program.apply("copy", self)
 
     def squeeze(self) -> Tensor:
+        if 1 not in self.shape:
+            return self
         kept = [dimension for dimension, size in enumerate(self.shape) if size != 1]
         return self._with_dimensions(kept)
 

@@ -62,13 +62,12 @@ from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
 from cntklite.nodes.recurrent import FutureValue, PastValue
+from cntklite.nodes.reductions import ReduceElements, SumColumnElements
 from cntklite.nodes.reshaping import (
-    ReduceElements,
     Reshape,
     RowRepeat,
     RowStack,
     Slice,
-    SumColumnElements,
     TransposeDimensions,
 )
 from cntklite.nodes.rnn_stack import OptimizedRNNStack

@@ -219,8 +219,3 @@ class RowRepeat(ComputationNode):
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         (x,) = inputs
         return ops.reduce("sum", gradient.reshape((x.size, self.repeats)), (x.size,)).reshape(x.shape)
-
-
-from cntklite.nodes import environment, matrix_shapes, rnn_stack  # noqa: E402, F401
-from cntklite.nodes.reductions import ReduceElements as ReduceElements  # noqa: E402
-from cntklite.nodes.reductions import SumColumnElements as SumColumnElements  # noqa: E402

@@ -12,7 +12,8 @@ from cntklite.common.errors import CntkError
 from cntklite.config.source import MAX_CHARACTERS
 
 MAX_STEPS = 500_000
-MAX_DEPTH = 20_000  # of expressions that are being evaluated at once
+MAX_DEPTH = 60_000  # of expressions that are being evaluated at once: up to 6 for each of 10,000 nodes in a chain
+MAX_NODES = 50_000
 MAX_TEXT_BYTES = 256 << 20
 _USUAL_ITEMS = 8
 _COPIES_PER_STEP = 16
@@ -26,6 +27,7 @@ class Budget:
         self.other_steps: float = MAX_STEPS
         self.text_bytes = MAX_TEXT_BYTES
         self.depth = MAX_DEPTH
+        self.nodes = MAX_NODES
 
     def exhausted(self) -> CntkError:
         if self.depth < 0:
@@ -42,6 +44,13 @@ def spend(steps: float) -> None:
     budget.other_steps -= steps
     if budget.other_steps < 0 or budget.depth < 0:
         raise budget.exhausted()
+
+
+def spend_node() -> None:
+    budget = current_budget.get()
+    budget.nodes -= 1
+    if budget.nodes < 0:
+        raise CntkError(f"evaluation is past the limit of {MAX_NODES} nodes.")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cntklite.builders.brainscript.budget import spend_deferring
+from cntklite.builders.brainscript.budget import spend_deferring, spend_node
 from cntklite.builders.brainscript.values import (
     Array,
     Function,
@@ -101,6 +101,7 @@ class NodeFactory:
         return Function(parameters, defaults | {"tag": Lazy.of("")}, body)
 
     def _placed(self, node: ComputationNode) -> ComputationNode:
+        spend_node()
         node.location = self.site
         return node
 
