@@ -6,9 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from cntklite.actions.bnstat import BatchNormalizationStatistics
 from cntklite.actions.create_label_map import CreateLabelMap
+from cntklite.actions.cross_validate import CrossValidate
 from cntklite.actions.dump_nodes import DumpNodes
+from cntklite.actions.edit.action import Edit
 from cntklite.actions.job import Action, CommandResult, Job
+from cntklite.actions.plot import Plot
 from cntklite.actions.test import Test
 from cntklite.actions.train import Train
 from cntklite.actions.write import Write
@@ -26,10 +30,12 @@ _ACTIONS: dict[str, type[Action]] = {
     "write": Write,
     "createLabelMap": CreateLabelMap,
     **dict.fromkeys(["dumpNodes", "dumpNode", "dumpnode"], DumpNodes),
+    "edit": Edit,
+    "plot": Plot,
+    "cv": CrossValidate,
+    "bnstat": BatchNormalizationStatistics,
 }
-_UNSUPPORTED_ACTIONS = (
-    "adapt", "bnstat", "convertdbn", "cv", "devtest", "edit", "exportdbn", "plot", "SVD", "writeWordAndClass",
-)  # fmt: skip
+_UNSUPPORTED_ACTIONS = ("adapt", "convertdbn", "devtest", "exportdbn", "SVD", "writeWordAndClass")
 
 
 def run_commands(arguments: Sequence[str]) -> list[CommandResult]:
@@ -129,7 +135,7 @@ def _action_class(config: Section, name: str) -> type[Action]:
         raise config.unsupported("action", f"The action {name}")
     if name not in _ACTIONS:
         hint = suggestion(name, [*_ACTIONS, *_UNSUPPORTED_ACTIONS])
-        expected = "train, test, eval, write, dumpNodes or createLabelMap"
+        expected = "train, test, eval, cv, write, edit, plot, bnstat, dumpNodes or createLabelMap"
         raise config.error("action", f"action is {quoted(name)}; expected {expected}.{hint}")
     return _ACTIONS[name]
 

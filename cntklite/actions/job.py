@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count, repeat
+from pathlib import Path
 
 from cntklite.actions.node_listing import write_listing
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
+from cntklite.builders.ndl.syntax import Definition
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
 from cntklite.common.log import Log
 from cntklite.common.types import PRECISIONS
@@ -34,14 +36,15 @@ class CommandResult:
 
     command: str
     action: str
-    figures: Figures = field(default_factory=dict)  # of a test, or of the last epoch trained
+    figures: Figures = field(default_factory=dict)  # of a test, the last epoch trained, or the best model of a cv
     epochs: list[EpochFigures] = field(default_factory=list)
     samples_written: int = 0
+    models: dict[str, Figures] = field(default_factory=dict)  # of a cv, by path
 
 
 class Job:
     def __init__(self, config: Config, log: Log, *, only_checks: bool = False) -> None:
-        self.root, self.log, self._folders, self._only_checks = config.root, log, config.folders, only_checks
+        self.root, self.log, self._folders, self.only_checks = config.root, log, config.folders, only_checks
         self.precision = self.root.choice("precision", list(PRECISIONS), "float")
         self.dtype = PRECISIONS[self.precision]
         self._threads = self.root.integer("numCPUThreads", 0, lowest=-(2**31))
@@ -49,6 +52,7 @@ class Job:
         seeds_are_constant = self.root.boolean("forceConstantRandomSeed", False)
         self._seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
         self._ndl_seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
+        self._ndl_macros: dict[str, Definition] = {}
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:
@@ -63,18 +67,20 @@ class Job:
             self.log.line(backend.notice)
         return backend
 
+    def build_context(self, config: Section) -> BuildContext:
+        trace_level, shared = config.integer("traceLevel", 0), (self._seeds, self._ndl_seeds, self._ndl_macros)
+        return BuildContext(self.precision, self.backend(config), self.log, trace_level, self._folders, *shared)
+
     def build(self, config: Section) -> Network:
-        trace_level, seeds = config.integer("traceLevel", 0), (self._seeds, self._ndl_seeds)
-        context = BuildContext(self.precision, self.backend(config), self.log, trace_level, self._folders, *seeds)
-        network = build_network(config, context)
+        network = build_network(config, self.build_context(config))
         if (key := find_builder(config)) == "NDLNetworkBuilder":
             builder = config.section(key)
-            if builder.text("dumpFileName", "") and not self._only_checks:
+            if builder.text("dumpFileName", "") and not self.only_checks:
                 write_listing(builder.path("dumpFileName"), network.nodes, values=False, metadata=True)
         return network
 
-    def load(self, config: Section) -> Network:
-        path, named_at = config.path("modelPath"), config.where("modelPath")
+    def load(self, config: Section, path: Path | None = None) -> Network:
+        path, named_at = path or config.path("modelPath"), config.where("modelPath")
         return Network.Load(path, precision=self.precision, device=self.backend(config), named_at=named_at)
 
     def model(self, config: Section) -> Network:

@@ -8,6 +8,7 @@ from cntklite.config.section import Section
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.training import Criterion
+from cntklite.readers.reader import Reader
 from cntklite.training.criteria import Figures, format_figure, format_figures, require_scalar
 from cntklite.training.evaluator import Evaluator
 from cntklite.training.training_log import is_report_due
@@ -22,7 +23,7 @@ class Test(Action):
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         config.ignore("evalNodeNames", "maxSamplesInRAM", "numSubminibatches", "distributedMBReading")
 
-    def _nodes(self, network: Network) -> list[ComputationNode]:
+    def measured_nodes(self, network: Network) -> list[ComputationNode]:
         tagged = dict.fromkeys(network.groups["evaluations"] + network.groups["criteria"])
         nodes = self.named_nodes(network, "evalNodeNames") or list(tagged)
         if not nodes:
@@ -32,8 +33,11 @@ class Test(Action):
 
     def run(self, result: CommandResult) -> None:
         reader, network = self.job.reader(self.config, "test"), self.job.model(self.config)
-        evaluator = Evaluator(network, self._nodes(network))
         self.job.report_unread()
+        result.figures = self.measure(network, reader)
+
+    def measure(self, network: Network, reader: Reader) -> Figures:
+        evaluator = Evaluator(network, self.measured_nodes(network))
         reported: Figures | None = None
         number = reported_number = 0
 
@@ -48,13 +52,14 @@ class Test(Action):
         if self.trace_level > 0 and number > reported_number:
             report()
 
-        result.figures, parts = evaluator.sums.figures(), []
+        figures, parts = evaluator.sums.figures(), []
         for node in evaluator.sums.nodes:
-            figure = result.figures[node.name]
+            figure = figures[node.name]
             parts.append(format_figure(node.name, figure))
             if isinstance(node, Criterion) and node.is_cross_entropy:
                 parts.append(f"perplexity = {math.inf if figure.mean > 709 else math.exp(figure.mean):.8f}")
         self.log.line(f"Final Results: Minibatch[1-{number}]: {'; '.join(parts)}")
+        return figures
 
     def check(self) -> None:
-        self.check_model_and_reader("test", self._nodes)
+        self.check_model_and_reader("test", self.measured_nodes)

@@ -1,10 +1,11 @@
 """What a builder needs to know about the job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cntklite.backends import Backend
+from cntklite.builders.ndl.syntax import Definition
 from cntklite.common.log import Log
 
 
@@ -17,3 +18,4 @@ class BuildContext:
     include_folders: list[Path]
     seeds: Iterator[int]  # for BrainScript's parameters; they count on from one network to the next
     ndl_seeds: Iterator[int]  # the same for NDL's, which are counted apart
+    ndl_macros: dict[str, Definition] = field(default_factory=dict)  # of the networks so far, which MEL may call

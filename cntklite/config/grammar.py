@@ -71,7 +71,7 @@ def _items(separator: str) -> pp.ParserElement:
     return (between + pp.ZeroOrMore(item + between)).parse_with_tabs()
 
 
-def _split(source: SourceText, separator: str) -> list[Item]:
+def split_items(source: SourceText, separator: str) -> list[Item]:
     require_parsable(source, rf'"[^"]*"|[][(){{}},{re.escape(separator)}]', "separators and brackets")
     try:
         spans = with_deep_stack(lambda: _items(separator).parse_string(source.text, parse_all=True))
@@ -88,13 +88,13 @@ def _split(source: SourceText, separator: str) -> list[Item]:
 def _opened(source: SourceText, separator: str) -> list[Item]:
     """The items, with those that are just a group replaced by what is in it."""
     items = []
-    for item in _split(source, separator):
+    for item in split_items(source, separator):
         if item.group_start > 0:
             items.append(item)
             continue
         content = item.source.slice(1, len(item.source.text) - 1)
         custom = _CUSTOM_SEPARATOR.match(content.text)
-        items += _split(content.slice(1), custom[0]) if custom else _split(content, separator)
+        items += split_items(content.slice(1), custom[0]) if custom else split_items(content, separator)
     return items
 
 

@@ -1,5 +1,6 @@
 """Makes nodes out of NDL statements."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,7 +10,7 @@ from cntklite.builders.ndl.expansion import Expansion
 from cntklite.builders.ndl.functions import Functions
 from cntklite.builders.ndl.macros import Macros
 from cntklite.builders.ndl.scopes import Instance, Items, Reference, Scope, Term, follow, result_of
-from cntklite.builders.ndl.syntax import Assignment, Statement, Word
+from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Statement, Word, parts
 from cntklite.common.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
 from cntklite.common.log import Log
 from cntklite.common.recursion import with_deep_stack
@@ -42,12 +43,21 @@ class Evaluator:
     def __init__(
         self, log: Log, seeds: Iterator[int], seed_offset: int = 0, existing: Iterable[ComputationNode] = ()
     ) -> None:
-        self.groups: dict[str, list[ComputationNode]] = defaultdict(list)
         self._log, self._seeds, self._seed_offset = log, seeds, seed_offset
-        self._existing: Mapping[str, ComputationNode] = {node.name.lower(): node for node in existing}
-        self._functions, self._macros, self._budget, self._top = Functions(), Macros(), Budget(), Scope()
-        self._made: dict[Instance, ComputationNode] = {}
+        self._functions, self._macros, self._budget = Functions(), Macros(), Budget()
         self._reported: set[tuple[Location, str]] = set()
+        self._start({node.name.lower(): node for node in existing})
+
+    def _start(self, existing: Mapping[str, ComputationNode]) -> None:
+        self.groups: dict[str, list[ComputationNode]] = defaultdict(list)
+        self._existing, self._top = existing, Scope()
+        self._made: dict[Instance, ComputationNode] = {}
+
+    def for_network(self, existing: Mapping[str, ComputationNode]) -> "Evaluator":
+        """One with names of its own, that shares this one's macros. `existing` is by lower case, and may change."""
+        other = copy.copy(self)
+        other._start(existing)
+        return other
 
     @property
     def nodes(self) -> list[ComputationNode]:
@@ -57,14 +67,47 @@ class Evaluator:
         """Takes only the macros. As in CNTK, the other statements make nothing that a network can see."""
         with_deep_stack(lambda: self._expand(statements, Scope()))
 
-    def run(self, statements: Sequence[Statement]) -> None:
-        with_deep_stack(lambda: self._run(statements))
+    def definitions(self) -> dict[str, Definition]:
+        """The macros, by lower case."""
+        return self._macros.definitions()
+
+    def borrow_macros(self, statements: Sequence[Statement], offered: Mapping[str, Definition]) -> None:
+        """Defines those of the offered macros that the statements need, and would otherwise lack."""
+        seen = {statement.name.lower() for statement in statements if isinstance(statement, Definition)}
+        pending = list(statements) if offered else []
+        while pending:
+            if isinstance(statement := pending.pop(), Definition):
+                pending += statement.body
+                continue
+            for part in parts(statement.value if isinstance(statement, Assignment) else statement, with_options=True):
+                if isinstance(part, Call) and (name := part.function.lower()) not in seen:
+                    seen.add(name)
+                    if not self._macros.get(name) and name in offered:
+                        self.load_macros([offered[name]])
+                    if macro := self._macros.get(name):
+                        pending.append(macro.definition)
+
+    def count_past(self, names: Iterable[str]) -> None:
+        """Keeps the names that nested calls get apart from these."""
+        for name in names:
+            self._macros.count_past(name)
+
+    def find(self, name: str) -> ComputationNode | None:
+        """The node that a name of the top level stands for."""
+        value = result_of(Reference(Word(Location(""), name), self._top))
+        if isinstance(value, Reference):
+            return self._existing.get(value.word.text.lower())
+        return self._made.get(value) if isinstance(value, Instance) else None
+
+    def run(self, statements: Sequence[Statement]) -> list[ComputationNode]:
+        """Returns the new nodes."""
+        return with_deep_stack(lambda: self._run(statements))
 
     def _expand(self, statements: Sequence[Statement], top: Scope) -> Expansion:
         self._budget.spend(statements)
         return Expansion(statements, self._macros, top)
 
-    def _run(self, statements: Sequence[Statement]) -> None:
+    def _run(self, statements: Sequence[Statement]) -> list[ComputationNode]:
         expansion = self._expand(statements, self._top)
         inputs = {instance: self._make(instance) for instance in expansion.functions}
         for instance, terms in inputs.items():
@@ -77,11 +120,13 @@ class Evaluator:
         for instance in expansion.macro_calls + expansion.functions:
             if "tag" in instance.options:
                 self._tag(instance, *instance.options["tag"])
+        assigned = dict.fromkeys(each.name.lower() for each in statements if isinstance(each, Assignment))
         for name, group in _GROUP_OF_LIST.items():
-            if term := self._top.own(name):
+            if name.lower() in assigned and (term := self._top.own(name)):
                 terms = value.terms if isinstance(value := follow(term), Items) else [term]
                 self.groups[group] += map(self._node, terms)
-        self._report_unread(expansion.macro_calls)
+        self._report_unread(expansion.macro_calls, assigned)
+        return [self._made[instance] for instance in expansion.functions]
 
     def _make(self, instance: Instance) -> Iterable[Term]:
         """Makes the node, and returns the inputs that it is yet to get."""
@@ -139,14 +184,15 @@ class Evaluator:
         found = quoted(words[-1]) if words else "not a word"
         raise CntkError(f"tag is {found}; expected feature, label, criterion, evaluation or output.", option.where)
 
-    def _report_unread(self, macro_calls: list[Instance]) -> None:
+    def _report_unread(self, macro_calls: list[Instance], assigned: Iterable[str]) -> None:
         for instance in macro_calls:
             assert instance.body
             for key, (option, term) in instance.options.items():
                 if key != "tag" and not (key in instance.body.read and instance.body.symbols[key][1] is term):
                     known = (name for name in instance.body.own_names() if name.lower() != key)
                     self._warn_unused(option, instance.call.function, known)
-        for key, (name, term) in self._top.symbols.items():
+        for key in assigned:
+            name, term = self._top.symbols[key]
             if isinstance(term, Items) and key not in self._top.read:
                 self._log.warn(f"the list {quoted(name)} is not used.{suggestion(name, _GROUP_OF_LIST)}", term.where)
 

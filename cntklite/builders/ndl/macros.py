@@ -1,5 +1,6 @@
 """The macros that a network may call."""
 
+import re
 from typing import NamedTuple
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Expression, Word, parts
@@ -28,6 +29,13 @@ class Macros:
         """CNTK numbers every call, list and number that it reads outside options, whether it has a name or not."""
         self._last_number += 1
         return f"unnamed{self._last_number}"
+
+    def count_past(self, name: str) -> None:
+        for number in re.findall(r"\bunnamed([0-9]{1,18})\b", name, re.IGNORECASE):
+            self._last_number = max(self._last_number, int(number))
+
+    def definitions(self) -> dict[str, Definition]:
+        return {key: macro.definition for key, macro in self._macros.items()}
 
     def skip_names(self, expression: Expression) -> None:
         numbered = (not isinstance(part, Word) or part.is_number for part in parts(expression, with_options=False))

@@ -1,0 +1,1 @@
+"""The edit action, and MEL, the model editing language."""
