@@ -11,6 +11,7 @@ from cntklite.matrix.pool import MatrixPool
 from cntklite.network.network import Network
 
 if TYPE_CHECKING:
+    from cntklite.evaluation.wrapper import Eval
     from cntklite.readers.cache_data_input import CacheDataInput
     from cntklite.readers.data_iter import DataIter
     from cntklite.readers.data_reader import DataReader
@@ -20,6 +21,7 @@ __all__ = [
     "CntkError",
     "DataIter",
     "DataReader",
+    "Eval",
     "MBLayout",
     "MatrixPool",
     "Network",
@@ -29,14 +31,19 @@ __all__ = [
 ]
 
 # These are imported on first use, so that the command starts sooner.
-_READER_MODULES = {"CacheDataInput": "cache_data_input", "DataIter": "data_iter", "DataReader": "data_reader"}
+_MODULES = {
+    "CacheDataInput": "readers.cache_data_input",
+    "DataIter": "readers.data_iter",
+    "DataReader": "readers.data_reader",
+    "Eval": "evaluation.wrapper",
+}
 
 
 def __getattr__(name: str) -> object:
-    if name not in _READER_MODULES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cntklite' has no attribute '{name}'")
-    return getattr(import_module(f"cntklite.readers.{_READER_MODULES[name]}"), name)
+    return getattr(import_module(f"cntklite.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), *_READER_MODULES]
+    return [*globals(), *_MODULES]

@@ -75,7 +75,7 @@ def poison_arena(executable):
 
 
 def poison_arenas(network):
-    for query in vars(network._local).values():
+    for query in network._local.queries.values():
         poison_arena(query.plan.executable)
 
 

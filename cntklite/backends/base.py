@@ -1,7 +1,7 @@
 """What the backends have in common: the passes, and the plan for memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from cntklite.common.types import Array
 from cntklite.matrix import fusion
@@ -38,6 +38,17 @@ class Executable(ABC):
     def _check(self) -> None:
         for check in self._checks:
             check()
+
+    def repeater(
+        self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]
+    ) -> Callable[[], dict[str, Array]]:
+        """A call that runs on whatever these arrays hold by then, and reads the results."""
+
+        def repeat() -> dict[str, Array]:
+            self.run(frames, fed)
+            return {name: self.read(kept) for name, kept in results.items()}
+
+        return repeat
 
     def read(self, kept: Tensor) -> Array:
         """A copy of a kept tensor's values in the last run, in NumPy's order of dimensions."""

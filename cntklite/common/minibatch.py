@@ -62,6 +62,14 @@ class SparseRows:
         return dense
 
 
+def joined_rows(parts: Sequence[Array | SparseRows]) -> Array | SparseRows:
+    """Sparse if any part is."""
+    dense = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(dense) == len(parts):
+        return np.concatenate(dense)
+    return SparseRows.joined([SparseRows.from_dense(part) if isinstance(part, np.ndarray) else part for part in parts])
+
+
 class Stream(NamedTuple):
     """One input's share of a minibatch: a row for each of the layout's frames."""
 

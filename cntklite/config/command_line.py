@@ -44,6 +44,14 @@ def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
     return Config(Section(SourceText.of_lines(files.with_includes(lines, 1))), folders)
 
 
+def parse_in_place(arguments: Sequence[str], log: Log) -> Config:
+    """For an object in another program, whose working directory is not ours to change."""
+    for argument in arguments:
+        if argument.partition("=")[0].lower() == "currentdirectory":
+            raise CntkError("this reads from the working directory, and takes no currentDirectory.")
+    return parse_command_line(arguments, log)
+
+
 class _Files:
     """The files of one config. Each is read once."""
 

@@ -1,35 +1,33 @@
 """Converts between callers' arrays and the engine's streams."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cntklite.common.layout import MBLayout
-from cntklite.common.minibatch import Stream
-from cntklite.common.types import Array, DType
+from cntklite.common.minibatch import SparseRows, Stream, joined_rows
+from cntklite.common.types import INDEX, Array, DType
 from cntklite.nodes.node import ComputationNode
 
 
-def is_sequences(node: ComputationNode, data: Any) -> bool:
-    """Whether the data is a list of sequences, rather than one array or list of samples."""
-    if not isinstance(data, list | tuple) or not data:
-        return False
-    return _numbers(node, data[0], None).ndim == len(node.shape) + 1
+class Given(NamedTuple):
+    stream: Stream
+    is_listed: bool  # whether it came as a list of sequences
 
 
-def to_stream(node: ComputationNode, data: Any, dtype: DType, layout: MBLayout | None) -> Stream:
+def to_stream(node: ComputationNode, data: Any, dtype: DType, layout: MBLayout | None) -> Given:
     if layout is not None:
         columns = _rows(node, data, dtype)
-        if len(columns) != layout.column_count:
-            raise node.error(f"the data has {len(columns)} rows; the layout has {layout.column_count} columns.")
-        return Stream(columns[layout.columns], layout)
-    if is_sequences(node, data):
-        sequences = [_rows(node, sequence, dtype) for sequence in data]
-        layout = MBLayout([len(sequence) for sequence in sequences])
-        return Stream(layout.interleave(np.concatenate(sequences)), layout)
+        if columns.shape[0] != layout.column_count:
+            raise node.error(f"the data has {columns.shape[0]} rows; the layout has {layout.column_count} columns.")
+        return Given(Stream(columns[layout.columns], layout), False)
+    if _is_sequences(node, data):
+        sequences = [_rows(node, sequence, dtype, is_sequence=True) for sequence in data]
+        layout = MBLayout([sequence.shape[0] for sequence in sequences])
+        return Given(Stream(joined_rows(sequences)[layout.interleave(np.arange(layout.frame_count))], layout), True)
     rows = _rows(node, data, dtype)
-    return Stream(rows, MBLayout.of_samples(len(rows)))
+    return Given(Stream(rows, MBLayout.of_samples(rows.shape[0])), False)
 
 
 def in_columns(frames: Array, layout: MBLayout) -> Array:
@@ -39,16 +37,67 @@ def in_columns(frames: Array, layout: MBLayout) -> Array:
     return columns
 
 
-def _numbers(node: ComputationNode, data: Any, dtype: DType | None) -> Array:
+def _is_sequences(node: ComputationNode, data: Any) -> bool:
+    """Whether the data is a list of sequences, rather than one array or list of samples."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    if hasattr(data[0], "tocsr"):
+        return True
+    first, width = numbers(node, data[0], None), math.prod(node.shape)
+    if first.ndim == len(node.shape) + 1:
+        return True
+    # Lists of integers that are all as long as a sample are samples.
+    return _are_indices(first, width) and any(
+        numbers(node, item, None).shape not in (node.shape[::-1], (width,)) for item in data
+    )
+
+
+def _are_indices(array: Array, width: int) -> bool:
+    return array.dtype.kind in "iu" and width > 1 and array.ndim > 0 and array.shape[1:] in ((), (1,))
+
+
+def numbers(node: ComputationNode, data: Any, dtype: DType | None) -> Array:
     try:
         return np.asarray(data, dtype)
     except (TypeError, ValueError) as error:
         raise node.error(f"the data is not an array of numbers: {error}") from None
 
 
-def _rows(node: ComputationNode, data: Any, dtype: DType) -> Array:
-    array, sample, width = _numbers(node, data, dtype), node.shape[::-1], math.prod(node.shape)
+def _rows(node: ComputationNode, data: Any, dtype: DType, *, is_sequence: bool = False) -> Array | SparseRows:
+    sample, width = node.shape[::-1], math.prod(node.shape)
+    if hasattr(data, "tocsr"):
+        return _sparse_rows(node, data.tocsr(), dtype)
+    array = numbers(node, data, None)
+    if _are_indices(array, width):
+        if array.shape == (width,) and not (is_sequence or node.is_sparse):
+            shapes = f"(1, {width}) or ({width}, 1)"
+            raise node.error(f"{width} integers may be one sample or so many indices; give them the shape {shapes}.")
+        return _one_hot_rows(node, array.ravel(), dtype)
     if array.ndim == 0 or not (array.shape[1:] in (sample, (width,)) or (array.ndim, width) == (1, 1)):
         expected = ", ".join(map(str, ("samples", *sample)))
         raise node.error(f"the data has shape {array.shape}; expected ({expected}), or a list of such sequences.")
-    return array.reshape(len(array), width)
+    return numbers(node, array, dtype).reshape(len(array), width)
+
+
+def _one_hot_rows(node: ComputationNode, indices: Array, dtype: DType) -> SparseRows:
+    starts, ones = np.arange(len(indices) + 1), np.ones(len(indices), dtype)
+    return SparseRows.from_starts(starts, _checked_indices(node, indices), ones, math.prod(node.shape))
+
+
+def _sparse_rows(node: ComputationNode, matrix: Any, dtype: DType) -> SparseRows:
+    """From one of SciPy's, which does not itself check that its indices are in range."""
+    width, starts = math.prod(node.shape), matrix.indptr.astype(INDEX)
+    if matrix.shape[1:] != (width,):
+        raise node.error(f"the sparse data has shape {matrix.shape}; expected (samples, {width}).")
+    if starts[0] < 0 or starts[-1] > min(len(matrix.indices), len(matrix.data)) or (np.diff(starts) < 0).any():
+        raise node.error("the sparse data's indptr does not fit its indices.")
+    indices, values = _checked_indices(node, matrix.indices), numbers(node, matrix.data, dtype)
+    return SparseRows.from_starts(starts, indices, values, width)
+
+
+def _checked_indices(node: ComputationNode, indices: Array) -> Array:
+    width = math.prod(node.shape)
+    wrong = indices[(indices < 0) | (indices >= width)]
+    if wrong.size:
+        raise node.error(f"the data has the index {wrong[0]}; expected 0 to {width - 1}.")
+    return indices.astype(INDEX)

@@ -16,6 +16,7 @@ from cntklite.matrix.tensor import Tensor
 from cntklite.network import arrays
 from cntklite.network.plan import Plan
 from cntklite.network.recording import Recording
+from cntklite.network.shortcut import Shortcut, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -32,6 +33,15 @@ class Query(NamedTuple):
 
     plan: Plan
     answers: dict[ComputationNode, Tensor]
+
+
+class _Plans(threading.local):
+    """Each thread has its own, over the same weights."""
+
+    def __init__(self) -> None:
+        self.queries: dict[object, Query] = {}
+        self.shortcuts: dict[object, Shortcut] = {}  # by the outputs as they were asked for
+        self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
 
 class Network:
@@ -61,7 +71,7 @@ class Network:
         self._by_name = assign_names(self.nodes)
         self.dtype = PRECISIONS[precision] if precision else held_precision(self.nodes)
         self.backend = device if isinstance(device, Backend) else select_backend(device)
-        self._local = threading.local()  # each thread has plans of its own, over the same weights
+        self._local = _Plans()
 
         if features is None:
             features = [node for node in self.nodes if isinstance(node, InputValue) and node not in labels]
@@ -154,10 +164,22 @@ class Network:
         """The values of the output nodes, by name.
 
         `inputs` maps nodes or names to arrays of shape (samples, *sample), or to lists of such arrays for
-        sequences, and the results take the same form. With a `layout`, each array has a row for each of its columns.
+        sequences, and the results take the same form. SciPy's sparse matrices, and integer arrays of one-hot indices,
+        may stand for an array. With a `layout`, each array has a row for each of its columns.
         A result on an axis that the network makes, as Where does, is always a list.
         """
-        return self._answer(self.query(self._output_nodes(outputs)), inputs, layout)
+        asked = outputs if outputs is None or isinstance(outputs, NodeOrName) else tuple(outputs)
+        shortcut = self._local.shortcuts.get(asked)
+        if shortcut and layout is None and shortcut.takes(inputs):
+            return shortcut.run()
+        query = self.query(self._output_nodes(asked))
+        results = self._answer(query, inputs, layout)
+        if layout is None and query.plan.is_repeatable and all(map(is_small_and_dense, inputs.values())):
+            call = asked, [(key, data.shape, data.dtype) for key, data in inputs.items()]
+            if not shortcut or call == self._local.last_call:
+                self._add_shortcut(asked, query, inputs)
+            self._local.last_call = call
+        return results
 
     def gradients(
         self,
@@ -177,7 +199,7 @@ class Network:
 
     def query(self, nodes: Sequence[ComputationNode], criterion: ComputationNode | None = None) -> Query:
         """The plan for the nodes' values, or with a criterion for their gradients. It is compiled on first use."""
-        cache: dict[object, Query] = vars(self._local)  # type: ignore[assignment]
+        cache = self._local.queries
         rates = [node.rate for node in self.nodes if isinstance(node, Dropout)] if criterion else []
         key = (criterion, *nodes, *rates)
         if key not in cache:
@@ -195,7 +217,13 @@ class Network:
             return tagged
         return [self[node] for node in ([outputs] if isinstance(outputs, NodeOrName) else outputs)]
 
-    def _answer(self, query: Query, inputs: Mapping[Any, Any], layout: MBLayout | None) -> Results:
+    def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
+        shortcut = Shortcut(inputs, self.dtype)
+        minibatch = {name: stream for name, (stream, _) in self._streams(query, shortcut.inputs, None).items()}
+        shortcut.run = query.plan.repeater(minibatch, {node.name: kept for node, kept in query.answers.items()})
+        self._local.shortcuts[asked] = shortcut
+
+    def _streams(self, query: Query, inputs: Mapping[Any, Any], layout: MBLayout | None) -> dict[str, arrays.Given]:
         given = {self[key]: data for key, data in inputs.items()}
         for node in given:
             if not isinstance(node, InputValue):
@@ -203,9 +231,12 @@ class Network:
         for node in query.plan.inputs:
             if node not in given:
                 raise node.error("no data was given for this input.")
-        minibatch = {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in query.plan.inputs}
-        layouts = query.plan.run(minibatch)
-        listed = {node.axis for node in query.plan.inputs if arrays.is_sequences(node, given[node])}
+        return {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in query.plan.inputs}
+
+    def _answer(self, query: Query, inputs: Mapping[Any, Any], layout: MBLayout | None) -> Results:
+        given = self._streams(query, inputs, layout)
+        layouts = query.plan.run({name: stream for name, (stream, _) in given.items()})
+        listed = {node.axis for node in query.plan.inputs if given[node.name].is_listed}
         given_axes = {node.axis for node in query.plan.inputs}
         results: Results = {}
         for node, tensor in query.answers.items():

@@ -1,7 +1,8 @@
 """A compiled recording, and how a minibatch gets into it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from cntklite.common.errors import CntkError
 from cntklite.common.layout import MBLayout, Window
 from cntklite.common.minibatch import Minibatch, SparseRows
 from cntklite.common.types import INDEX, Array
+from cntklite.matrix.carrying import with_carried_state
+from cntklite.matrix.instructions import Op
 from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.network.recording import Recording
 from cntklite.network.stages import StagedProgram
-from cntklite.network.truncation import Continuity, truncated_program
+from cntklite.network.truncation import Continuity, obstacle
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -48,6 +51,21 @@ class Plan:
         """That of the last run."""
         return self._staged.main.executable
 
+    @cached_property
+    def is_sequential(self) -> bool:
+        """Whether it matters which samples make up a sequence."""
+        has_delay = any(item.op is Op.SHIFT for item in self._recording.forward_pass)
+        return has_delay or any(node.whole_inputs or node.joins_axes for node in self._recording.order)
+
+    @cached_property
+    def can_be_truncated(self) -> bool:
+        return obstacle(self._recording) is None
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether it reads dense data in place, and nothing else depends on that data's values."""
+        return not (self._whole.has_host_steps or any(buffer.sparse for _, _, buffer in self._feeds))
+
     def read(self, kept: Tensor) -> Array:
         return self._staged.main.executable.read(kept)
 
@@ -73,9 +91,20 @@ class Plan:
         self._staged.run(layouts, fed, self._check_alignment)
         return layouts
 
+    def repeater(self, minibatch: Minibatch, results: Mapping[str, Tensor]) -> Callable[[], dict[str, Array]]:
+        """A call that runs a minibatch, which has been checked, on whatever its arrays hold by then."""
+        layouts = {node.axis or "": minibatch[node.name].layout for node in self.inputs}
+        fed: dict[Buffer, Array] = {}
+        for node, _, buffer in self._feeds:
+            self._feed(minibatch[node.name].rows, buffer, fed)
+        stage = self._whole.main
+        return stage.executable.repeater(stage.completed(layouts, fed), fed, results)
+
     def _continued(self, window: Window) -> StagedProgram:
         if not self._truncated or self._truncated[0].slots != window.slots:
-            program = truncated_program(self._recording, window.slots)
+            if error := obstacle(self._recording):
+                raise error
+            program = with_carried_state(self._recording.program, window.slots)
             self._truncated = Continuity(window.slots), StagedProgram(program, self._backend, self._nodes)
         continuity, staged = self._truncated
         continuity.advance(window)

@@ -24,10 +24,14 @@ class Stage:
             table for table in program.tables.values() if table.tensor.buffer in self.executable.fed_buffers
         ]
 
-    def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
+    def completed(self, layouts: Layouts, fed: dict[Buffer, Array]) -> dict[str, int]:
+        """Adds the tables to `fed`, and returns the frames of each axis."""
         for table in self._tables:
             fed[table.tensor.buffer] = table.compute(layouts[table.axis])
-        self.executable.run({axis: layouts[axis].frame_count for axis in self.executable.axes}, fed)
+        return {axis: layouts[axis].frame_count for axis in self.executable.axes}
+
+    def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
+        self.executable.run(self.completed(layouts, fed), fed)
 
     def rehearse(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
         """Runs it and turns its random generators back, so that the whole Program then draws the same numbers."""
@@ -52,6 +56,7 @@ class StagedProgram:
                 needed |= {tensor.buffer for tensor in step.inputs} | (stage.executable.fed_buffers if stage else set())
                 self._steps.append((step, stage))
         self._steps.reverse()
+        self.has_host_steps = bool(self._steps)
 
     def run(self, layouts: Layouts, fed: dict[Buffer, Array], check: Callable[[Layouts], None]) -> None:
         """Adds the layouts of new axes. `check` sees the layouts before any kernel does."""

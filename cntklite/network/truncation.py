@@ -5,21 +5,20 @@ import numpy as np
 from cntklite.common.errors import CntkError
 from cntklite.common.layout import Window
 from cntklite.common.types import INDEX
-from cntklite.matrix.carrying import with_carried_state
 from cntklite.matrix.instructions import Op
-from cntklite.matrix.program import Program
 from cntklite.network.recording import Recording
 
 
-def truncated_program(recording: Recording, slots: int) -> Program:
+def obstacle(recording: Recording) -> CntkError | None:
+    """Why its sequences cannot be cut, if they cannot."""
     looking_ahead = {
         item.origin for item in recording.forward_pass if item.op is Op.SHIFT and item.settings["offset"] > 0
     }
     for node in recording.order:
         if node.whole_inputs or node.name in looking_ahead:
             need = "needs whole sequences" if node.whole_inputs else "looks ahead in its sequence"
-            raise node.error(f"it {need}, but the sequences are truncated. Set truncated=false.")
-    return with_carried_state(recording.program, slots)
+            return node.error(f"it {need}, but the sequences are truncated. Set truncated=false.")
+    return None
 
 
 class Continuity:

@@ -4,7 +4,6 @@ import operator
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import chdir
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from cntklite.common.errors import CntkError, quoted, suggestion
 from cntklite.common.log import Log
 from cntklite.common.minibatch import SparseRows, Stream
 from cntklite.common.types import PRECISIONS, Array
-from cntklite.config.command_line import parse_command_line
+from cntklite.config.command_line import parse_in_place
 from cntklite.readers import create_reader
 from cntklite.readers.sequences import Batch
 
@@ -31,10 +30,7 @@ class DataReader:
     def __init__(self, config: str | os.PathLike[str], *overrides: str, section: str = "") -> None:
         log = Log()
         text = config if isinstance(config, str) else f"configFile={Path(config)}"
-        with chdir(os.curdir):
-            options, folder = parse_command_line([text, *overrides], log).root, Path.cwd()
-        if folder != Path.cwd():
-            raise CntkError("a DataReader reads from the working directory, and takes no currentDirectory.")
+        options = parse_in_place([text, *overrides], log).root
         options = options.section(section) if section else options
         if not (options.has_own("readerType") or options.has_own("deserializers")) and options.has("reader"):
             options = options.section("reader")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.common.layout import MBLayout, ranges, starts_of
-from cntklite.common.minibatch import Minibatch, SparseRows, Stream
+from cntklite.common.minibatch import Minibatch, SparseRows, Stream, joined_rows
 from cntklite.common.types import INDEX, Array, DType
 
 _MOST_DENSE_CLASSES = 256  # above this, a minibatch's one-hot rows are sparse
@@ -27,12 +27,6 @@ class OneHot(NamedTuple):
 @cache
 def _identity(one_hot: OneHot) -> Array:
     return np.eye(one_hot.width, dtype=one_hot.dtype)
-
-
-def joined_rows(parts: Sequence[Array | SparseRows]) -> Array | SparseRows:
-    sparse = [part for part in parts if isinstance(part, SparseRows)]
-    dense = [part for part in parts if isinstance(part, np.ndarray)]
-    return SparseRows.joined(sparse) if sparse else np.concatenate(dense)
 
 
 class StoredStream(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 
 from cntklite.common.errors import CntkError
 from cntklite.common.layout import MBLayout
-from cntklite.common.minibatch import SparseRows, Stream
+from cntklite.common.minibatch import SparseRows, Stream, joined_rows
 from cntklite.common.types import Array
-from cntklite.readers.sequences import Batch, joined_rows
+from cntklite.readers.sequences import Batch
 
 
 @dataclass

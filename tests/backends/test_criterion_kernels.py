@@ -44,7 +44,7 @@ def test_they_agree_with_the_reference_over_minibatches_that_share_graphs(backen
     for lengths in ([10, 9, 9, 7], [9, 9, 9, 9], [9, 9, 9, 8], [300, 1, 2], [1] * 3):
         data = minibatch(rng, lengths)
         assert_close(outcome(copy, data), outcome(network, data), 1e-10)
-    queries = vars(copy._local).values()
+    queries = copy._local.queries.values()
     assert {item.op for query in queries for item in query.plan.executable.instructions} >= set(WHOLE_MINIBATCH_OPS)
 
 

@@ -1,11 +1,14 @@
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import cntklite
 from cntklite import CntkError, Network, nodes
-from tests.support import DEVICES, FAST_DEVICES, build
+from cntklite.matrix.instructions import Op
+from tests.support import DEVICES, FAST_DEVICES, build, write
 
 
 @pytest.mark.parametrize(
@@ -126,3 +129,43 @@ def test_a_parameter_cannot_serve_two_precisions():
 def test_bad_arguments_are_explained(make, message):
     with pytest.raises(CntkError, match=re.escape(message)):
         make(nodes.Input(2))
+
+
+def test_a_graph_ten_thousand_nodes_deep_builds_trains_and_saves():
+    write("data.txt", "1 2\n-1 0\n")
+    cntklite.run(
+        """command = deep ; deviceId = -1 ; modelPath = deep.dnn
+        deep = [ action = train ; SGD = [ maxEpochs = 1 ; learningRatesPerSample = 0.25 ; momentumPerMB = 0 ]
+            reader = [ readerType = UCIFastReader ; file = data.txt ; x = [ start = 0 ; dim = 1 ]
+                       y = [ start = 1 ; dim = 1 ; labelType = regression ] ]
+            BrainScriptNetworkBuilder = {
+                x = Input {1} ; y = Input {1} ; b = ParameterTensor {1, initValue = 0}
+                h[i:0..10000] = if i == 0 then x + b else Negate (h[i - 1])
+                loss = SquareError (y, h[10000], tag = "criterion") } ]"""
+    )
+    model = cntklite.load_model("deep.dnn")
+    assert len(model.nodes) > 10_000
+    assert model["b"].value == 1  # the errors are 1 and 1, so the gradient is -4
+
+
+@pytest.mark.parametrize(
+    ("cell", "products"),
+    [
+        ("RecurrentLSTMLayer {8} (x)", 1),
+        (
+            """{ last = PastValue (8, out)
+                 gates = Sigmoid (LinearLayer {16} (x) + LinearLayer {16, bias = false} (last))
+                 keep = Slice (0, 8, gates) ; reset = Slice (8, 16, gates)
+                 fresh = Tanh (LinearLayer {8} (x) + LinearLayer {8, bias = false} (reset .* last))
+                 out = keep .* last + (1 - keep) .* fresh }.out""",
+            2,
+        ),
+    ],
+    ids=["lstm", "own-gru"],
+)
+def test_any_cell_is_fused_and_keeps_only_its_recurrent_products_in_the_loop(cell, products):
+    network = build(f"x = Input {{5}} ; h = {cell} ; loss = SumElements (h .* h)")
+    instructions = network.query(network.learnable_parameters("loss"), network["loss"]).plan.executable.instructions
+    loops = [Counter(member.op for member in item.body) for item in instructions if item.op is Op.LOOP]
+    assert [loop[Op.MATMUL] for loop in loops] == [products, products]
+    assert all(loop[Op.MAP] <= 2 * products for loop in loops)

@@ -1,0 +1,1 @@
+"""CNTK's Eval interface, for programs that feed a model flat arrays."""

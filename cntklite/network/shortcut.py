@@ -1,0 +1,32 @@
+"""The quick way to evaluate one small batch after another, where checking the data would take longer than the work."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cntklite.common.types import Array, DType, aligned_zeros
+
+MOST_ELEMENTS = 1 << 16  # beyond this, a copy of the data costs more than its checks
+
+
+def is_small_and_dense(data: Any) -> bool:
+    return type(data) is np.ndarray and data.dtype.kind == "f" and data.size <= MOST_ELEMENTS
+
+
+class Shortcut:
+    """For arrays that are like those of a call that passed every check. They are copied to where it has them."""
+
+    run: Callable[[], dict[str, Any]]
+
+    def __init__(self, inputs: Mapping[Any, Array], dtype: DType) -> None:
+        self.inputs = {key: aligned_zeros(data.size, dtype).reshape(data.shape) for key, data in inputs.items()}
+        self._expected = [(key, data.shape, data.dtype, self.inputs[key]) for key, data in inputs.items()]
+
+    def takes(self, inputs: Mapping[Any, Any]) -> bool:
+        for key, shape, dtype, place in self._expected:
+            data = inputs.get(key)
+            if type(data) is not np.ndarray or data.shape != shape or data.dtype is not dtype:
+                return False
+            place[...] = data
+        return len(inputs) == len(self._expected)
