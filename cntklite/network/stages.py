@@ -9,7 +9,9 @@ from cntklite.common.errors import CntkError
 from cntklite.common.layout import MBLayout
 from cntklite.common.types import Array
 from cntklite.matrix.program import HostStep, Program
-from cntklite.matrix.tensor import Buffer, Role
+from cntklite.matrix.schedule import live_instructions
+from cntklite.matrix.tensor import Buffer, Role, Tensor
+from cntklite.matrix.zeros import holds_zero, without_products_by_zero
 from cntklite.nodes.node import ComputationNode
 
 Layouts = dict[str, MBLayout]
@@ -33,13 +35,28 @@ class Stage:
     def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
         self.executable.run(self.completed(layouts, fed), fed)
 
-    def rehearse(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
-        """Runs it and turns its random generators back, so that the whole Program then draws the same numbers."""
-        generators = [buffer.resident for buffer in self.executable.written_state if buffer.resident]
+
+class Rehearsal:
+    """The part of a Program that computes some of its tensors."""
+
+    def __init__(self, program: Program, tensors: list[Tensor], backend: Backend) -> None:
+        self._part, self._backend = program.part_for(tensors), backend
+        shortened, zeros = without_products_by_zero(self._part)
+        self.stage = Stage(shortened, backend)
+        self._zeros = [zero for zero in zeros if zero in self.stage.executable.buffers]
+
+    def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
+        """Turns the random generators back afterwards, so that the whole Program draws the same numbers."""
+        if not all(map(holds_zero, self._zeros)):
+            self.stage, self._zeros = Stage(self._part, self._backend), []
+        generators = [buffer.resident for buffer in self.stage.executable.written_state if buffer.resident]
         before = [generator.array.copy() for generator in generators]
-        self.run(layouts, fed)
+        self.stage.run(layouts, fed)
         for generator, state in zip(generators, before, strict=True):
             generator.array[:] = state
+
+    def needs(self) -> set[Buffer]:
+        return {tensor.buffer for item in live_instructions(self._part) for tensor in item.inputs}
 
 
 class StagedProgram:
@@ -47,25 +64,25 @@ class StagedProgram:
 
     def __init__(self, program: Program, backend: Backend, nodes: Mapping[str, ComputationNode]) -> None:
         self.main, self._nodes = Stage(program, backend), nodes
-        self._steps: list[tuple[HostStep, Stage | None]] = []
+        self._steps: list[tuple[HostStep, Rehearsal | None]] = []
         needed = set(self.main.executable.fed_buffers)
         for step in reversed(program.host_steps):
             if step.has_effects or any(output.buffer in needed for output in step.outputs):
                 computed = [tensor for tensor in step.inputs if tensor.buffer.role is not Role.FED]
-                stage = Stage(program.part_for(computed), backend) if computed else None
-                needed |= {tensor.buffer for tensor in step.inputs} | (stage.executable.fed_buffers if stage else set())
-                self._steps.append((step, stage))
+                part = Rehearsal(program, computed, backend) if computed else None
+                needed |= {tensor.buffer for tensor in step.inputs} | (part.needs() if part else set())
+                self._steps.append((step, part))
         self._steps.reverse()
         self.has_host_steps = bool(self._steps)
 
     def run(self, layouts: Layouts, fed: dict[Buffer, Array], check: Callable[[Layouts], None]) -> None:
         """Adds the layouts of new axes. `check` sees the layouts before any kernel does."""
         check(layouts)
-        for step, stage in self._steps:
-            if stage:
-                stage.rehearse(layouts, fed)
+        for step, part in self._steps:
+            if part:
+                part.run(layouts, fed)
             values = [
-                stage.executable.read(tensor) if stage and tensor.buffer.role is not Role.FED else fed[tensor.buffer]
+                fed[tensor.buffer] if tensor.buffer in fed or not part else part.stage.executable.read(tensor)
                 for tensor in step.inputs
             ]
             try:

@@ -10,12 +10,14 @@ from cntklite.common.resident import Resident
 from cntklite.common.shape import is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.nonlinearity import log_softmax
 from cntklite.nodes.training import Criterion
 
 _EXCLUDED_SCORE = -1e30
+_BAD_LABEL = "{count} of the minibatch's labels name no word or class, or a word outside its class's range."
 
 
 def _matrix_sizes(node: ComputationNode) -> tuple[int, int]:
@@ -115,6 +117,9 @@ class ClassBasedCrossEntropyWithSoftmax(Criterion):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         of_word, of_class = self._choices(inputs)
+        word, _, first, end = (inputs[0].reshape((4,)).slice(0, row, row + 1) for row in range(4))
+        exist = ops.reduce("sum", of_word.is_right, (1,)) * ops.reduce("sum", of_class.is_right, (1,))
+        forbid(self.error, {_BAD_LABEL: 1 - exist * (word >= first) * (word < end)})
         return of_word.loss() + of_class.loss()
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:

@@ -146,6 +146,16 @@ def test_a_gathered_sparse_input_is_never_made_dense():
 
 
 @FAST_DEVICES
+def test_a_condition_that_multiplies_by_zero_reads_no_values_for_as_long_as_that_holds(device):
+    x, zero = nodes.Input(1, name="x"), nodes.Constant(0)
+    steps = nodes.Where(nodes.Plus(nodes.ElementTimes(x, zero), nodes.Constant(1)), name="y")
+    network = Network(steps, device=device)
+    assert network.evaluate({"x": [[[np.nan], [1]]]})["y"][0].ravel().tolist() == [0, 1]
+    zero.value = 1
+    assert network.evaluate({"x": [[[-1], [1]]]})["y"][0].ravel().tolist() == [1, 1]
+
+
+@FAST_DEVICES
 def test_a_condition_sees_the_dropout_that_the_step_sees(device):
     x = nodes.Input(1, name="x")
     kept = nodes.Dropout(x)
