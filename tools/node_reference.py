@@ -32,6 +32,9 @@ FAMILIES = {
     "rnn_stack": "Recurrent stacks",
     "sequences": "Dynamic axes",
     "precompute": "Statistics",
+    "convolution": "Convolution",
+    "pooling": "Pooling",
+    "cropping": "Cropping",
     "normalization": "Normalization",
     "training": "Criteria and dropout",
     "ranking": "Ranking",
@@ -44,7 +47,7 @@ FAMILIES = {
 
 def literal(value: Any) -> str:
     if isinstance(value, tuple):
-        return ":".join(map(str, value)) or "None"
+        return ":".join(map(literal, value)) or "None"
     if isinstance(value, float):
         return "''" if math.isnan(value) else f"{value:g}"
     return str(value).lower() if isinstance(value, bool) else repr(value)

@@ -68,6 +68,32 @@ def _sparse_outer(item: Instruction) -> Fields:
     return {"rows": rows, "height": item.outputs[0].shape[1], "columns": columns}
 
 
+def _windows(item: Instruction) -> Fields:
+    windows = enumerate(item.settings["windows"])
+    return {f"{name}{k}": value for k, window in windows for name, value in window._asdict().items()}
+
+
+def _pooling(item: Instruction) -> Fields:
+    option = item.settings.get("adds") or item.settings.get("counts_padding", False)
+    return {"channels": item.inputs[0].shape[0], "option": option, **_windows(item)}
+
+
+def _convolution(item: Instruction) -> Fields:
+    _, channels, maps = (item.outputs[0] if item.op is Op.CORRELATE else item.inputs[1]).shape
+    groups = item.settings["groups"]
+    return {"groups": groups, "group_channels": channels, "group_maps": maps // groups, **_windows(item)}
+
+
+def _positions(image: Tensor, positions: Tensor) -> Fields:
+    channels = image.shape[0]
+    return {"channels": channels, "pixels": image.size // channels, "places": positions.size // channels}
+
+
+def _region_pool(item: Instruction) -> Fields:
+    names = "channels", "width", "height", "columns", "rows", "regions"
+    return dict(zip(names, item.inputs[0].shape + item.outputs[0].shape[1:], strict=True))
+
+
 # The settings of each kernel, in the order in which it takes them.
 SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.REDUCE: _reduce,
@@ -91,4 +117,9 @@ SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.SPARSE_ARGMAX: lambda item: {"width": item.outputs[1].size},
     Op.SPARSE_MATMUL: _sparse_matmul,
     Op.SPARSE_OUTER: _sparse_outer,
+    **dict.fromkeys([Op.CONVOLVE, Op.CONVOLVE_BACK, Op.CORRELATE], _convolution),
+    **dict.fromkeys([Op.MAX_POOL, Op.MAX_UNPOOL, Op.MEAN_POOL, Op.MEAN_UNPOOL], _pooling),
+    Op.PICK: lambda item: _positions(*item.inputs),
+    Op.REGION_POOL: _region_pool,
+    Op.REGION_UNPOOL: lambda item: _positions(item.outputs[0], item.inputs[1]),
 }

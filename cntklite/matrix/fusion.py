@@ -136,4 +136,4 @@ class _Fusion:
             or any(matrix_strides(view, product.shape[0]) is None for view in consumer.inputs + consumer.outputs)
         ):
             return None
-        return MatMul(producer.factors, producer.transposed, product, producer.origin, consumer)
+        return producer.followed_by(consumer)

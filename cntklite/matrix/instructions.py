@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, Self
 
 from cntklite.common.shape import TensorShape
 from cntklite.matrix.tensor import Tensor
@@ -38,6 +39,16 @@ class Op(StrEnum):
     SPARSE_ARGMAX = auto()
     SPARSE_MATMUL = auto()
     SPARSE_OUTER = auto()
+    CONVOLVE = auto()
+    CONVOLVE_BACK = auto()
+    CORRELATE = auto()
+    MAX_POOL = auto()
+    MAX_UNPOOL = auto()
+    PICK = auto()
+    MEAN_POOL = auto()
+    MEAN_UNPOOL = auto()
+    REGION_POOL = auto()
+    REGION_UNPOOL = auto()
 
 
 # These have a result for each frame, but need all frames for it, so they cannot run step by step.
@@ -118,23 +129,24 @@ class Map(Instruction):
         return {target: rebuilt[step] for target, step in self.stores.items()}
 
 
-class MatMul(Instruction):
-    """`product = left · right`, either one transposed first. The frames of a tensor extend its columns.
+class Product(Instruction):
+    """An op whose result, the `product`, is a matrix with frames extending its columns.
 
     With an epilogue, the product is never stored: that map takes it while it is still in the cache.
     """
 
     def __init__(
-        self,
-        factors: tuple[Tensor, Tensor],
-        transposed: tuple[bool, bool],
-        product: Tensor,
-        origin: str,
-        epilogue: Map | None = None,
+        self, op: Op, factors: tuple[Tensor, Tensor], product: Tensor, settings: Mapping[str, Any], origin: str
     ) -> None:
-        self.factors, self.transposed, self.product, self.epilogue = factors, transposed, product, epilogue
-        extra_inputs = [load for load in epilogue.inputs if load.buffer is not product.buffer] if epilogue else []
-        super().__init__(Op.MATMUL, [*factors, *extra_inputs], epilogue.outputs if epilogue else [product], {}, origin)
+        super().__init__(op, factors, [product], settings, origin)
+        self.factors, self.product = factors, product
+        self.epilogue: Map | None = None
+
+    def followed_by(self, epilogue: Map) -> Self:
+        merged = copy.copy(self)
+        merged.epilogue, merged.outputs = epilogue, epilogue.outputs
+        merged.inputs = [*self.factors, *(load for load in epilogue.inputs if load.buffer is not self.product.buffer)]
+        return merged
 
     def as_epilogue(self) -> tuple[Map, Tensor, list[Tensor]]:
         """The epilogue, or else a map that only stores the product; its view of the product; and its other inputs."""
@@ -142,6 +154,16 @@ class MatMul(Instruction):
         epilogue = self.epilogue or Map({product: Step("copy", (product,))}, self.origin)
         view, *others = sorted(epilogue.inputs, key=lambda load: load.buffer is not product.buffer)
         return epilogue, view, others
+
+
+class MatMul(Product):
+    """`product = left · right`, either one transposed first. The frames of a tensor extend its columns."""
+
+    def __init__(
+        self, factors: tuple[Tensor, Tensor], transposed: tuple[bool, bool], product: Tensor, origin: str
+    ) -> None:
+        super().__init__(Op.MATMUL, factors, product, {}, origin)
+        self.transposed = transposed
 
 
 class Loop(Instruction):

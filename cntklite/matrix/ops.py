@@ -34,6 +34,10 @@ def filled(like: Tensor, value: float) -> Tensor:
 
 def reduce(kind: str, x: Tensor, shape: TensorShape, *, over_frames: bool = False) -> Tensor:
     """Reduces each dimension that is 1 or absent in `shape`, and if asked the frames too."""
+    if x.lends_order_to(x.shape) and not x.is_whole and len(shape) <= len(x.shape):
+        order, wanted = x.storage_order, padded(shape, len(x.shape))
+        stored = reduce(kind, x.transpose(order).whole(), tuple(wanted[k] for k in order), over_frames=over_frames)
+        return stored.transpose_back(order).reshape(shape)
     rank = max(len(shape), len(x.shape))
     sizes, wanted = list(padded(x.shape, rank)), padded(shape, rank)
     if over_frames and x.axis:
@@ -63,7 +67,8 @@ def frame_count(x: Tensor) -> Tensor:
 def join(parts: Sequence[Tensor], shape: TensorShape, dimension: int) -> Tensor:
     """The parts one after another along a dimension. In the other dimensions they broadcast."""
     program = parts[0].program
-    joined = program.temporary(shape, next((part.axis for part in parts if part.axis), None))
+    model = next((part for part in parts if part.lends_order_to(part.shape) and len(part.shape) == len(shape)), None)
+    joined = program.temporary_like(model, shape, next((part.axis for part in parts if part.axis), None))
     pieces, begin = [], 0
     for part in parts:
         end = begin + padded(part.shape, dimension + 1)[dimension]

@@ -70,6 +70,14 @@ class Program:
     def temporary(self, shape: TensorShape, axis: str | None, dtype: DType | None = None) -> Tensor:
         return self._new(Role.TEMPORARY, shape, axis, dtype)
 
+    def temporary_like(self, model: Tensor | None, shape: TensorShape, axis: str | None) -> Tensor:
+        """One that is stored in the order of the model, if there is one."""
+        if model is None:
+            return self.temporary(shape, axis)
+        stored = self.temporary(tuple(shape[dimension] for dimension in model.storage_order), axis)
+        stored.buffer.keeps_order = True
+        return stored.transpose_back(model.storage_order)
+
     def fed(self, shape: TensorShape, axis: str | None, dtype: DType | None = None) -> Tensor:
         """A buffer that the caller supplies. With no axis, its length is up to the caller too."""
         if axis and axis not in self.axes:
@@ -103,7 +111,7 @@ class Program:
         return self.tables[key].tensor
 
     def apply(self, formula: str, *arguments: Tensor | float) -> Tensor:
-        """Records an elementwise formula."""
+        """Records an elementwise formula. A copy is always whole."""
         if FORMULAS.get(formula) != len(arguments):
             raise ValueError(f"there is no formula '{formula}' of {len(arguments)} arguments")
         tensors = [value if isinstance(value, Tensor) else self.constant(value) for value in arguments]
@@ -115,7 +123,8 @@ class Program:
                     return other.expand(shape, axis)
 
         def record() -> list[Tensor]:
-            result = self.temporary(shape, axis)
+            models = (tensor for tensor in tensors if formula != "copy" and tensor.lends_order_to(shape))
+            result = self.temporary_like(next(models, None), shape, axis)
             self.instructions.append(self._map(result, formula, tensors))
             return [result]
 
@@ -198,6 +207,10 @@ class Program:
         return Tensor.of(self, buffer, shape)
 
     def _map(self, target: Tensor, formula: str, arguments: Sequence[Tensor]) -> Map:
+        if target.buffer.keeps_order:
+            order = target.storage_order
+            arguments = [argument.expand(target.shape, None).transpose(order) for argument in arguments]
+            target = target.transpose(order)
         # Squeezed views make [50] and [50 x 1] the same work, which lets them fuse.
         loads = tuple(argument.expand(target.shape, target.axis).squeeze() for argument in arguments)
         return Map({target.squeeze(): Step(formula, loads)}, self.origin)

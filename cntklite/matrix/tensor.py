@@ -41,6 +41,7 @@ class Buffer:
     resident: Resident | None = None  # set if they may stay on a device between runs
     constant: float | None = None  # set if the buffer is one number that never changes
     sparse: SparseParts | None = None  # the same contents in sparse form, for the ops that can use it
+    keeps_order: bool = False  # whether results that are worked out from a transposed view of it are stored likewise
 
     def count(self, frames: Mapping[str, int]) -> int:
         """Its elements, given the frames of each axis."""
@@ -86,6 +87,15 @@ class Tensor:
         squeezed = self.squeeze()
         return squeezed.strides == dense_strides(squeezed.shape)
 
+    @property
+    def storage_order(self) -> tuple[int, ...]:
+        """Its dimensions from the fastest in memory to the slowest."""
+        return tuple(sorted(range(len(self.shape)), key=lambda dimension: abs(self.strides[dimension])))
+
+    def lends_order_to(self, shape: TensorShape) -> bool:
+        """Whether a result of this shape should be stored in this tensor's order."""
+        return self.buffer.keeps_order and self.shape == shape and 0 not in self.squeeze().strides
+
     def whole(self) -> Tensor:
         """The same values in a buffer of their own, copied only if need be."""
         return self if self.is_whole else self.program.apply("copy", self)
@@ -99,6 +109,9 @@ class Tensor:
     def reshape(self, shape: TensorShape) -> Tensor:
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
+        if self.buffer.keeps_order and self.squeeze().shape == tuple(size for size in shape if size != 1):
+            strides = iter(self.squeeze().strides)
+            return replace(self, shape=shape, strides=tuple(0 if size == 1 else next(strides) for size in shape))
         source = self if self._has_dense_samples else self.whole()
         return replace(source, shape=shape, strides=dense_strides(shape))
 
@@ -120,6 +133,9 @@ class Tensor:
     def transpose(self, order: tuple[int, ...]) -> Tensor:
         """Dimension k of the result is dimension `order[k]` of this tensor."""
         return self.expand(padded(self.shape, len(order)), None)._with_dimensions(list(order))
+
+    def transpose_back(self, order: tuple[int, ...]) -> Tensor:
+        return self.transpose(tuple(map(order.index, range(len(order)))))
 
     def _with_dimensions(self, dimensions: list[int]) -> Tensor:
         shape = tuple(self.shape[dimension] for dimension in dimensions)

@@ -4,6 +4,8 @@ from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes import settings
+from cntklite.nodes.convolution import Convolution
+from cntklite.nodes.cropping import Crop
 from cntklite.nodes.elementwise import (
     Clip,
     DiagTimes,
@@ -59,6 +61,7 @@ from cntklite.nodes.nonlinearity import (
 )
 from cntklite.nodes.normalization import BatchNormalization
 from cntklite.nodes.parameters import Constant, LearnableParameter
+from cntklite.nodes.pooling import AveragePooling, MaxPooling, MaxUnpooling, Pooling, ROIPooling
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
 from cntklite.nodes.recurrent import FutureValue, PastValue
@@ -94,16 +97,19 @@ __all__ = [
     "Asin",
     "Asinh",
     "Atanh",
+    "AveragePooling",
     "BatchNormalization",
     "ClassBasedCrossEntropyWithSoftmax",
     "ClassificationError",
     "Clip",
     "ComputationNode",
     "Constant",
+    "Convolution",
     "CosDistance",
     "CosDistanceWithNegativeSamples",
     "Cosh",
     "Cosine",
+    "Crop",
     "CrossEntropy",
     "CrossEntropyWithSoftmax",
     "DiagTimes",
@@ -142,6 +148,8 @@ __all__ = [
     "LookupTable",
     "MatrixL1Reg",
     "MatrixL2Reg",
+    "MaxPooling",
+    "MaxUnpooling",
     "Mean",
     "Minus",
     "NDCG1Eval",
@@ -156,8 +164,10 @@ __all__ = [
     "PerDimMeanVarDeNormalization",
     "PerDimMeanVarNormalization",
     "Plus",
+    "Pooling",
     "Pow",
     "Program",
+    "ROIPooling",
     "ReLU",
     "Reciprocal",
     "ReconcileDynamicAxis",

@@ -38,6 +38,13 @@ def fans(shape: TensorShape, filter_rank: int, output_rank: int) -> tuple[int, i
     return fan_in, math.prod(shape) * filter_size // fan_in
 
 
+def fill_bilinear(zeros: Array, shape: TensorShape) -> None:
+    """The kernel with which a transposed convolution enlarges each channel by interpolation."""
+    side, _, channels, _ = shape
+    ramp = 1 - np.abs(np.arange(side, dtype=np.float32) - (side - 1) / 2) / ((side + 1) // 2)
+    zeros.reshape(channels * channels, side, side)[:: channels + 1] = np.outer(ramp, ramp)
+
+
 def parse_matrix(lines: Iterable[str], source: str) -> Array:
     """A matrix written as a row of numbers on each line."""
     rows: list[Array] = []

@@ -15,7 +15,7 @@ from cntklite.common.shape import TensorShape, describe, is_known
 from cntklite.common.types import PRECISIONS, Array, DType, aligned_zeros, precision_name
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
-from cntklite.nodes.initializers import RANDOM_INITS, fans, parse_matrix
+from cntklite.nodes.initializers import RANDOM_INITS, fans, fill_bilinear, parse_matrix
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import FLOAT32, SHAPE, TEXT, Setting, integer
 
@@ -117,9 +117,9 @@ class LearnableParameter(ValueHolder):
             self._take_matrix(parse_matrix(read_lines(path, "initFromFilePath file"), str(path)), f"'{path}'")
         elif self.method == "fromLiteral":
             self._take_matrix(parse_matrix(self.init_from_literal.splitlines(), "initFromLiteral"), "the literal")
-        elif self.method in ("bilinear", "TruncNormal"):
+        elif self.method == "TruncNormal":
             raise self.error(f"init={self.method} is not supported.", UnsupportedError)
-        elif self.method not in (known := [*RANDOM_INITS, "zero", "fixedValue", "fromValue"]):
+        elif self.method not in (known := [*RANDOM_INITS, "bilinear", "zero", "fixedValue", "fromValue"]):
             raise self.error(
                 f"init is {quoted(self.method)}; expected one of {', '.join(known)}, fromFile or fromLiteral."
                 + suggestion(self.method, known)
@@ -156,6 +156,8 @@ class LearnableParameter(ValueHolder):
             real = elements.dtype.type  # CNTK rounds the spread before and after it is scaled
             unscaled = real(spread(*fans(self.shape, self.init_filter_rank, self.init_output_rank)))
             fill(elements, float(unscaled * real(self.init_value_scale)), self.random_seed)
+        elif self.method == "bilinear":
+            fill_bilinear(elements, self.shape)
         elif self.method != "zero" and not math.isnan(self.init_value):
             elements[:] = self.init_value
 
@@ -172,6 +174,9 @@ class LearnableParameter(ValueHolder):
         is_random = self._resident is None and self.method in RANDOM_INITS
         if final and is_random and self.init_filter_rank + abs(self.init_output_rank) > len(self.shape):
             raise self.error(f"initFilterRank and initOutputRank exceed the rank of {describe(self.shape)}.")
+        is_square = len(self.shape) == 4 and self.shape[0] == self.shape[1] and self.shape[2] == self.shape[3]
+        if final and self._resident is None and self.method == "bilinear" and not is_square:
+            raise self.error(f"its shape is {describe(self.shape)}; init=bilinear needs [n x n x channels x channels].")
 
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("f", self.learning_rate_multiplier)

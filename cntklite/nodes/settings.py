@@ -63,6 +63,15 @@ def _to_integers(value: Any) -> tuple[int, ...]:
     return tuple(_to_integer(item, 0, MAX_ELEMENTS) for item in items)
 
 
+def _to_booleans(value: Any) -> tuple[bool, ...]:
+    return tuple(map(_to_boolean, value if isinstance(value, list | tuple | np.ndarray) else [value]))
+
+
+def _write_booleans(writer: BinaryWriter, values: tuple[bool, ...]) -> None:
+    writer.number("Q", len(values))
+    writer.number("?", *values)
+
+
 def _to_shape(value: Any) -> TensorShape:
     shape = _to_integers(value)
     _require(len(shape) <= MAX_RANK)
@@ -105,12 +114,36 @@ def one_or_more(item: Kind[int]) -> Kind[int | tuple[int, ...]]:
     return Kind(f"{item.description}, or several", convert, write, read)
 
 
+def choice(names: list[str], **synonyms: str) -> Kind[str]:
+    """One of the names, in any case. A model file has its position among them."""
+    spellings = {name.lower(): name for name in names} | synonyms
+
+    def convert(value: Any) -> str:
+        _require(_to_text(value).lower() in spellings)
+        return spellings[value.lower()]
+
+    def read(reader: BinaryReader) -> str:
+        if not 0 <= (position := reader.number("i")) < len(names):
+            raise reader.damaged(f"expected the number of {' or '.join(names)}, found {position}")
+        return str(names[position])
+
+    description = " or ".join([*names, *synonyms])
+    return Kind(description, convert, lambda writer, name: writer.number("i", names.index(name)), read)
+
+
 def listed(value: int | tuple[int, ...]) -> tuple[int, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
 FLOAT32 = _scalar("a number", "f", _to_float32)
 BOOLEAN = _scalar("true or false", "?", _to_boolean)
+BOOLEANS: Kind[tuple[bool, ...]] = Kind(
+    "true or false, or several",
+    _to_booleans,
+    _write_booleans,
+    lambda reader: tuple(reader.number("?") for _ in range(reader.count())),
+)
+FLOAT64 = _scalar("a number", "d", _to_number)
 REAL: Kind[float] = Kind(  # as wide as the model's precision
     "a number",
     _to_number,

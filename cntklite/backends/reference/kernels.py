@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.backends.reference import criteria
+from cntklite.backends.reference import criteria, images
 from cntklite.common.layout import NO_FRAME
 from cntklite.common.minibatch import SparseRows
 from cntklite.common.random import MersenneTwister64
@@ -186,6 +186,7 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.NDCG1: _ndcg1,
     Op.EDIT_DISTANCE: _edit_distance,
     **criteria.KERNELS,
+    **images.KERNELS,
     Op.UNIFORM: _uniform,
     Op.TALLY: _tally,
     Op.ONE_HOT: _one_hot,

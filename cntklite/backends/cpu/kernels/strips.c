@@ -2,13 +2,7 @@
 
 #include <string.h>
 
-typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
-
 enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MOST_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
-
-/* Loops over sums must unroll for those to stay in registers. Loops over depth must not, or GCC runs out of them. */
-#define UNROLLED _Pragma("GCC unroll 12")
-#define NOT_UNROLLED _Pragma("GCC unroll 1")
 
 /* Squares of this many elements are transposed in registers. */
 enum { SIDE = 16 / sizeof(real) };

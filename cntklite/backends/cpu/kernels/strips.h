@@ -5,10 +5,9 @@
 #ifndef CNTKLITE_STRIPS_H
 #define CNTKLITE_STRIPS_H
 
-#include "kernels.h"
+#include "vectors.h"
 
 enum {
-    LANES = VECTOR_BYTES / sizeof(real),
     STRIP_ROWS = 6, /* 6 x 2 sums, 2 vectors of B and 1 of A fill AVX2's 16 registers */
     PANEL = 2 * LANES,
     BLOCK_DEPTH = 320,

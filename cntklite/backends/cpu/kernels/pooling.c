@@ -1,0 +1,220 @@
+/* Pooling and its reverse, on images whose channels are adjacent. */
+#include <math.h>
+#include <string.h>
+
+#include "team.h"
+#include "vectors.h"
+
+typedef int64_t Index;
+#include "../../windows.h"
+
+typedef int32_t position_vector __attribute__((vector_size(LANES * sizeof(int32_t)), aligned(4), may_alias));
+
+typedef struct {
+    int64_t channels;
+    int64_t option; /* whether values that meet are added, or whether an average counts its padding */
+    Window windows[3];
+} Pooling;
+
+/* `width` and `height` are the image's. */
+ALWAYS_INLINE void find_maxima(const real *image, int64_t channels, int64_t width, int64_t height, Box cells,
+                               real *maxima, int32_t *positions)
+{
+    if (!volume(cells)) {
+        for (int64_t channel = 0; channel < channels; channel++)
+            maxima[channel] = 0, positions[channel] = NO_POSITION;
+        return;
+    }
+    const int32_t first = (int32_t)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
+    for (int64_t next = 0; next < channels && channels >= LANES; next += LANES) {
+        const int64_t channel = smaller(next, channels - LANES); /* the last vector may overlap the one before it */
+        vector best = (vector){0} - (real)INFINITY;
+        mask where = (mask){0} + (real_bits)first;
+        FOR_BOX(cells) {
+            const int32_t cell = (int32_t)(x + width * (y + height * z));
+            const vector values = *(const vector *)(image + cell * channels + channel);
+            const mask wins = (mask)(values > best);
+            best = (vector)blend(wins, (mask)values, (mask)best);
+            where = blend(wins, (mask){0} + (real_bits)cell, where);
+        }
+        *(vector *)(maxima + channel) = best;
+        *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector);
+    }
+    for (int64_t channel = 0; channel < channels && channels < LANES; channel++) {
+        real best = -INFINITY;
+        int32_t where = first;
+        FOR_BOX(cells) {
+            const int32_t cell = (int32_t)(x + width * (y + height * z));
+            const real value = image[cell * channels + channel];
+            where = value > best ? cell : where;
+            best = value > best ? value : best;
+        }
+        maxima[channel] = best, positions[channel] = where;
+    }
+}
+
+/* The items are rows of windows. */
+ALWAYS_INLINE void pool_rows(const bool is_max, const Call *call, int64_t begin, int64_t end)
+{
+    const Pooling pooling = *(const Pooling *)call->settings;
+    const Window *windows = pooling.windows;
+    const int64_t channels = pooling.channels, width = windows[0].size, height = windows[1].size;
+    for (int64_t row = begin; row < end; row++) {
+        const int64_t plane = row / windows[1].count, frame = plane / windows[2].count;
+        const real *image = (const real *)call->operand[0] + frame * cell_count(windows) * channels;
+        Box cells = cells_of(windows, 0, row % windows[1].count, plane % windows[2].count);
+        for (int64_t column = 0; column < windows[0].count; column++) {
+            const int64_t start = (row * windows[0].count + column) * channels;
+            real *restrict results = (real *)call->operand[1] + start;
+            cells.x = cells_along(&windows[0], column);
+            if (is_max) {
+                find_maxima(image, channels, width, height, cells, results, (int32_t *)call->operand[2] + start);
+                continue;
+            }
+            memset(results, 0, channels * sizeof(real));
+            FOR_BOX(cells)
+                for (int64_t channel = 0; channel < channels; channel++)
+                    results[channel] += image[(x + width * (y + height * z)) * channels + channel];
+            const real count = divisor(windows, cells, pooling.option);
+            for (int64_t channel = 0; channel < channels; channel++)
+                results[channel] /= count;
+        }
+    }
+}
+
+static void max_rows(const void *job, int64_t begin, int64_t end, Workspace *workspace) { pool_rows(true, job, begin, end); }
+static void mean_rows(const void *job, int64_t begin, int64_t end, Workspace *workspace) { pool_rows(false, job, begin, end); }
+
+static void share_rows(const Call *call, Task task)
+{
+    const Pooling *pooling = call->settings;
+    const Window *windows = pooling->windows;
+    share_out(call, task, call->frames * windows[1].count * windows[2].count,
+              windows[0].count * pooling->channels * smaller(tap_count(windows), cell_count(windows)));
+}
+
+EXPORT void kernel_max_pool(const Call *call) { share_rows(call, max_rows); }
+EXPORT void kernel_mean_pool(const Call *call) { share_rows(call, mean_rows); }
+
+static void spread_means(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Call *call = job;
+    const Pooling pooling = *(const Pooling *)call->settings;
+    const Window *windows = pooling.windows;
+    const int64_t channels = pooling.channels, width = windows[0].size, height = windows[1].size;
+    for (int64_t frame = begin; frame < end; frame++) {
+        const real *values = (const real *)call->operand[0] + frame * window_count(windows) * channels;
+        real *restrict image = (real *)call->operand[1] + frame * cell_count(windows) * channels;
+        memset(image, 0, cell_count(windows) * channels * sizeof(real));
+        for (int64_t place = 0; place < window_count(windows); place++, values += channels) {
+            const int64_t row = place / windows[0].count;
+            const Box cells = cells_of(windows, place % windows[0].count, row % windows[1].count, row / windows[1].count);
+            const real share = 1 / divisor(windows, cells, pooling.option);
+            FOR_BOX(cells)
+                for (int64_t channel = 0; channel < channels; channel++)
+                    image[(x + width * (y + height * z)) * channels + channel] += values[channel] * share;
+        }
+    }
+}
+
+EXPORT void kernel_mean_unpool(const Call *call)
+{
+    const Pooling *pooling = call->settings;
+    share_out(call, spread_means, call->frames, 2 * cell_count(pooling->windows) * pooling->channels);
+}
+
+typedef struct {
+    int64_t channels, pixels; /* of an image */
+    int64_t places;           /* which have a position for each channel */
+} Positions;
+
+typedef struct {
+    const Call *call;
+    Positions sizes;
+    bool adds;
+} Scattering;
+
+static void scatter_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Scattering scattering = *(const Scattering *)job;
+    const int64_t channels = scattering.sizes.channels, places = scattering.sizes.places;
+    const real *values = scattering.call->operand[0];
+    const int32_t *positions = scattering.call->operand[1];
+    for (int64_t frame = begin; frame < end; frame++) {
+        real *restrict image = (real *)scattering.call->operand[2] + frame * scattering.sizes.pixels * channels;
+        memset(image, 0, scattering.sizes.pixels * channels * sizeof(real));
+        for (int64_t start = frame * places * channels; start < (frame + 1) * places * channels; start += channels) {
+            if (positions[start] == NO_POSITION) /* then it is so for all channels */
+                continue;
+            for (int64_t channel = 0; channel < channels; channel++) {
+                real *cell = image + positions[start + channel] * channels + channel;
+                *cell = scattering.adds ? *cell + values[start + channel] : values[start + channel];
+            }
+        }
+    }
+}
+
+static void scatter(const Call *call, Positions sizes, bool adds)
+{
+    const int64_t cost = call->frames * sizes.channels * (sizes.pixels + 4 * sizes.places);
+    team_run(call, scatter_frames, &(Scattering){call, sizes, adds}, call->frames, worthwhile_threads(call, cost));
+}
+
+EXPORT void kernel_max_unpool(const Call *call)
+{
+    const Pooling *pooling = call->settings;
+    const Positions sizes = {pooling->channels, cell_count(pooling->windows), window_count(pooling->windows)};
+    scatter(call, sizes, pooling->option);
+}
+
+EXPORT void kernel_region_unpool(const Call *call) { scatter(call, *(const Positions *)call->settings, true); }
+
+static void pick_places(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Call *call = job;
+    const Positions sizes = *(const Positions *)call->settings;
+    for (int64_t place = begin; place < end; place++) {
+        const real *image = (const real *)call->operand[0] + place / sizes.places * sizes.pixels * sizes.channels;
+        const int32_t *positions = (const int32_t *)call->operand[1] + place * sizes.channels;
+        real *results = (real *)call->operand[2] + place * sizes.channels;
+        for (int64_t channel = 0; channel < sizes.channels; channel++)
+            results[channel] = positions[channel] == NO_POSITION ? 0 : image[positions[channel] * sizes.channels + channel];
+    }
+}
+
+EXPORT void kernel_pick(const Call *call)
+{
+    const Positions *sizes = call->settings;
+    share_out(call, pick_places, call->frames * sizes->places, 4 * sizes->channels);
+}
+
+typedef struct {
+    int64_t channels, width, height;
+    int64_t columns, rows, regions; /* the bins of a region, and the regions of an image */
+} Regions;
+
+static void pool_regions(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Call *call = job;
+    const Regions sizes = *(const Regions *)call->settings;
+    const double scale = *(const double *)call->operand[2];
+    for (int64_t region = begin; region < end; region++) {
+        const real *corners = (const real *)call->operand[1] + 4 * region;
+        const real *image = (const real *)call->operand[0] + region / sizes.regions * sizes.width * sizes.height * sizes.channels;
+        for (int64_t row = 0; row < sizes.rows; row++) {
+            for (int64_t column = 0; column < sizes.columns; column++) {
+                const Box cells = {bin_along(corners[0], corners[2], scale, column, sizes.columns, sizes.width),
+                                   bin_along(corners[1], corners[3], scale, row, sizes.rows, sizes.height), {0, 1}};
+                const int64_t start = ((region * sizes.rows + row) * sizes.columns + column) * sizes.channels;
+                find_maxima(image, sizes.channels, sizes.width, sizes.height, cells, (real *)call->operand[3] + start,
+                            (int32_t *)call->operand[4] + start);
+            }
+        }
+    }
+}
+
+EXPORT void kernel_region_pool(const Call *call)
+{
+    const Regions *sizes = call->settings;
+    share_out(call, pool_regions, call->frames * sizes->regions, 4 * sizes->columns * sizes->rows * sizes->channels);
+}
