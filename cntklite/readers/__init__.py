@@ -16,7 +16,7 @@ Purpose = Literal["train", "test", "write"]
 _COMPOSITE = "CompositeDataReader"
 _UNSUPPORTED = (
     "BinaryReader", "CNTKBinaryReader", "DSSMReader", "HTKDeserializers", "HTKMLFReader",
-    "ExperimentalHTKMLFReader", "ImageReader", "Kaldi2Reader", "LibSVMBinaryReader", "LMSequenceReader",
+    "ExperimentalHTKMLFReader", "Kaldi2Reader", "LibSVMBinaryReader", "LMSequenceReader",
     "LUSequenceReader", "SequenceReader", "SparsePCReader",
 )  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""The `deserializers` form: files in CNTK's text format, whose sequences are joined by their ids."""
+"""The `deserializers` form: files of text and of images, whose sequences are joined by their ids."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -8,13 +8,14 @@ import numpy as np
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.log import Log
 from cntklite.common.types import INDEX, Array, DType
-from cntklite.config.grammar import parse_array
 from cntklite.config.section import Section
+from cntklite.readers.block_reader import BlockReader
 from cntklite.readers.chunks import Chunks, compact
+from cntklite.readers.deserializer import Deserializer, Held, listed_sections
 from cntklite.readers.sequences import Sequences
-from cntklite.readers.text_format import CNTKTextFormatReader, Deserializer, Held
+from cntklite.readers.text_format import TextFormatDeserializer
 
-_TEXT_FORMAT = "CNTKTextFormatDeserializer"
+_TEXT_FORMAT, _IMAGE, _BASE64 = "cntktextformatdeserializer", "imagedeserializer", "base64imagedeserializer"
 
 
 class _File(NamedTuple):
@@ -25,43 +26,44 @@ class _File(NamedTuple):
     lengths: Array
 
 
-class CompositeDataReader(CNTKTextFormatReader):
-    """The first file decides the order and the chunks."""
-
+class CompositeDataReader(BlockReader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
         super().__init__(config, dtype, log, keeps_order=keeps_order)
         config.ignore("checkData", "localTimeline", "useNumericSequenceKeys", "hashSequenceKeys")
         names: set[str] = set()
         for deserializer in self._deserializers:
-            for stream in deserializer.streams:
-                if stream.name.lower() in names:
-                    raise deserializer.config.error("input", f"two deserializers have the stream '{stream.name}'.")
-                names.add(stream.name.lower())
+            for name in deserializer.stream_names:
+                if name.lower() in names:
+                    raise deserializer.config.error("input", f"two deserializers have the stream '{name}'.")
+                names.add(name.lower())
         sizing = [each for each in self._deserializers if each.sizing_stream]
         if len(sizing) > 1:
             raise sizing[1].config.error("input", f"'{sizing[0].sizing_stream}' defines the minibatch size already.")
 
-    def _file_sections(self) -> list[Section]:
-        source, sections, end = self.config.source("deserializers"), [], 0
-        items = parse_array(source)
-        if not (items and source.text.startswith(("(", "[", "{"))):
-            problem = f"deserializers is {quoted(source.text)}; expected ( [ type = ... ] : [ type = ... ] )."
-            raise self.config.error("deserializers", problem)
-        for item in items if all(item.startswith(("[", "{")) for item in items) else [source.text]:
-            start = source.text.index(item, end)
-            end = start + len(item)
-            section = Section(source.slice(start, end), "deserializers", self.config)
-            if section.text("type").lower() != _TEXT_FORMAT.lower():
-                raise section.unsupported("type", f"The deserializer {quoted(section.text('type'))}")
-            section.ignore("module", "composable")
-            sections.append(section)
-        return sections
+    def _configured_deserializers(self) -> list[Deserializer]:
+        sections = listed_sections(self.config, "deserializers", may_be_empty=False)
+        return [self._deserializer(section, is_first=section is sections[0]) for section in sections]
 
-    def _counts_samples_by_default(self) -> bool:
-        return self.config.has_own("randomizationWindow")
+    def _deserializer(self, section: Section, *, is_first: bool) -> Deserializer:
+        kind = section.text("type").lower()
+        section.ignore("module", "composable")
+        if kind == _TEXT_FORMAT:
+            return TextFormatDeserializer(section, self)
+        if kind not in (_IMAGE, _BASE64):
+            raise section.unsupported("type", f"The deserializer {quoted(section.text('type'))}")
+        from cntklite.readers.images.deserializer import image_deserializer
+
+        return image_deserializer(section, self, is_base64=kind == _BASE64, is_first=is_first)
+
+    def _configured_window(self) -> tuple[int, bool]:
+        kinds = [each.config.text("type").lower() for each in self._deserializers]
+        if kinds == [_IMAGE]:  # each image is a chunk, and chunks are shuffled whatever the window
+            return self._window_option(counts_samples=True, samples=1)
+        counts_samples = _TEXT_FORMAT not in kinds or self.config.has_own("randomizationWindow")
+        return self._window_option(counts_samples=counts_samples)
 
     def _file(self, deserializer: Deserializer, streams: Collection[str]) -> _File:
-        found = self._open(deserializer, streams)
+        found = deserializer.open(streams, is_shuffled=bool(self._window))
         if not isinstance(found, Chunks):
             return _File(deserializer, *found, found[0].keys, found[0].lengths)
         keys = np.concatenate([found.load(chunk).keys for chunk in range(len(found.lengths))])
@@ -92,6 +94,8 @@ class CompositeDataReader(CNTKTextFormatReader):
 
     def _matching_places(self, files: list[_File]) -> list[Array]:
         """For each file, where it has the sequences that all of them have. As in CNTK, the rest are left out."""
+        if any(file.keys.dtype == object for file in files):  # names, which do not compare with numbers
+            files = [file._replace(keys=np.array([str(key) for key in file.keys], object)) for file in files]
         keys, places = files[0].keys, [np.arange(len(files[0].keys))]
         for file in files[1:]:
             location, order = Location(str(file.deserializer.path)), np.argsort(file.keys, kind="stable")

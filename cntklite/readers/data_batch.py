@@ -33,7 +33,7 @@ class BatchFormat(NamedTuple):
 
     def batches(self, one_pass: Pass) -> Iterator[DataBatch]:
         corpus, size = one_pass.corpus, one_pass.batch_size
-        batches = corpus.batches(one_pass.selections(), self.shapes)
+        batches = corpus.epoch_batches(one_pass.selections(), self.shapes, one_pass.epoch)
         for (found, _, keys), pad in zip(
             prefetched(batches) if self.prefetches else batches, one_pass.pads(), strict=True
         ):

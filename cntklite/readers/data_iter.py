@@ -15,7 +15,6 @@ from cntklite.readers.labelled import FEATURES, LABELS
 from cntklite.readers.passes import Ending, Pass
 from cntklite.readers.reader import Reader
 from cntklite.readers.registry import READERS
-from cntklite.readers.samples import SampleReader
 
 # Where MXNet's defaults differ from those of a reader in a config.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -148,5 +147,5 @@ def _open(name: str, params: Mapping[str, Any]) -> tuple[Pass, BatchFormat]:
 
 def _sample_shape(reader: Reader, stream: str, *, is_data: bool) -> tuple[int, ...]:
     """As in MXNet, a batch's labels are a vector where each is one number."""
-    shape = reader.sample_shape(stream) if isinstance(reader, SampleReader) else (reader.dimensions[stream],)
+    shape = reader.sample_shape(stream)
     return () if shape == (1,) and not is_data else shape

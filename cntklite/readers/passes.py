@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cntklite.common.types import INDEX, Array
-from cntklite.readers.timeline import Timeline
+from cntklite.readers.timeline import Epoch, Timeline
 
 # What becomes of a last batch that is short: it goes on into the next sweep, is filled with zeros, or is left out.
 Ending = Literal["wrap", "fill", "drop"]
@@ -24,6 +24,12 @@ class Pass(NamedTuple):
     @property
     def _length(self) -> int:
         return self.corpus.sequence_count - self.start % self.corpus.sequence_count
+
+    @property
+    def epoch(self) -> Epoch:
+        """Each sweep counts as one, of full batches."""
+        total, size = self.corpus.sequence_count, self.batch_size
+        return Epoch(self.start // total, total + -total % size, size, may_skip=False)
 
     def pads(self) -> Iterator[int]:
         """For each batch, how many of its last sequences lie past the end of the sweep."""

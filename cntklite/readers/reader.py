@@ -1,7 +1,8 @@
 """What every reader does."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from cntklite.common.cores import thread_count
@@ -13,10 +14,28 @@ from cntklite.common.types import Array, DType
 from cntklite.config.section import Section
 from cntklite.readers.sequences import Batch
 from cntklite.readers.threads import prefetched
-from cntklite.readers.timeline import Timeline
+from cntklite.readers.timeline import Epoch, Timeline
 from cntklite.readers.truncation import truncated
 
 _MOST_THREADS = 8  # one thread joins what they parse, and cannot keep up with more
+
+
+class LazyDimensions(Mapping[str, int]):
+    """A stream's size may be in its file, which need not exist unless the stream is used."""
+
+    def __init__(self, names: Callable[[], Collection[str]], shape: Callable[[str], tuple[int, ...]]) -> None:
+        self._names, self._shape = names, shape
+
+    def __getitem__(self, stream: str) -> int:
+        if stream not in self._names():
+            raise KeyError(stream)
+        return math.prod(self._shape(stream))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
 
 
 class Reader(ABC):
@@ -24,7 +43,7 @@ class Reader(ABC):
 
     path: Path
     path_location: Location
-    dimensions: dict[str, int]  # of each stream
+    dimensions: Mapping[str, int]  # of each stream
 
     def __init__(self, config: Section, dtype: DType, log: Log) -> None:
         self.config, self.dtype, self.log = config, dtype, log
@@ -44,6 +63,10 @@ class Reader(ABC):
     @abstractmethod
     def _read(self, streams: Collection[str]) -> Timeline:
         """A corpus with at least these streams."""
+
+    def sample_shape(self, stream: str) -> tuple[int, ...]:
+        """In NumPy's order."""
+        return (self.dimensions[stream],)
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
@@ -101,11 +124,10 @@ class Reader(ABC):
     ) -> Iterator[Batch]:
         """Each minibatch of an epoch. The `subset` (k, n) is the kth of n even shares of each one's sequences."""
         corpus, streams = self.load(inputs), self.streams_for(inputs)
-        selections = corpus.selections(self.minibatch_size(size), epoch, epoch_size)
+        cut = Epoch(epoch, epoch_size or corpus.sample_count, self.minibatch_size(size), subset)
+        selections = corpus.selections(cut.minibatch_size, epoch, epoch_size)
+        batches = corpus.epoch_batches(selections, set(streams.values()), cut)
         share, shares = subset
-        if shares > 1:
-            selections = (each[len(each) * share // shares : len(each) * (share + 1) // shares] for each in selections)
-        batches = corpus.batches(selections, set(streams.values()))
         if self.truncation_length and corpus.has_sequences:
             slots = len(range(share, max(shares, size // self.truncation_length), shares))
             batches = truncated(batches, slots, self.truncation_length)

@@ -9,6 +9,7 @@ from cntklite.readers.reader import Reader
 READERS = {
     "UCIFastReader": "uci",
     "CNTKTextFormatReader": "text_format",
+    "ImageReader": "images.image_reader",
     "CSVIter": "csv_iter",
     "LibSVMIter": "libsvm",
     "MNISTIter": "mnist",

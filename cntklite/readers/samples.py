@@ -1,8 +1,7 @@
 """What the readers share whose streams are matrices in memory, with a sample in each row."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from cntklite.common.minibatch import SparseRows
 from cntklite.common.types import INDEX, Array, DType
 from cntklite.config.section import Section
 from cntklite.readers.corpus import Corpus
-from cntklite.readers.reader import Reader
+from cntklite.readers.reader import LazyDimensions, Reader
 from cntklite.readers.sequences import OneHot, StoredStream
 from cntklite.readers.shuffling import configured_window, shuffle_in_blocks
 
@@ -25,28 +24,10 @@ class Samples(NamedTuple):
     one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
 
 
-class _Dimensions(Mapping[str, int]):
-    """A stream's size may be in its file, which need not exist unless the stream is used."""
-
-    def __init__(self, reader: "SampleReader") -> None:
-        self._reader = reader
-
-    def __getitem__(self, stream: str) -> int:
-        if stream not in self._reader.stream_names():
-            raise KeyError(stream)
-        return math.prod(self._reader.sample_shape(stream))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._reader.stream_names())
-
-    def __len__(self) -> int:
-        return len(self._reader.stream_names())
-
-
 class SampleReader(Reader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
         super().__init__(config, dtype, log)
-        self.dimensions = _Dimensions(self)  # type: ignore[assignment]
+        self.dimensions = LazyDimensions(self.stream_names, self.sample_shape)
         self._window = 0 if keeps_order else configured_window(config)
         self._parts, self._part = config.integer("num_parts", 1, lowest=1), config.integer("part_index", 0)
         if self._part >= self._parts:
@@ -56,8 +37,7 @@ class SampleReader(Reader):
     def stream_names(self) -> list[str]: ...
 
     @abstractmethod
-    def sample_shape(self, stream: str) -> tuple[int, ...]:
-        """In NumPy's order."""
+    def sample_shape(self, stream: str) -> tuple[int, ...]: ...
 
     @abstractmethod
     def _read_samples(self, streams: Collection[str]) -> dict[str, Samples]:

@@ -8,9 +8,10 @@ import numpy as np
 from cntklite.common.errors import CntkError, Location
 from cntklite.common.layout import starts_of
 from cntklite.common.log import Log
-from cntklite.common.types import INDEX, Array
+from cntklite.common.types import Array
 from cntklite.readers import chunks
 from cntklite.readers.chunks import Chunks, compact
+from cntklite.readers.deserializer import chunk_starts
 from cntklite.readers.findings import MOST_WARNINGS, Findings, line_of
 from cntklite.readers.sequences import Sequences, StoredStream
 from cntklite.readers.text import Mark, TextFile, shown
@@ -55,7 +56,7 @@ class TextFormatFile:
         part = self._parse(self._file.marks[0], end, 0)
         self._report(part, end)
         self._finish(len(part.sizes))
-        return part.sequences, _chunk_starts(part.sizes, chunk_bytes)
+        return part.sequences, chunk_starts(part.sizes, chunk_bytes)
 
     def chunks(self, chunk_bytes: int) -> Chunks:
         file = self._file
@@ -66,7 +67,7 @@ class TextFormatFile:
         while start != file.marks[-1]:
             end = file.mark_after(start.offset + reach)
             part = self._parse(start, end, first_row)
-            starts = _chunk_starts(part.sizes, chunk_bytes)
+            starts = chunk_starts(part.sizes, chunk_bytes)
             rows = part.first_rows[starts[:-1]]
             marks = map(Mark, part.parsed.offsets[rows].tolist(), part.parsed.lines[rows].tolist())
             found = list(zip(marks, (first_row + rows).tolist(), strict=True))
@@ -172,12 +173,3 @@ class TextFormatFile:
         if not found:
             names = " and ".join(shown(b"|" + stream.alias) for stream in self._needed)
             raise CntkError(f"found no complete sequence; expected one with {names}.", Location(self._file.name))
-
-
-def _chunk_starts(sizes: Array, chunk_bytes: int) -> Array:
-    """The first sequence of each chunk, which takes as many as fit and at least one, and then their number."""
-    offsets, starts = starts_of(sizes), [0]
-    while starts[-1] < len(sizes):
-        fitting = int(offsets.searchsorted(offsets[starts[-1]] + min(chunk_bytes, offsets[-1]), "right")) - 1
-        starts.append(max(fitting, starts[-1] + 1))
-    return np.array(starts, INDEX)

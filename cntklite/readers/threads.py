@@ -14,19 +14,19 @@ _AHEAD_PER_THREAD = 3
 def in_order(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
     """`map`, on several threads."""
     threads = min(threads, len(items))
-    return _ahead(work, items, threads) if threads > 1 else map(work, items)
+    return _ahead(work, items, threads, threads * _AHEAD_PER_THREAD) if threads > 1 else map(work, items)
 
 
-def prefetched(items: Iterator[T]) -> Iterator[T]:
+def prefetched(items: Iterator[T], ahead: int = _AHEAD_PER_THREAD) -> Iterator[T]:
     """The same items, none of them None, made by one other thread. Its error is raised where the item was due."""
-    results = _ahead(lambda source: next(source, None), repeat(items), 1)
+    results = _ahead(lambda source: next(source, None), repeat(items), 1, ahead)
     try:
         yield from takewhile(lambda item: item is not None, results)
     finally:
         results.close()
 
 
-def _ahead(work: Callable[[T], U], items: Iterable[T], threads: int) -> Generator[U, None, None]:
+def _ahead(work: Callable[[T], U], items: Iterable[T], threads: int, ahead: int) -> Generator[U, None, None]:
     from concurrent.futures import Future, ThreadPoolExecutor  # slow to import, and small files do without
 
     pool = ThreadPoolExecutor(threads, "cntklite-reader")
@@ -34,7 +34,7 @@ def _ahead(work: Callable[[T], U], items: Iterable[T], threads: int) -> Generato
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > threads * _AHEAD_PER_THREAD:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -12,6 +12,20 @@ from cntklite.common.types import Array
 from cntklite.readers.sequences import Batch, Sequences
 
 
+class Epoch(NamedTuple):
+    """Where some minibatches stand in a run."""
+
+    number: int
+    samples: int
+    minibatch_size: int
+    subset: tuple[int, int] = (0, 1)  # (k, n) is the kth of n even shares of each minibatch's sequences
+    may_skip: bool = True  # whether a minibatch may lose sequences that turn out to be damaged
+
+    def share(self, count: int) -> slice:
+        share, shares = self.subset
+        return slice(count * share // shares, count * (share + 1) // shares)
+
+
 class _Stretch(NamedTuple):
     """A part of a sweep."""
 
@@ -48,6 +62,12 @@ class Timeline(ABC):
     @abstractmethod
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
         """These streams of each selection."""
+
+    def epoch_batches(self, selections: Iterator[Array], streams: Collection[str], epoch: Epoch) -> Iterator[Batch]:
+        """The same, for the epoch's share of each."""
+        if epoch.subset[1] > 1:
+            selections = (each[epoch.share(len(each))] for each in selections)
+        return self.batches(selections, streams)
 
     @abstractmethod
     def _order(self, sweep: int) -> Iterable[tuple[Array, Array]]:

@@ -1,9 +1,10 @@
-"""CNTK's own reader tests, of tiers 1 and 2.
+"""CNTK's own reader tests, of tiers 1 to 3.
 
 Where the reference material lacks a case's data file, a stand-in is written. That still tests the case's config, its
 values and its epochs, but neither CNTK's shuffling nor its packing of sequences.
 """
 
+import re
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -17,7 +18,22 @@ from cntklite.common.minibatch import SparseRows
 from cntklite.config.command_line import parse_command_line
 from tests.support import CORPUS, needs_shared, shared_json, write
 
-CASES = [case for case in shared_json("corpus/cases.json", []) if case["kind"] == "reader" and case["tier"] <= 2]
+READER_CASES = [case for case in shared_json("corpus/cases.json", []) if case["kind"] == "reader"]
+CASES = [case for case in READER_CASES if case["tier"] <= 2]
+IMAGE_CASES = [case for case in READER_CASES if case["tier"] == 3]
+
+# Our wording of the errors that CNTK's cases expect.
+IMAGE_ERRORS = {
+    "ImageAndImageTwoStreamsSameName": "two deserializers have the stream 'feature'",
+    "ImageReaderBadLabel": "_map.txt, line 2: the label is 'blah'",
+    "ImageReaderBadMap": "_map.txt, line 3: found 'images/green.jpg'; expected an optional key",
+    "ImageReaderInvalidEmptyTransforms": "_map.txt, line 2: the image 'images/multi.png' comes out as 4 x 4",
+    "ImageReaderLabelOutOfRange": "_map.txt, line 4: the label is '10'; expected a class from 0 to 3",
+    "ImageReaderMissingImage": "_map.txt, line 1: the image 'imageDoesNotExists/black.jpg' does not exist",
+    "ImageReaderMissingScaleTransforms": "_map.txt, line 2: the image 'images/multi.png' comes out as 4 x 4",
+    "ImageReaderNoMatchingIds": "Another_map.txt: no sequence has the id of one in",
+    "ImageReaderZipMissingFile": "_map.txt, line 4: the image 'images/simple.zip@/missing.jpg' is not in its zip",
+}
 
 
 def section_of(case, section, *overrides):
@@ -35,7 +51,8 @@ def read(case, section, *overrides):
     """The samples of each stream of each minibatch of each epoch, in the order in which CNTK's tests print them."""
     job, config = section_of(case, section, *overrides)
     how, reader = case["read"], job.reader(config, "train")
-    inputs = {name: reader.dimensions[name] for name in stream_names(case)}
+    names = ["features1"] if case["id"].endswith("NoMatchingIds") else stream_names(case)  # it has no "features"
+    inputs = {name: reader.dimensions[name] for name in names}
     return [
         (rows.to_dense() if isinstance(rows, SparseRows) else rows)[np.argsort(layout.columns)]
         for epoch in range(how["epochs"])
@@ -124,3 +141,20 @@ def test_cntks_reader_tests(case, monkeypatch):
     else:
         for overrides in [[], *case.get("also_with", [])]:
             np.testing.assert_allclose(numbers(read(case, section, *arguments, *overrides)), control(case), rtol=1e-5)
+
+
+@needs_shared
+@pytest.mark.parametrize("case", IMAGE_CASES, ids=lambda case: case["id"].rpartition("/")[2])
+def test_cntks_image_reader_tests(case, monkeypatch, capsys):
+    """Decoding and scaling agree with OpenCV's here, so the tolerance is only that of the control files' 6 digits."""
+    expect, section = case["expect"], case["section"]
+    monkeypatch.chdir(case["cwd"].format(corpus=CORPUS))
+    if "error" in expect:
+        with pytest.raises(CntkError, match=re.escape(IMAGE_ERRORS[case["id"].rpartition("/")[2]])):
+            read(case, section)
+    elif "control" in expect:
+        for overrides in [[], *case.get("also_with", [])]:
+            np.testing.assert_allclose(numbers(read(case, section, *overrides)), control(case), rtol=1e-5)
+    else:
+        assert read(case, section) == []
+        assert "line 1: the image is not JPEG" in capsys.readouterr().err

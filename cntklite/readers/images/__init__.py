@@ -1,0 +1,1 @@
+"""CNTK's image readers. An image is an array of (channels, rows, columns), with blue first and any strides."""

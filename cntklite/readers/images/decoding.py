@@ -1,0 +1,113 @@
+"""Turns an image file's bytes into pixels, as OpenCV would. Pillow is imported on first use."""
+
+import io
+import struct
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cntklite.common.errors import CntkError, Location
+from cntklite.common.types import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 80_000_000
+
+# Each format's first bytes, and its name in Pillow. Others are left out, since some of them start programs.
+_FORMATS = (
+    (b"\xff\xd8\xff", "Jpeg"),
+    (b"\x89PNG", "Png"),
+    (b"BM", "Bmp"),
+    ((b"II*\0", b"MM\0*"), "Tiff"),
+    (b"RIFF", "WebP"),
+    (b"GIF8", "Gif"),
+    ((b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"), "Ppm"),
+    ((b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"), "Jpeg2K"),
+)
+_PNG_GRAY_WEIGHTS = np.array([3737, 19234, 9797], np.uint32)  # libpng's, in 15 bits, which it rounds down
+_EXIF_ORIENTATION = 0x112
+
+
+class BadImage(Exception):
+    """Its text completes a sentence that starts with the image's name."""
+
+
+def require_pillow(named_at: Location) -> None:
+    try:
+        import_module("PIL.Image")
+    except ImportError:
+        raise CntkError(
+            "reading images needs Pillow. Install it with: pip install 'cntklite[image]'", named_at
+        ) from None
+
+
+@cache
+def _opener(name: str) -> Callable[[io.BytesIO], "Image"]:
+    opener: Callable[[io.BytesIO], Image] = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
+    return opener
+
+
+def _format(data: bytes) -> str:
+    for starts, name in _FORMATS:
+        if data.startswith(starts):
+            return name
+    raise BadImage("is not JPEG, PNG, BMP, TIFF, WebP, GIF, PNM or JPEG 2000" if data else "is empty")
+
+
+def decoded(data: bytes, channels: int) -> Array:
+    name = _format(data)
+    try:
+        image = _opener(name)(io.BytesIO(data))
+        if image.width * image.height > MAX_PIXELS:
+            raise BadImage(f"is {image.width} x {image.height}, which is past the limit of {MAX_PIXELS} pixels")
+        if channels == 1:
+            image.draft("L", None)  # a JPEG holds its gray values as they are
+        image.load()
+        pixels = _pixels(image, channels, is_png=name == "Png")
+    except BadImage:
+        raise
+    except Exception as error:  # Pillow's plugins raise many kinds on damaged files
+        raise BadImage(f"is damaged: {str(error).rstrip('.') or type(error).__name__}") from None
+    return _upright(pixels, image.info["exif"]) if name == "Jpeg" and "exif" in image.info else pixels
+
+
+def _pixels(image: "Image", channels: int, *, is_png: bool) -> Array:
+    """Alpha is dropped, and 16 bits lose their low byte."""
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)[None]
+        gray: Array = np.nan_to_num(values if image.mode == "F" else values >> 8).clip(0, 255).astype(np.uint8)
+        return gray.repeat(channels, axis=0)
+    image.info.pop("transparency", None)
+    if channels == 1 and (image.mode == "L" or not is_png):
+        return np.asarray(image if image.mode == "L" else image.convert("L"))[None]
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    # Pillow holds 4 bytes a pixel, so this is a plain copy.
+    (width, height), data = image.size, image.tobytes("raw", "RGBX")
+    pixels: Array = np.ndarray((3, height, width), np.uint8, data, 2, (-1, 4 * width, 4))
+    if channels == 1:
+        pixels = (np.einsum("c,cyx->yx", _PNG_GRAY_WEIGHTS, pixels)[None] >> 15).astype(np.uint8)
+    return pixels
+
+
+def _upright(pixels: Array, exif: bytes) -> Array:
+    orientation = _orientation(exif.removeprefix(b"Exif\0\0"))
+    pixels = pixels.transpose(0, 2, 1) if orientation in (5, 6, 7, 8) else pixels
+    return pixels[:, :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def _orientation(exif: bytes) -> int:
+    """Pillow's own reading prints warnings about the many photos whose other tags are broken."""
+    order = "<" if exif.startswith(b"II") else ">"
+    try:
+        (start,) = struct.unpack_from(f"{order}I", exif, 4)
+        for index in range(*struct.unpack_from(f"{order}H", exif, start)):
+            tag, _, _, value = struct.unpack_from(f"{order}HHIH", exif, start + 2 + 12 * index)
+            if tag == _EXIF_ORIENTATION:
+                return int(value)
+    except struct.error:
+        pass
+    return 1

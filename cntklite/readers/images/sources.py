@@ -1,0 +1,160 @@
+"""Where the bytes of a map file's images are: in files, in zip containers, or in the map file itself."""
+
+import binascii
+import os
+import struct
+import zipfile
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+
+from cntklite.common.errors import quoted
+from cntklite.common.files import decode
+from cntklite.readers.images.decoding import BadImage
+from cntklite.readers.text import Mark, TextFile
+
+MAX_IMAGE_BYTES = 256 << 20
+
+_TOO_LARGE = f"is past the limit of {MAX_IMAGE_BYTES >> 20} MiB"
+_IN_CONTAINER = b"@/"
+_MEMBER = struct.Struct("5q")  # its header's offset, packed size, size, checksum, and whether it is deflated
+_MEMBER_HEADER = struct.Struct("<4s22xHH")  # a signature, and the sizes of the two fields before the data
+_IS_ENCRYPTED, _HAS_UTF8_NAME = 0x1, 0x800
+
+
+class Base64Images:
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+        self._places = array("q")  # for each row: its offset, line and size, and the size of its image
+
+    def add(self, image: bytes, start: Mark, line_size: int) -> None:
+        self._places.extend((*start, line_size, len(image)))
+
+    def name(self, row: int) -> str:
+        return "the image"
+
+    def locate(self) -> Iterator[tuple[int, BadImage]]:
+        return iter(())
+
+    def read(self, row: int) -> bytes:
+        offset, line, line_size, size = self._places[4 * row : 4 * row + 4]
+        block = self._file.block(Mark(offset, line), Mark(offset + line_size + 1, line + 1))
+        try:
+            return binascii.a2b_base64(block.text[:line_size].rstrip(b' \t\r,;"')[-size:], strict_mode=True)
+        except binascii.Error as error:
+            raise BadImage(f"is not in Base64: {error}") from None
+
+
+class ImageFiles:
+    """The paths and the places in containers are packed, since there may be millions."""
+
+    def __init__(self, map_path: str) -> None:
+        self._folder = os.fsencode(map_path).rpartition(b"/")[0] if "/" in map_path else b"."
+        self._paths, self._starts = bytearray(), array("q", [0])
+        self._members = bytearray()
+
+    def _expanded(self, path: bytes) -> bytes:
+        path = path.replace(b"\\", b"/")
+        return self._folder + path[3:] if path.startswith(b"...") else path
+
+    def _path(self, row: int) -> bytes:
+        return bytes(self._paths[self._starts[row] : self._starts[row + 1]])
+
+    def add(self, image: bytes, start: Mark, line_size: int) -> None:
+        self._paths += self._expanded(image)
+        self._starts.append(len(self._paths))
+
+    def has(self, path: bytes) -> bool:
+        return _is_file(self._expanded(path).partition(_IN_CONTAINER)[0])
+
+    def name(self, row: int) -> str:
+        path = decode(self._path(row))
+        return f"the image {quoted(path) if len(path) > 1000 or not path.isprintable() else repr(path)}"
+
+    def locate(self) -> Iterator[tuple[int, BadImage]]:
+        """Finds every image, and gives the rows whose images are not there."""
+        by_container: dict[bytes, array[int]] = defaultdict(lambda: array("q"))
+        count = len(self._starts) - 1
+        for row in range(count):
+            container, mark, _ = (path := self._path(row)).partition(_IN_CONTAINER)
+            if mark and (container in by_container or not _is_folder(container + b"@")):
+                by_container[container].append(row)
+            elif not _is_file(path):
+                yield row, BadImage(self._why_missing(path))
+        self._members = bytearray(_MEMBER.size * count * bool(by_container))
+        for container, rows in by_container.items():
+            yield from self._locate_members(container, rows)
+
+    def _why_missing(self, path: bytes) -> str:
+        if _is_file(self._folder + b"/" + path):
+            return "is not in the working directory. Start a path with '.../' for the map file's folder"
+        return "is not a file" if os.access(path, os.F_OK) else "does not exist"
+
+    def _locate_members(self, container: bytes, rows: "array[int]") -> Iterator[tuple[int, BadImage]]:
+        try:
+            if not _is_file(container):
+                raise zipfile.BadZipFile(f"it {self._why_missing(container)}")
+            with zipfile.ZipFile(os.fsdecode(container)) as archive:
+                members = {_member_name(member): member for member in archive.infolist()}
+        except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+            yield from ((row, BadImage(f"is in a zip container that cannot be read: {error}")) for row in rows)
+            return
+        for row in rows:
+            member = members.get(self._path(row).partition(_IN_CONTAINER)[2])
+            if member is None:
+                yield row, BadImage("is not in its zip container")
+            elif member.flag_bits & _IS_ENCRYPTED or member.compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
+                yield row, BadImage("is encrypted, or compressed other than by deflate")
+            elif max(member.file_size, member.compress_size) > MAX_IMAGE_BYTES or not 0 <= member.header_offset < 2**62:
+                yield row, BadImage(_TOO_LARGE)
+            elif not member.compress_size:
+                yield row, BadImage("is empty")
+            else:
+                place = member.header_offset, member.compress_size, member.file_size, member.CRC
+                _MEMBER.pack_into(self._members, row * _MEMBER.size, *place, member.compress_type)
+
+    def read(self, row: int) -> bytes:
+        path = self._path(row)
+        member = _MEMBER.unpack_from(self._members, row * _MEMBER.size) if self._members else ()
+        try:
+            descriptor = os.open(path.partition(_IN_CONTAINER)[0] if any(member) else path, os.O_RDONLY)
+            try:
+                if any(member):
+                    return _unpacked(descriptor, *member)
+                if (size := os.lseek(descriptor, 0, os.SEEK_END)) > MAX_IMAGE_BYTES:
+                    raise BadImage(_TOO_LARGE)
+                return os.pread(descriptor, size, 0)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise BadImage(f"cannot be read: {error.strerror}") from None
+
+
+def _is_file(path: bytes) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (a Path takes longer to make than this takes)
+
+
+def _is_folder(path: bytes) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def _member_name(member: zipfile.ZipInfo) -> bytes:
+    """As the container has it, which is how the map file has it too."""
+    return member.filename.encode("utf-8" if member.flag_bits & _HAS_UTF8_NAME else "cp437").replace(b"\\", b"/")
+
+
+def _unpacked(descriptor: int, offset: int, packed_size: int, size: int, checksum: int, is_deflated: int) -> bytes:
+    """`zipfile` would make threads take turns, and hold hundreds of bytes for each member."""
+    try:
+        signature, *sizes = _MEMBER_HEADER.unpack(os.pread(descriptor, _MEMBER_HEADER.size, offset))
+        data = os.pread(descriptor, packed_size, offset + _MEMBER_HEADER.size + sum(sizes))
+        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1) if is_deflated else data
+        if (signature, len(data), zlib.crc32(data)) == (b"PK\3\4", size, checksum):
+            return data
+    except (struct.error, zlib.error):
+        pass
+    raise BadImage("is damaged in its zip container")

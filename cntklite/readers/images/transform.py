@@ -1,0 +1,38 @@
+"""What every transform of an image does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from cntklite.common.types import Array
+from cntklite.config.section import Section
+from cntklite.readers.images.draws import Draws
+
+
+class Transform(ABC):
+    """Making one reads only its config."""
+
+    usual_words = 0  # random words for an image; 0 if it never draws
+
+    def __init__(self, config: Section) -> None:
+        self.config, self.seed = config, config.integer("seed", 0)
+
+    def prepare(self) -> None:  # noqa: B027 (most have no file)
+        """Reads any file that it needs."""
+
+    def require_files(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+        """It may change an image of floats in place. `view` counts the copies of an image in a multi-view crop."""
+
+    def radii(self, key: str) -> list[float]:
+        """A value for each epoch, as CNTK 1 took them."""
+        values = self.config.numbers(key, [0.0])
+        if max(values) > 1:
+            raise self.config.error(key, f"{key} is {max(values):g}; expected a number from 0 to 1.")
+        return values
+
+
+def scheduled(values: Sequence[float], draws: Draws) -> float:
+    return values[min(draws.epoch, len(values) - 1)]
