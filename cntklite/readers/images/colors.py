@@ -43,10 +43,10 @@ class Color(Transform):
             # With hue and value fixed, saturation scales each channel's distance from the largest, until one is 0.
             largest = image.max(axis=0)
             image -= largest
-            spread = np.finfo(np.float32).eps - image.min(axis=0)
-            image *= np.minimum(np.abs(largest) / spread, 1 + saturation)
+            spread = np.maximum(-image.min(axis=0), np.finfo(np.float32).eps)
+            image /= spread  # in two steps, so that a channel comes to exactly 0
+            image *= np.minimum(np.abs(largest), spread * (1 + saturation))
             image += largest
-            image.clip(0, None, out=image)  # or rounding could take the smallest just below
         return image
 
 
