@@ -74,6 +74,8 @@ def test_the_class_based_model_scores_a_class_and_then_a_word_in_it():
         expected -= log_softmax(h @ w["W1"][:, first:end])[word - first]
     results = network.evaluate({"features": [words], "labels": [np.array(labels)]})
     assert results["TrainNodeClassBasedCrossEntropy"].item() == pytest.approx(expected, 1e-5)
+    with pytest.raises(CntkError, match=r"2 of the minibatch's labels name no word or class, or a word outside"):
+        network.evaluate({"features": [words], "labels": [np.array([[1, 1, 2, 5], [1, 2, 0, 2], labels[2]])]})
 
 
 @pytest.mark.parametrize(
