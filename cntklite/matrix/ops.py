@@ -144,6 +144,9 @@ def shift(x: Tensor, offset: int, boundary: Tensor) -> Tensor:
 def argmax(x: Tensor) -> Tensor:
     """The position of the first maximum along the first dimension. A NaN wins at position 0 and nowhere else."""
     result = Result((1, *x.shape[1:]), x.axis)
+    if x.buffer.hot_index is not None and x.is_whole and x.shape[0] == x.size:
+        index = x.buffer.hot_index
+        return select((index >= 0) * (index < x.size), apply("floor", index), 0).reshape(result.shape)
     if x.buffer.sparse and x.is_whole and x.shape[0] == x.size:
         return x.program.emit(Op.SPARSE_ARGMAX, x.buffer.sparse, [result, Result(x.shape, None)])[0]
     return x.program.emit(Op.ARGMAX, [x.whole()], [result])[0]
@@ -167,7 +170,9 @@ def one_hot(indices: Tensor, classes: int, dimension: int) -> Tensor:
     results = [Result((2,), axis, INDEX), Result(count, axis, INDEX), Result(count, axis)]
     inner = math.prod(indices.shape[:dimension])
     parts = indices.program.emit(Op.ONE_HOT, [indices.whole()], results, classes=classes, inner=inner)
-    return from_sparse(SparseParts(*parts), (*indices.shape[:dimension], classes, *indices.shape[dimension:]))
+    result = from_sparse(SparseParts(*parts), (*indices.shape[:dimension], classes, *indices.shape[dimension:]))
+    result.buffer.hot_index = indices if indices.size == 1 else None
+    return result
 
 
 def ndcg1(gain: Tensor, score: Tensor, query: Tensor) -> Tensor:

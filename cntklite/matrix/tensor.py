@@ -41,6 +41,7 @@ class Buffer:
     resident: Resident | None = None  # set if they may stay on a device between runs
     constant: float | None = None  # set if the buffer is one number that never changes
     sparse: SparseParts | None = None  # the same contents in sparse form, for the ops that can use it
+    hot_index: Tensor | None = None  # what it was made from, if each frame is one one-hot vector
     keeps_order: bool = False  # whether results that are worked out from a transposed view of it are stored likewise
 
     def count(self, frames: Mapping[str, int]) -> int:

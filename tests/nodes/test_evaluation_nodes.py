@@ -141,12 +141,14 @@ def test_edit_distance_counts_the_edits_of_a_cheapest_alignment(device, frames, 
     assert round(result * max(1, len(first)) / len(frames), 9) in cheapest_alignments(first, second, penalties)
 
 
-@settings(max_examples=20)
-@given(seed=st.integers(0, 10**6), length=st.sampled_from([63, 64, 65, 130, 300]), classes=st.sampled_from([2, 5, 700]))
+@settings(max_examples=60)
+@given(small, st.sampled_from([1, 63, 64, 65, 128, 129, 300, 420]), st.sampled_from([2, 40, 1024, 3000]))
 def test_long_edit_distances_by_bits_equal_those_by_table(seed, length, classes):
     rng = np.random.default_rng(seed)
     first = rng.integers(classes, size=length)
-    second = np.where(rng.random(length) < 0.3, rng.integers(classes, size=length), np.roll(first, rng.integers(5)))
+    shifted = np.roll(first, rng.choice([0, 3, 31, 33, -40, length // 8, length // 3]))
+    second = np.where(rng.random(length) < rng.choice([0, 0.2, 1]), rng.integers(classes, size=length), shifted)
+    second[: rng.choice([0, 0, length // 2])] = 0
     a, b = ([t for t in ids.tolist() if t != 0] for ids in (first, second))
     row = list(range(len(b) + 1))
     for i, token in enumerate(a, 1):
@@ -154,7 +156,7 @@ def test_long_edit_distances_by_bits_equal_those_by_table(seed, length, classes)
         for j, other in enumerate(b):
             row.append(min(above[j] + (token != other), above[j + 1] + 1, row[j] + 1))
     data = (tokens(ids, classes=classes) for ids in (first, second))
-    assert value(nodes.EditDistanceError, *data, tokensToIgnore=0) == pytest.approx(row[-1] * length / len(a))
+    assert value(nodes.EditDistanceError, *data, tokensToIgnore=0) == pytest.approx(row[-1] * length / max(1, len(a)))
 
 
 @DEVICES
@@ -211,3 +213,11 @@ def test_the_four_nodes_take_their_settings_from_brainscript():
         assert (edit.squash_inputs, edit.tokens_to_ignore) == (True, (1, 2))
         assert (each["errs"].top_n, each["ndcg"].operation) == (3, "NDCG1Eval")
         assert (hot.num_class, hot.class_axis, hot.sparse, hot.shape) == (7, 0, True, (7, 4))
+
+
+@DEVICES
+def test_the_token_of_a_one_hot_is_its_index_and_otherwise_the_first(device):
+    ids, labels = nodes.Input(1, name="ids"), nodes.Input(3, name="labels")
+    network = Network(nodes.ClassificationError(labels, nodes.OneHot(ids, 3), name="errors"), device=device)
+    data = {"ids": [2, 1.9, 3, -0.5, np.nan, np.inf, 1], "labels": np.eye(3)[[2, 1, 0, 0, 0, 0, 2]]}
+    assert network.evaluate(data)["errors"] == 1

@@ -1,5 +1,6 @@
 /* Edit distance between two token sequences, for each sequence of the minibatch. */
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "team.h"
@@ -24,6 +25,11 @@ static Tokens extract(const Call *call, const real *ids, const int64_t *frames, 
 {
     bool squash = ((const EditDistance *)call->settings)->squash;
     Tokens tokens = {space, 0};
+    if (!squash && *(const int64_t *)call->operand[IGNORED] == END_OF_IGNORED) {
+        for (int64_t step = 0; step < length; step++)
+            space[step] = (int64_t)ids[frames[step]];
+        return (Tokens){space, length};
+    }
     for (int64_t step = 0, previous = -1; step < length; step++) {
         int64_t token = (int64_t)ids[frames[step]];
         const int64_t *ignored = call->operand[IGNORED];
@@ -72,56 +78,85 @@ static int64_t edits_by_table(Tokens first, Tokens second, Penalties penalty, Ce
     return row[second.count - 1].edits;
 }
 
-enum { BAND = 64, BUCKETS = 4 * BAND };
+enum { BAND = 64, BUCKETS = 1024, RISES = 1, FALLS = 2 };
 
-/* For each token of a band, a bit for each position at which it stands. */
+/* For each token of a band, a bit for each position at which it stands. It is all zeros between bands. */
 typedef struct {
     int64_t token[BUCKETS];
     uint64_t positions[BUCKETS];
 } Occurrences;
 
-static int64_t bucket_of(const Occurrences *table, int64_t token)
+/* Tokens below BUCKETS cannot collide. */
+ALWAYS_INLINE int64_t bucket_of(const Occurrences *table, int64_t token, const bool all_are_small)
 {
+    if (all_are_small)
+        return token;
     int64_t bucket = token & (BUCKETS - 1);
-    while (table->token[bucket] != token && table->positions[bucket])
+    while (table->positions[bucket] && table->token[bucket] != token)
         bucket = (bucket + 1) & (BUCKETS - 1);
     return bucket;
 }
 
-/* Levenshtein distance by Myers' bit-vector method, 64 rows of the table at a time. Neighbouring cells differ by
- * at most 1, so a column of a band is two words: where it rises and where it falls. `slopes` carries the differences
- * along a band's bottom row to the next band.
+/* Myers' bit-vector method, on 64 rows of the table. Neighbouring cells differ by at most 1, so a column of a band is
+ * two words: where it rises and where it falls. `slopes` carries the differences along the bottom row to the next band.
  */
-static int64_t edits_by_bits(Tokens first, Tokens second, int8_t *slopes)
+ALWAYS_INLINE void cross_band(Tokens rows, Tokens columns, uint8_t *restrict slopes, Occurrences *table,
+                              const bool all_are_small)
 {
-    Occurrences table = {{0}, {0}};
-    memset(slopes, 1, second.count);
+    int64_t buckets[BAND];
+    for (int64_t i = 0; i < rows.count; i++) {
+        buckets[i] = bucket_of(table, rows.items[i], all_are_small);
+        if (!all_are_small)
+            table->token[buckets[i]] = rows.items[i];
+        table->positions[buckets[i]] |= UINT64_C(1) << i;
+    }
+    const uint64_t bottom = UINT64_C(1) << (rows.count - 1);
+    uint64_t rises_down = ~UINT64_C(0), falls_down = 0;
+    for (int64_t j = 0; j < columns.count; j++) {
+        uint64_t rise_in = slopes[j] & RISES, fall_in = slopes[j] / FALLS;
+        uint64_t matches = table->positions[bucket_of(table, columns.items[j], all_are_small)] | fall_in;
+        uint64_t like_diagonal = (((matches & rises_down) + rises_down) ^ rises_down) | matches | falls_down;
+        uint64_t rises_across = falls_down | ~(like_diagonal | rises_down), falls_across = rises_down & like_diagonal;
+        slopes[j] = (uint8_t)(((rises_across & bottom) != 0) * RISES + ((falls_across & bottom) != 0) * FALLS);
+        rises_across = 2 * rises_across + rise_in;
+        rises_down = (2 * falls_across + fall_in) | ~(like_diagonal | rises_across);
+        falls_down = rises_across & like_diagonal;
+    }
+    for (int64_t i = 0; i < rows.count; i++)
+        table->positions[buckets[i]] = 0;
+}
+
+/* Visits only the diagonals that a path of `most` edits can reach. A larger result is an upper bound. */
+static int64_t edits_up_to(int64_t most, Tokens first, Tokens second, uint8_t *slopes, Occurrences *table)
+{
+    int64_t surplus = second.count - first.count, all_bits = 0;
+    for (int64_t i = 0; i < first.count; i++)
+        all_bits |= first.items[i];
+    for (int64_t j = 0; j < second.count; j++) {
+        all_bits |= second.items[j];
+        slopes[j] = RISES;
+    }
     for (int64_t top = 0; top < first.count; top += BAND) {
-        int64_t height = smaller(BAND, first.count - top);
-        memset(table.positions, 0, sizeof table.positions);
-        for (int64_t i = 0; i < height; i++) {
-            int64_t bucket = bucket_of(&table, first.items[top + i]);
-            table.token[bucket] = first.items[top + i];
-            table.positions[bucket] |= UINT64_C(1) << i;
-        }
-        uint64_t rises_down = ~UINT64_C(0), falls_down = 0;
-        for (int64_t j = 0; j < second.count; j++) {
-            uint64_t rise_in = slopes[j] > 0, fall_in = slopes[j] < 0;
-            uint64_t matches = table.positions[bucket_of(&table, second.items[j])] | fall_in;
-            uint64_t like_diagonal = (((matches & rises_down) + rises_down) ^ rises_down) | matches | falls_down;
-            uint64_t rises_across = falls_down | ~(like_diagonal | rises_down);
-            uint64_t falls_across = rises_down & like_diagonal;
-            slopes[j] = (int8_t)((int)(rises_across >> (height - 1) & 1) - (int)(falls_across >> (height - 1) & 1));
-            rises_across = rises_across << 1 | rise_in;
-            falls_across = falls_across << 1 | fall_in;
-            rises_down = falls_across | ~(like_diagonal | rises_across);
-            falls_down = rises_across & like_diagonal;
-        }
+        Tokens rows = {first.items + top, smaller(BAND, first.count - top)};
+        int64_t begin = larger(0, top - (most - surplus) / 2);
+        Tokens columns = {second.items + begin, smaller(second.count, top + rows.count + (most + surplus) / 2) - begin};
+        if (all_bits < BUCKETS)
+            cross_band(rows, columns, slopes + begin, table, true);
+        else
+            cross_band(rows, columns, slopes + begin, table, false);
     }
     int64_t distance = first.count;
     for (int64_t j = 0; j < second.count; j++)
-        distance += slopes[j];
+        distance += (slopes[j] & RISES) - slopes[j] / FALLS;
     return distance;
+}
+
+/* Levenshtein distance. A model that is worth measuring gets most tokens right, so a narrow corridor comes first. */
+static int64_t edits_by_bits(Tokens first, Tokens second, uint8_t *slopes, Occurrences *table)
+{
+    int64_t guess = larger(BAND, larger(first.count, second.count) / 4) + llabs(second.count - first.count);
+    int64_t found = edits_up_to(guess, first, second, slopes, table);
+    return found <= guess ? found : edits_up_to(found, first, second, slopes, table);
 }
 
 typedef struct {
@@ -137,17 +172,22 @@ static void compare_sequences(const void *job, int64_t begin, int64_t end, Works
     Penalties penalty = *(const Penalties *)call->operand[PENALTIES];
     bool is_uniform =
         penalty.substitution > 0 && penalty.deletion == penalty.substitution && penalty.insertion == penalty.deletion;
+    /* All of a share's sequences use the start of its scratch, which then stays in the cache. */
+    int64_t *scratch = (int64_t *)call->operand[SCRATCH] + SCRATCH_PER_FRAME * starts[begin];
+    Occurrences table;
+    memset(table.positions, 0, sizeof table.positions);
     int64_t edits = 0, reference_length = 0;
     for (int64_t sequence = begin; sequence < end; sequence++) {
         int64_t start = starts[sequence], length = starts[sequence + 1] - start;
-        int64_t *scratch = (int64_t *)call->operand[SCRATCH] + SCRATCH_PER_FRAME * start;
         Tokens first = extract(call, call->operand[FIRST], order + start, length, scratch);
         Tokens second = extract(call, call->operand[SECOND], order + start, length, scratch + length);
         void *row = scratch + 2 * length;
         if (!first.count || !second.count)
             edits += first.count + second.count;
+        else if (is_uniform)
+            edits += edits_by_bits(first, second, row, &table);
         else
-            edits += is_uniform ? edits_by_bits(first, second, row) : edits_by_table(first, second, penalty, row);
+            edits += edits_by_table(first, second, penalty, row);
         reference_length += first.count;
     }
     *totals->edits += edits;
