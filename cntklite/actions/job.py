@@ -68,8 +68,8 @@ class Job:
         return backend
 
     def build_context(self, config: Section) -> BuildContext:
-        trace_level, shared = config.integer("traceLevel", 0), (self._seeds, self._ndl_seeds, self._ndl_macros)
-        return BuildContext(self.precision, self.backend(config), self.log, trace_level, self._folders, *shared)
+        shared = self._folders, self._seeds, self._ndl_seeds, self._ndl_macros, self.only_checks
+        return BuildContext(self.precision, self.backend(config), self.log, config.integer("traceLevel", 0), *shared)
 
     def build(self, config: Section) -> Network:
         network = build_network(config, self.build_context(config))

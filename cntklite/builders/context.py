@@ -19,3 +19,4 @@ class BuildContext:
     seeds: Iterator[int]  # for BrainScript's parameters; they count on from one network to the next
     ndl_seeds: Iterator[int]  # the same for NDL's, which are counted apart
     ndl_macros: dict[str, Definition] = field(default_factory=dict)  # of the networks so far, which MEL may call
+    only_checks: bool = False

@@ -37,7 +37,7 @@ class Editor:
         self._config, self._job, self._log = config, job, job.log
         self._context = job.build_context(config)
         self._files = ScriptFiles(config)
-        self._ndl = Evaluator(job.log, self._context.ndl_seeds)
+        self._ndl = Evaluator(job.log, self._context.ndl_seeds, only_checks=job.only_checks)
         self._models: dict[str, Draft] = {}  # by lower case
         self._default_name: str | None = None
         self._copied_nodes = self._copied_values = 0

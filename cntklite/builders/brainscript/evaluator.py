@@ -34,9 +34,7 @@ _PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
 _NOT_IN_LIBRARY = re.compile(
-    r"Convolution(al|Transpose)?(Layer)?|(Max|Average|ROI)?(P|Unp)ooling(Layer)?|BilinearUpsamplingLayer|"
-    r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|"
-    r"GetRandomSample|GetInclusionFrequency|Trace"
+    r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|GetRandomSample|GetInclusionFrequency|Trace"
 )
 
 

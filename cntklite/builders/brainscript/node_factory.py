@@ -17,6 +17,7 @@ from cntklite.builders.brainscript.values import (
     flattened,
 )
 from cntklite.builders.context import BuildContext
+from cntklite.builders.making import make_node
 from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.node import REGISTRY, ComputationNode
@@ -61,7 +62,8 @@ class NodeFactory:
         attached = inputs() if node_class.input_names and not node_class.delays_input else []
         settings = self._settings(node_class, record)
         axis = settings.pop("dynamicAxis") if _is_axis(settings.get("dynamicAxis")) else None
-        node = self._placed(node_class(*attached, name=path, **settings))
+        check_log = self.context.log if self.context.only_checks else None
+        node = make_node(node_class, attached, settings | {"name": path}, self.site, check_log)
         if axis:
             self.dynamic_axes[node] = axis
         if node_class.delays_input:

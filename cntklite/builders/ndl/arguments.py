@@ -41,6 +41,9 @@ class Arguments:
     def at(self, index: int, name: str, kind: Kind[T]) -> T:
         return self._converted(self.positional[index], name, kind)
 
+    def is_number(self, index: int) -> bool:
+        return isinstance(value := result_of(self.positional[index]), Reference) and value.word.is_number
+
     def has(self, key: str) -> bool:
         self.asked[key.lower()] = key
         return key.lower() in self._options
@@ -72,7 +75,8 @@ class Arguments:
             readings = _readings(value.word)
         elif isinstance(value, Items):
             words = [item.word for item in map(result_of, value.terms) if isinstance(item, Reference)]
-            readings = [[_readings(word)[0] for word in words]] if len(words) == len(value.terms) else []
+            flags = [BOOLEANS.get(word.text) for word in words]  # 0 and 1 may be either
+            readings = [[_readings(word)[0] for word in words], flags] if len(words) == len(value.terms) else []
         for reading in readings:
             with suppress(ValueError):
                 return kind.convert(reading)

@@ -10,7 +10,8 @@ from cntklite.network.network import Network
 
 def build_ndl(config: Section, context: BuildContext) -> Network:
     config.ignore("initOnCPUOnly")
-    evaluator = Evaluator(context.log, context.ndl_seeds, config.integer("randomSeedOffset", 0))
+    offset = config.integer("randomSeedOffset", 0)
+    evaluator = Evaluator(context.log, context.ndl_seeds, offset, only_checks=context.only_checks)
     files = ScriptFiles(config)
     for statements in files.macros():
         evaluator.load_macros(statements)

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from cntklite.builders.making import make_node
 from cntklite.builders.ndl.arguments import Arguments, undefined_hint
 from cntklite.builders.ndl.budget import Budget
 from cntklite.builders.ndl.expansion import Expansion
@@ -41,9 +42,16 @@ class Evaluator:
     """
 
     def __init__(
-        self, log: Log, seeds: Iterator[int], seed_offset: int = 0, existing: Iterable[ComputationNode] = ()
+        self,
+        log: Log,
+        seeds: Iterator[int],
+        seed_offset: int = 0,
+        existing: Iterable[ComputationNode] = (),
+        *,
+        only_checks: bool = False,
     ) -> None:
         self._log, self._seeds, self._seed_offset = log, seeds, seed_offset
+        self._check_log = log if only_checks else None
         self._functions, self._macros, self._budget = Functions(), Macros(), Budget()
         self._reported: set[tuple[Location, str]] = set()
         self._start({node.name.lower(): node for node in existing})
@@ -141,8 +149,8 @@ class Evaluator:
         arguments = Arguments(instance)
         with located(instance.where):
             operation, settings, inputs = function(arguments)
-            node = self._made[instance] = REGISTRY[operation](name=instance.full_name(), **settings)
-        node.location = instance.where
+            settings |= {"name": instance.full_name()}
+            self._made[instance] = make_node(REGISTRY[operation], (), settings, instance.where, self._check_log)
         for option in arguments.unread():
             self._warn_unused(option, written, arguments.asked.values())
         return inputs

@@ -30,6 +30,18 @@ Function = Callable[[Arguments], Recipe]
 _SIZE = integer("Q", 0, MAX_ELEMENTS)
 _ANY_NUMBER = sys.maxsize
 _IMAGE_SIZES = ("imageWidth", "imageHeight", "imageChannels")
+_LAYOUTS = ("HWC", "legacy", "CHW", "cudnn")
+_WINDOW_OPTIONS = {
+    "strideShape": "stride",
+    "dimSharing": "sharing",
+    "dimPadding": "autoPadding",
+    "dimPadLower": "lowerPad",
+    "dimPadUpper": "upperPad",
+    "dimDilation": "dilation",
+    "dimOutputShape": "outputShape",
+    "ceilOut": "ceilOutDim",
+    "poolIncludePad": "includePad",
+}
 
 
 def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str, Any]:
@@ -61,7 +73,7 @@ def _dimensions(arguments: Arguments, *, is_image: bool) -> TensorShape:
 
 def _laid_out(image: TensorShape, arguments: Arguments) -> TensorShape:
     width, height, channels = image
-    layout = arguments.choice("imageLayout", ["HWC", "legacy", "CHW", "cudnn"], "HWC")
+    layout = arguments.choice("imageLayout", _LAYOUTS, "HWC")
     return image if layout in ("CHW", "cudnn") else (channels, width, height)
 
 
@@ -129,6 +141,43 @@ def _forward_backward(arguments: Arguments) -> Recipe:
     return _declared("ForwardBackward", arguments, **({} if len(arguments.positional) > 2 else {"blankTokenId": -1}))
 
 
+def _windowed(operation: str, arguments: Arguments, *keys: str) -> Recipe:
+    """The arguments are the inputs, and then the settings of these keys."""
+    node_class, settings = REGISTRY[operation], _options(operation, arguments, **_WINDOW_OPTIONS)
+    kinds = {setting.key: setting.kind for setting in node_class.declared_settings()}
+    arguments.require([*node_class.input_names, *keys])
+    count = len(node_class.input_names)
+    settings |= {key: arguments.at(index, key, kinds[key]) for index, key in enumerate(keys, count)}
+    return Recipe(operation, settings, arguments.positional[:count])
+
+
+def _convolution(arguments: Arguments) -> Recipe:
+    """With more than three arguments it is the old form, for 2-D images."""
+    if len(arguments.positional) <= 3:
+        return _windowed("Convolution", arguments, "kernelShape")
+    sizes = ("kernelWidth", "kernelHeight", "outputChannels", "horizontalSubsample", "verticalSubsample")
+    arguments.require(["weights", "input", *sizes])
+    width, height, maps, *stride = (arguments.at(index, key, _SIZE) for index, key in enumerate(sizes, 2))
+    settings = {
+        "convolution2D": True,
+        "kernelShape": (width, height),
+        "mapCount": maps,
+        "strideShape": stride,
+        "dimPadding": arguments.option("zeroPadding", BOOLEAN, False),
+        "imageLayout": arguments.choice("imageLayout", _LAYOUTS, "HWC"),
+        "maxTempMemSizeInSamples": arguments.option("maxTempMemSizeInSamples", _SIZE, 0),
+    }
+    return Recipe("Convolution", settings, arguments.positional[:2])
+
+
+def _crop(arguments: Arguments) -> Recipe:
+    """A third and a fourth argument are offsets, or else nodes whose pixels match."""
+    if len(arguments.positional) != 4 or not arguments.is_number(2):
+        return _declared("Crop", arguments)
+    offsets = {key: arguments.at(index, key, _SIZE) for index, key in enumerate(("xOffset", "yOffset"), 2)}
+    return Recipe("Crop", offsets, arguments.positional[:2])
+
+
 _WRITTEN_OUT: dict[str, Function] = {
     "InputValue": partial(_input, "InputValue"),
     "SparseInputValue": partial(_input, "SparseInputValue"),
@@ -143,6 +192,12 @@ _WRITTEN_OUT: dict[str, Function] = {
     "Reshape": partial(_declared, "LegacyReshape"),
     "BatchNormalization": _batch_normalization,
     "ForwardBackward": _forward_backward,
+    "Convolution": _convolution,
+    "Pooling": lambda arguments: _windowed("Pooling", arguments, "pool", "kernelShape"),
+    "MaxUnpooling": lambda arguments: _windowed("MaxUnpooling", arguments, "kernelShape"),
+    "MaxPooling": partial(_declared, "MaxPooling", imageLayout="HWC"),
+    "AveragePooling": partial(_declared, "AveragePooling", imageLayout="HWC"),
+    "Crop": _crop,
 }
 
 _OTHER_NAMES = {
@@ -170,10 +225,7 @@ _OTHER_NAMES = {
 }
 
 # CNTK's NDL has these too, so calling one is not taken for a misspelling.
-_UNSUPPORTED = (
-    "AveragePooling", "Convolution", "Crop", "DummyCriterion", "LatticeSequenceWithSoftmax", "MaxPooling",
-    "MaxUnpooling", "Pooling", "ROIPooling", "SequenceWithSoftmax",
-)  # fmt: skip
+_UNSUPPORTED = ("DummyCriterion", "LatticeSequenceWithSoftmax", "SequenceWithSoftmax")
 
 
 class Functions:

@@ -1,0 +1,31 @@
+"""Makes a node for either language."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cntklite.common.errors import Location, MissingFileError
+from cntklite.common.log import Log
+from cntklite.common.shape import is_known
+from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.parameters import LearnableParameter
+
+
+def make_node(
+    node_class: type[ComputationNode],
+    inputs: Sequence[ComputationNode],
+    settings: Mapping[str, Any],
+    where: Location | None,
+    check_log: Log | None,
+) -> ComputationNode:
+    """Only `check` gives its log. It can do without a parameter's file, if the shape does not depend on that."""
+    try:
+        node = node_class(*inputs, **settings)
+    except MissingFileError as error:
+        if not (check_log and node_class is LearnableParameter):
+            raise
+        node = LearnableParameter(**{**settings, "init": "zero", "initFromFilePath": ""})
+        if not is_known(node.shape):
+            raise
+        check_log.warn(error.message, where)
+    node.location = where
+    return node
