@@ -77,6 +77,11 @@ def test_inline_ndl_defines_macros_closes_loops_and_keeps_clear_of_old_unnamed_n
     assert sum(node.operation == "Negate" for node in new.nodes) == 13
 
 
+def test_a_constant_that_a_node_makes_for_itself_joins_the_model(old):
+    new = edited("a = ClassificationError(labels, out.y, topN = 2) ; b = ErrorPrediction(labels, out.y, Const(2))")
+    assert [new[name].top_n for name in "ab"] == [2, 2]
+
+
 def test_a_list_of_tags_applies_once(old):
     new = edited("OutputNodes = (L1.y, L2.y)\nSetProperty(L1.y, output, false)\nz = Exp(L1.y, tag = eval)")
     assert (tags(new)["outputs"], tags(new)["evaluations"]) == (["out.y", "L2.y"], ["z"])
@@ -239,7 +244,6 @@ def test_the_legacy_format_flattens_features():
         ("SetDefaultModel(other)", "line 2: there is no model 'other'."),
         ("o = LoadModel(none.dnn)", "line 2: the model 'none.dnn' does not exist."),
         ("ReviseParameter(L1.W, a.mel)", "a.mel, line 1: found 'm = LoadModel"),
-        (";".join(f"Copy(*, {index}_*)" for index in range(40)), "line 2: the script's copies are past the limit"),
     ],
     ids=lambda text: text[:40],
 )

@@ -38,9 +38,10 @@ class Draft:
             raise CntkError(f"the model {quoted(self.name)} has a node called {quoted(holder.name)} already.")
 
     def _adopt_inputs(self, node: ComputationNode) -> None:
-        """A BatchNormalization makes its own count of samples."""
-        for source in node.inputs:
+        """Some nodes make a constant of their own, as for topN or for a count of samples."""
+        for index, source in enumerate(node.inputs):
             if source not in self._absent:
+                source.name = source.name or f"{node.name}.input{index}"
                 self._place(source)
 
     def run_ndl(self, statements: Sequence[Statement]) -> None:
@@ -99,6 +100,7 @@ class Draft:
     def set_inputs(self, node: ComputationNode, sources: Sequence[ComputationNode]) -> None:
         kept = node.inputs[5:] if node.operation == "BatchNormalization" and len(sources) == 5 else ()  # its count
         node.attach_inputs(*sources, *kept)
+        self._adopt_inputs(node)
 
     def copy_in(self, pairs: Sequence[tuple[ComputationNode, str]], *, with_links: bool) -> None:
         """Copies nodes of any model to these names, over the nodes that have them.
