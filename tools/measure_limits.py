@@ -42,6 +42,10 @@ def ndl(message: str, text: Callable[[], str]) -> Case:
     return classic(message, lambda: "NDLNetworkBuilder = [ networkDescription = f0 ]", lambda: {"f0": text()})
 
 
+def mel(message: str, text: Callable[[], str]) -> Case:
+    return classic(message, lambda: "train = [ action = edit ; editPath = f0 ]", lambda: {"f0": text()})
+
+
 def work(text: str) -> Case:
     return brainscript("evaluation is past the limit", lambda: text)
 
@@ -100,6 +104,13 @@ CONFIG_CASES = {
     ),
     "ndl-names": ndl("refer ahead", lambda: numbered("x{i} = x{next}", 2000)),
     "ndl-name-length": ndl("1000 characters", lambda: "x" * MEBIBYTE + " = Input(1)"),
+    "mel-size": mel("4 MiB", lambda: " " * 50 * MEBIBYTE),
+    "mel-nesting": mel("brackets nest", lambda: "Copy" + "(" * 1_000_000),
+    "mel-copies": mel("copies are past", lambda: "m = [ x = Input(1) ]\n" + numbered("Copy(*, n{i}_*)", 60)),
+    "mel-values": mel("copies are past", lambda: "m = [ w = Parameter(1e4, 1e4) ]\n" + numbered("Copy(*, n{i}_*)", 60)),
+    "cv-models": classic(
+        "100000 models", lambda: "train = [ action=cv ; modelPath=m ; crossValidationInterval=0:1:1e18 ]"
+    ),
 }
 # Each of these does a different kind of work without end.
 WORK_CASES = {
