@@ -41,6 +41,7 @@ FAMILIES = {
     "labelling": "Labelling sequences",
     "similarity": "Similarity",
     "language": "Language models",
+    "accumulation": "Means over an epoch",
     "environment": "The environment",
 }
 

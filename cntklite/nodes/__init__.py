@@ -4,6 +4,7 @@ from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes import settings
+from cntklite.nodes.accumulation import EpochAccumulator
 from cntklite.nodes.convolution import Convolution
 from cntklite.nodes.cropping import Crop
 from cntklite.nodes.elementwise import (
@@ -119,6 +120,7 @@ __all__ = [
     "EditDistanceError",
     "ElementTimes",
     "EnvironmentInput",
+    "EpochAccumulator",
     "Equal",
     "ExactLambdaRank",
     "Exp",

@@ -11,6 +11,8 @@ from cntklite.common.resident import Resident
 from cntklite.common.shape import describe
 from cntklite.matrix import ops
 from cntklite.network.recording import Recording
+from cntklite.network.validation import evaluation_order
+from cntklite.nodes.accumulation import EpochAccumulator, accumulated
 from cntklite.nodes.inputs import DEFAULT_AXIS
 from cntklite.nodes.node import ComputationNode
 
@@ -44,6 +46,10 @@ class CriterionSums:
         self.axes: list[str] = []  # whose samples each criterion is averaged over
         self._totals = Resident(np.zeros(len(nodes)))
         self._samples = [0] * len(nodes)
+        order = evaluation_order(nodes)
+        self._accumulators = [node for node in order if isinstance(node, EpochAccumulator)]
+        self._accumulated = accumulated(order)
+        self._latest: dict[ComputationNode, Resident] = {}  # of the criteria that cover the epoch by themselves
 
     def record(self, recording: Recording) -> None:
         program = recording.program
@@ -51,7 +57,14 @@ class CriterionSums:
         self.axes = [node.axis or usual for node in self.nodes]
         for index, node in enumerate(self.nodes):
             program.origin = node.name
-            ops.tally(program, self._totals, index, recording.values[node])
+            if node in self._accumulated:
+                latest = self._latest.setdefault(node, Resident(np.zeros(1, program.dtype)))
+                program.assign(program.state(latest), recording.values[node].reshape((1,)))
+            else:
+                ops.tally(program, self._totals, index, recording.values[node])
+        for accumulator in self._accumulators:
+            program.origin = accumulator.name
+            accumulator.record_carrying(recording.values[accumulator.inputs[0]])
 
     def count(self, layouts: Mapping[str, MBLayout]) -> None:
         """Notes the samples of a minibatch that has run."""
@@ -61,12 +74,16 @@ class CriterionSums:
     def reset(self) -> None:
         self._totals.array[:] = 0
         self._samples = [0] * len(self.nodes)
+        for accumulator in self._accumulators:
+            accumulator.reset()
 
     def figures(self, since: Figures | None = None) -> Figures:
         figures = {}
         for node, total, samples in zip(self.nodes, self._totals.array.tolist(), self._samples, strict=True):
             before = since[node.name] if since else Figure(0, 0)
             figures[node.name] = Figure(total - before.total, samples - before.samples)
+            if node in self._latest and samples:
+                figures[node.name] = Figure(float(self._latest[node].array[0]), 1)
         return figures
 
 
