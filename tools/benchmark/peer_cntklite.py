@@ -36,6 +36,21 @@ TAGGER = f"""
 """
 
 
+IMAGE_FUNCTIONS = """
+    labels = Input {10}
+    zeros (shape) = ParameterTensor {shape, initValue = 0}
+    filtered (W, x, side, maps, step) = Convolution (W, x, (side : side), mapDims = maps, stride = step)
+    pooled (x, kind, side) = Pooling (x, kind, (side : side), stride = side, autoPadding = false)
+    normalised (W, x, side, maps, step) = BatchNormalizationLayer {spatialRank = 2} (filtered (W, x, side, maps, step))
+"""
+
+ONE_CONVOLUTION = """
+    W1 = ParameterTensor {64 : 14 : 14 : 16} ; W2 = ParameterTensor {10 : 64}
+    maps = ReLU (filtered (W0, features, 5, 16, 1) + zeros (1 : 1 : 16))
+    z = W2 * ReLU (W1 * pooled (maps, 'max', 2) + zeros (64)) + zeros (10)
+"""
+
+
 def start_job(*config: str) -> Job:
     log = Log()
     return Job(parse_command_line([f"numCPUThreads = {workloads.THREADS}", "deviceId = -1", *config], log), log)
@@ -56,14 +71,33 @@ def dense_layers(name: str) -> str:
     return "\n".join(lines)
 
 
+def convolutional_layers(name: str) -> str:
+    """The nodes are written out, so that the weights have the names that `set_weights` looks for."""
+    shapes = [" : ".join(map(str, weights.shape[::-1])) for weights in workloads.weights(name)]
+    lines = [IMAGE_FUNCTIONS, f"features = Input {{{' : '.join(map(str, workloads.DENSE[name][0][::-1]))}}}"]
+    lines += [f"W{index} = ParameterTensor {{{shape}}}" for index, shape in enumerate(shapes) if shape.count(":") > 1]
+    if name == "conv":
+        return "\n".join([*lines, ONE_CONVOLUTION])
+    lines.append("h0 = ReLU (normalised (W0, features, 3, 16, 1))")
+    names = (f"W{index}" for index in range(1, len(shapes)))
+    for k, (_, maps, stride) in enumerate(workloads.RESNET_BLOCKS):
+        inner = f"ReLU (normalised ({next(names)}, h{k}, 3, {maps}, {stride}))"
+        branch = f"normalised ({next(names)}, {inner}, 3, {maps}, 1)"
+        shortcut = f"normalised ({next(names)}, h{k}, 1, {maps}, {stride})" if stride > 1 else f"h{k}"
+        lines.append(f"h{k + 1} = ReLU ({branch} + {shortcut})")
+    last, pooled = next(names), f"pooled (h{len(workloads.RESNET_BLOCKS)}, 'average', 8)"
+    return "\n".join([*lines, f"{last} = ParameterTensor {{10 : 1 : 1 : 64}} ; z = {last} * {pooled} + zeros (10)"])
+
+
 def set_weights(network: Network, name: str) -> None:
-    """A network's arrays are [input, output], which of the shared weights only the embedding is."""
+    """A network's arrays are [input, output], which of the shared weights only the embedding is. Kernels match."""
     for index, weights in enumerate(workloads.weights(name)):
-        network[f"W{index}"].value = weights if name in workloads.LSTM_TOKENS and index == 0 else weights.T
+        node, matches = network[f"W{index}"], weights.ndim > 2 or (name in workloads.LSTM_TOKENS and index == 0)
+        node.value = (weights if matches else weights.T).reshape(node.shape[::-1])
 
 
 def samples(rows: np.ndarray) -> Stream:
-    return Stream(rows, MBLayout.of_samples(len(rows)))
+    return Stream(rows.reshape(len(rows), -1), MBLayout.of_samples(len(rows)))
 
 
 def one_hot(ids: np.ndarray, layout: MBLayout, classes: int) -> Stream:
@@ -72,8 +106,8 @@ def one_hot(ids: np.ndarray, layout: MBLayout, classes: int) -> Stream:
 
 
 def training_minibatches(name: str, count: int | None) -> list[Minibatch]:
-    if name in workloads.LAYERS:
-        identity = np.eye(workloads.LAYERS[name][-1], dtype=np.float32)
+    if name in workloads.DENSE:
+        identity = np.eye(workloads.DENSE[name][1], dtype=np.float32)
         pairs = zip(*workloads.dense_data(name, count), strict=True)
         return [{"features": samples(rows), "labels": samples(identity[ids])} for rows, ids in pairs]
     minibatches = []
@@ -86,12 +120,13 @@ def training_minibatches(name: str, count: int | None) -> list[Minibatch]:
 
 
 def start_training(name: str, count: int | None = None, *config: str) -> tuple[Trainer, list[Minibatch]]:
-    is_dense = name in workloads.LAYERS
+    is_dense = name in workloads.DENSE
     size, rate = workloads.DENSE[name][2::2] if is_dense else (workloads.LSTM_TOKENS[name], workloads.LSTM_RATE)
     # A config's momentum has unit gain, so v = 0.9 v + g; w -= rate v takes a rate ten times as high.
     sgd = f"""SGD = [ maxEpochs = 1 ; modelPath = unsaved ; minibatchSize = {size}
         momentumPerMB = {workloads.MOMENTUM} ; learningRatesPerSample = {rate / (1 - workloads.MOMENTUM)} ]"""
-    job, network = build(f"{dense_layers(name) if is_dense else TAGGER}\n{CRITERION}", sgd, *config)
+    layers = dense_layers(name) if name in workloads.LAYERS else convolutional_layers(name) if is_dense else TAGGER
+    job, network = build(f"{layers}\n{CRITERION}", sgd, *config)
     set_weights(network, name)
     options = SGDOptions(job.root.section("SGD"))
     trainer = Trainer(network, network["ce"], [], options.rule)
@@ -197,7 +232,7 @@ def read_ctf(name: str) -> None:
 
 
 CONTENDERS: dict[str, Callable[[str], None]] = {
-    **dict.fromkeys([*workloads.LAYERS, *workloads.LSTM_TOKENS], train),
+    **dict.fromkeys([*workloads.DENSE, *workloads.LSTM_TOKENS], train),
     **dict.fromkeys(["read-uci-int", "read-uci-float"], read_uci),
     **dict.fromkeys(["read-ctf-dense", "read-ctf-sparse"], read_ctf),
     "eval1": evaluate_one,
