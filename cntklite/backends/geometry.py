@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cntklite.matrix.instructions import Instruction, Op
+from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Op
 from cntklite.matrix.ops import REDUCTIONS
 from cntklite.matrix.tensor import Tensor
 
@@ -89,6 +89,10 @@ def _positions(image: Tensor, positions: Tensor) -> Fields:
     return {"channels": channels, "pixels": image.size // channels, "places": positions.size // channels}
 
 
+def _moments(item: Instruction) -> Fields:
+    return {"channels": item.outputs[0].size, "rows": item.inputs[0].size // item.outputs[0].size}
+
+
 def _region_pool(item: Instruction) -> Fields:
     names = "channels", "width", "height", "columns", "rows", "regions"
     return dict(zip(names, item.inputs[0].shape + item.outputs[0].shape[1:], strict=True))
@@ -117,8 +121,9 @@ SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.SPARSE_ARGMAX: lambda item: {"width": item.outputs[1].size},
     Op.SPARSE_MATMUL: _sparse_matmul,
     Op.SPARSE_OUTER: _sparse_outer,
-    **dict.fromkeys([Op.CONVOLVE, Op.CONVOLVE_BACK, Op.CORRELATE], _convolution),
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
     **dict.fromkeys([Op.MAX_POOL, Op.MAX_UNPOOL, Op.MEAN_POOL, Op.MEAN_UNPOOL], _pooling),
+    **dict.fromkeys([Op.MOMENTS, Op.CENTRED_SUMS], _moments),
     Op.PICK: lambda item: _positions(*item.inputs),
     Op.REGION_POOL: _region_pool,
     Op.REGION_UNPOOL: lambda item: _positions(item.outputs[0], item.inputs[1]),

@@ -9,7 +9,7 @@ from cntklite.matrix.instructions import (
     Instruction,
     Loop,
     Map,
-    MatMul,
+    Product,
     matrix_strides,
 )
 from cntklite.matrix.tensor import Buffer, Role
@@ -122,8 +122,8 @@ class _Fusion:
         fits = len(merged.steps) <= MAX_MAP_STEPS and len(merged.inputs + merged.outputs) <= MAX_MAP_OPERANDS
         return merged if fits else None
 
-    def merge_product(self, producer: Instruction, consumer: Map) -> MatMul | None:
-        if not isinstance(producer, MatMul) or producer.epilogue:
+    def merge_product(self, producer: Instruction, consumer: Map) -> Product | None:
+        if not isinstance(producer, Product) or producer.epilogue:
             return None
         product = producer.product
         loads = [load for load in consumer.inputs if load.buffer is product.buffer]

@@ -145,3 +145,14 @@ def region_pool(x: Tensor, regions: Tensor, grid: tuple[int, int], scale: float)
 def region_unpool(values: Tensor, positions: Tensor, size: tuple[int, ...]) -> Tensor:
     """Zeros, with each value added at its position."""
     return _emit(Op.REGION_UNPOOL, [values, positions], [Result((values.shape[0], *size), values.axis)])[0]
+
+
+def moments(x: Tensor) -> list[Tensor]:
+    """For each channel, over all pixels and frames: the mean, and the sum of squares around it."""
+    return x.program.emit(Op.MOMENTS, [x.whole()], [Result(x.shape[:1], None)] * 2)
+
+
+def centred_sums(weights: Tensor, x: Tensor, centres: Tensor) -> list[Tensor]:
+    """For each channel, over all pixels and frames: the sums of `weights` and of `weights * (x - centres)`."""
+    inputs = [weights.whole(), x.whole(), centres.whole()]
+    return x.program.emit(Op.CENTRED_SUMS, inputs, [Result(x.shape[:1], None)] * 2)

@@ -49,10 +49,13 @@ class Op(StrEnum):
     MEAN_UNPOOL = auto()
     REGION_POOL = auto()
     REGION_UNPOOL = auto()
+    MOMENTS = auto()
+    CENTRED_SUMS = auto()
 
 
 # These have a result for each frame, but need all frames for it, so they cannot run step by step.
 WHOLE_MINIBATCH_OPS = (Op.LAMBDA_RANK, Op.CTC, Op.VITERBI, Op.ROTATED_DOT, Op.ROTATED_SUM)
+CONVOLUTIONS = (Op.CONVOLVE, Op.CONVOLVE_BACK, Op.CORRELATE)
 
 # The elementwise formulas, each with its number of arguments.
 FORMULAS: dict[str, int] = {

@@ -9,7 +9,7 @@ import numpy as np
 from cntklite.common.binary import BinaryReader, BinaryWriter
 from cntklite.common.shape import TensorShape, is_known
 from cntklite.common.types import Array
-from cntklite.matrix import ops
+from cntklite.matrix import image_ops, ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
@@ -28,9 +28,9 @@ class _Running(NamedTuple):
 
 
 class _Normalised(NamedTuple):
-    """The normalised input is `centred * inverse_deviation`."""
+    """The normalised input is `(x - mean) * inverse_deviation`."""
 
-    centred: Tensor
+    mean: Tensor
     inverse_deviation: Tensor
     batch_share: Tensor | None  # the weight of each value in those statistics, if the minibatch has a part in them
 
@@ -112,16 +112,17 @@ class BatchNormalization(ComputationNode):
         """That of a statistic, so that it broadcasts over a sample."""
         return (1,) * (len(self.shape) - 1) + self.shape[-1:] if self.spatial else self.shape
 
-    def _sum(self, x: Tensor) -> Tensor:
-        return ops.reduce("sum", x, self._channel_shape, over_frames=True)
+    def _channels_first(self, x: Tensor) -> Tensor:
+        last = len(x.shape) - 1
+        return x.transpose((last, *range(last))) if self.spatial and x.shape else x.reshape((x.size,))
 
     def _values_per_channel(self, x: Tensor) -> Tensor:
         return ops.frame_count(x) * (x.size // math.prod(self._channel_shape))
 
     def _batch_moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean, and the sum of squares around it. A second pass keeps a large mean from cancelling the spread."""
-        mean = self._sum(x) * ops.apply("reciprocal", self._values_per_channel(x))
-        return mean, self._sum((x - mean) * (x - mean))
+        """The mean, and the sum of squares around it."""
+        mean, squares = image_ops.moments(self._channels_first(x))
+        return mean.reshape(self._channel_shape), squares.reshape(self._channel_shape)
 
     def _stored(self, inputs: Sequence[Tensor]) -> _Running:
         mean, variance = (statistic.reshape(self._channel_shape) for statistic in inputs[3:5])
@@ -150,7 +151,7 @@ class BatchNormalization(ComputationNode):
     def _normalised(self, inputs: Sequence[Tensor]) -> _Normalised:
         x, stored = inputs[0], self._stored(inputs)
         if not x.program.training or self.is_frozen:
-            return _Normalised(x - stored.mean, self._inverse_deviation(stored.variance), None)
+            return _Normalised(stored.mean, self._inverse_deviation(stored.variance), None)
         share = ops.apply("reciprocal", self._values_per_channel(x))
         mean, squares = self._batch_moments(x)
         inverse_deviation = self._inverse_deviation(squares * share)
@@ -160,23 +161,26 @@ class BatchNormalization(ComputationNode):
             mean = _mixed(weight, running.mean, mean)
             inverse_deviation = _mixed(weight, self._inverse_deviation(running.variance), inverse_deviation)
             share *= 1 - weight
-        return _Normalised(x - mean, inverse_deviation, share)
+        return _Normalised(mean, inverse_deviation, share)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        centred, inverse_deviation, _ = self._normalised(inputs)
+        mean, inverse_deviation, _ = self._normalised(inputs)
         scale, bias = (parameter.reshape(self._channel_shape) for parameter in inputs[1:3])
-        return ops.apply("multiply_add", centred, scale * inverse_deviation, bias)
+        return ops.apply("multiply_add", inputs[0] - mean, scale * inverse_deviation, bias)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
         """With blending, this is CNTK's approximation: it scales down the terms that come from the statistics."""
         if index > 2:
             return None
-        centred, inverse_deviation, share = self._normalised(inputs)
-        for_scale, for_bias = self._sum(gradient * centred) * inverse_deviation, self._sum(gradient)
+        x, (mean, inverse_deviation, share) = inputs[0], self._normalised(inputs)
+        sums = image_ops.centred_sums(self._channels_first(gradient), self._channels_first(x), mean)
+        for_bias, products = (each.reshape(self._channel_shape) for each in sums)
+        for_scale = products * inverse_deviation
         if index:
             return (for_scale if index == 1 else for_bias).reshape(inputs[index].shape)
         if share is not None:
-            gradient -= ops.apply("multiply_add", centred, for_scale * inverse_deviation * share, for_bias * share)
+            # Asking for x - mean again would make the forward pass store it.
+            gradient += ops.apply("multiply_add", mean - x, for_scale * inverse_deviation * share, -for_bias * share)
         return gradient * (inputs[1].reshape(self._channel_shape) * inverse_deviation)
 
     def Save(self, writer: BinaryWriter) -> None:

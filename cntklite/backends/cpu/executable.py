@@ -24,7 +24,7 @@ class CpuExecutable(HostExecutable):
         for buffer, slot in self._slots.items():
             if buffer.array is not None:
                 self._bindings[2 * slot] = buffer.array.ctypes.data
-        self._tape = Tape(library, self.instructions, self._slots, self._axes)
+        self._tape = Tape(library, self.instructions, self._slots, self._axes, threads)
         self._run = self._tape.structure(
             instructions=self._tape.instructions,
             instruction_count=len(self.instructions),

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
 from cntklite.backends.cpu.maps import Assembly
 from cntklite.backends.geometry import SETTINGS, Space, collapse
 from cntklite.common.types import Array, aligned_zeros
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, matrix_strides
+from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Loop, Map, MatMul, Op, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 
 # The operands that a kernel indexes by absolute frame, so a loop must not move them along.
@@ -29,15 +30,22 @@ class Tape:
         instructions: list[Instruction],
         buffers: Mapping[Buffer, int],
         axes: Mapping[str | None, int],
+        threads: int,
     ) -> None:
         self._library, self._buffers, self._axes = library, buffers, axes
         self._blocks: list[Array] = []
         self._place_panels(instructions)
+        # All convolutions use the same scratch in turn. They find it through a word, as its size comes last.
+        self._threads, self._scratch_bytes, self._scratch_address = threads, 0, np.zeros(1, np.int64)
         self.instructions = self.encode(instructions)
+        self.scratch = aligned_zeros(self._scratch_bytes, np.dtype(np.uint8))
+        self._scratch_address[0] = self.scratch.ctypes.data
 
     def words(self, values: Iterable[int]) -> int:
         """Stores the values and returns their address."""
-        self._blocks.append(np.fromiter(values, np.int64))
+        self._blocks.append(
+            values.astype(np.int64) if isinstance(values, np.ndarray) else np.fromiter(values, np.int64)
+        )
         return self._blocks[-1].ctypes.data
 
     def structure(self, **fields: int) -> int:
@@ -70,6 +78,8 @@ class Tape:
             settings = self._map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
         elif isinstance(item, MatMul):
             operands, settings = self._matmul(item)
+        elif item.op in CONVOLUTIONS:
+            operands, settings = self._convolution(item)
         elif isinstance(item, Loop):
             operands = [item.step_starts]
             settings = self.structure(forwards=item.forwards, body=self.encode(item.body), body_length=len(item.body))
@@ -100,13 +110,25 @@ class Tape:
             strides=self.words(stride for strides in space.strides for stride in strides),
         )
 
+    def _epilogue(self, item: Product) -> tuple[list[Tensor], int]:
+        """Its operands other than the product, and its map."""
+        rows, (epilogue, product, loads) = item.product.shape[0], item.as_epilogue()
+        others = loads + epilogue.outputs
+        strides: list[tuple[int, ...]] = [(1, rows), *(matrix_strides(view, rows) or () for view in others)]
+        return others, self._map(epilogue, [product, *loads], Space([rows, item.product.size // rows], -1, strides))
+
+    def _convolution(self, item: Instruction) -> tuple[list[Tensor], int]:
+        plan = ConvolutionPlan(item, Machine(*(ctypes.c_int64 * 3).in_dll(self._library, "machine")), self.words)
+        self._scratch_bytes = max(self._scratch_bytes, plan.scratch_bytes(self._threads))
+        others, epilogue = self._epilogue(item) if isinstance(item, Product) else (item.outputs, 0)
+        settings = self.structure(**plan.fields(), scratch=self._scratch_address.ctypes.data, epilogue=epilogue)
+        return item.inputs[:2] + others, settings
+
     def _matmul(self, item: MatMul) -> tuple[list[Tensor], int]:
         """A column-major product is a row-major one with its factors swapped, so A is the right factor."""
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
         n, m = item.product.shape
-        epilogue, product, loads = item.as_epilogue()
-        others = loads + epilogue.outputs
-        strides: list[tuple[int, ...]] = [(1, n), *(matrix_strides(view, n) or () for view in others)]
+        others, epilogue = self._epilogue(item)
         settings = self.structure(
             m=m,
             n=n,
@@ -117,7 +139,7 @@ class Tape:
             a_column_stride=right.shape[0] if transpose_right else 1,
             b_row_stride=1 if transpose_left else left.shape[0],
             b_column_stride=left.shape[0] if transpose_left else 1,
-            epilogue=self._map(epilogue, [product, *loads], Space([n, m], -1, strides)),
+            epilogue=epilogue,
             panels=self._panels.get(item, 0),
         )
         return [right, left, *others], settings

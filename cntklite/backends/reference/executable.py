@@ -9,7 +9,7 @@ from cntklite.backends.host import HostExecutable
 from cntklite.backends.reference.formulas import FORMULAS
 from cntklite.backends.reference.kernels import KERNELS, Call
 from cntklite.common.types import Array
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Step
+from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Product, Step
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
 
@@ -36,6 +36,11 @@ class ReferenceExecutable(HostExecutable):
             self._map(instruction, frames, {})
         elif isinstance(instruction, MatMul):
             self._matmul(instruction, frames)
+        elif isinstance(instruction, Product) and instruction.epilogue:
+            product, inputs = instruction.product, [self._rows(factor) for factor in instruction.factors]
+            rows = np.empty((frames.stop, product.size), product.buffer.dtype)
+            KERNELS[instruction.op](Call(instruction, inputs, [rows], frames))
+            self._map(instruction.epilogue, frames, {product.buffer: rows[frames]})
         else:
             inputs, outputs = (
                 [self._rows(tensor) for tensor in tensors] for tensors in (instruction.inputs, instruction.outputs)

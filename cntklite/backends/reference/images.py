@@ -167,6 +167,23 @@ def _region_pool(call: Call) -> None:
                 positions[frame, region, row, column] = cells[values.argmax(axis=0)]
 
 
+def _channel_rows(call: Call, index: int) -> Array:
+    return call.input(index).reshape(-1, call.instruction.outputs[0].size).astype(np.float64)
+
+
+def _moments(call: Call) -> None:
+    x = _channel_rows(call, 0)
+    mean = x.sum(axis=0) / max(1, len(x))
+    call.write(mean, 0)
+    call.write(((x - mean) ** 2).sum(axis=0), 1)
+
+
+def _centred_sums(call: Call) -> None:
+    weights, x, centres = (_channel_rows(call, index) for index in range(3))
+    call.write(weights.sum(axis=0), 0)
+    call.write((weights * (x - centres)).sum(axis=0), 1)
+
+
 KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.CONVOLVE: _convolve,
     Op.CONVOLVE_BACK: _convolve_back,
@@ -174,6 +191,8 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.MAX_POOL: _max_pool,
     Op.MAX_UNPOOL: _put_at_positions,
     Op.PICK: _pick,
+    Op.MOMENTS: _moments,
+    Op.CENTRED_SUMS: _centred_sums,
     Op.MEAN_POOL: _mean_pool,
     Op.MEAN_UNPOOL: _mean_unpool,
     Op.REGION_POOL: _region_pool,

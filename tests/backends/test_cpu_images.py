@@ -1,0 +1,117 @@
+"""The C kernels for images against the reference, at sizes that cross their tiles, panels, blocks and threads."""
+
+import numpy as np
+import pytest
+
+from cntklite.backends import Backend
+from cntklite.backends.cpu import convolution
+from cntklite.backends.cpu.library import instruction_sets
+from cntklite.matrix import image_ops, ops
+from cntklite.matrix.image_ops import Window
+from cntklite.matrix.program import Program
+from tests.support import PLAIN, poison_arena
+
+THREADS = (1, 2, 3, 16)
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def random_window(rng, sizes, dilations=(1, 1, 1, 2, 3)):
+    """Its padding may be wider than the kernel, or negative."""
+    size, kernel, stride = pick(rng, *sizes), pick(rng, 1, 1, 2, 3, 3, 5), pick(rng, 1, 1, 1, 2, 3, 4)
+    dilation = pick(rng, *dilations) if kernel > 1 else 1
+    span = (kernel - 1) * dilation + 1
+    front, back = pick(rng, (0, 0), (span // 2, span // 2), (span // 2, span // 2), (-1, 2), (span + 1, 0))
+    return Window(size, kernel, stride, dilation, front, max(1, (size + front + back - span) // stride + 1))
+
+
+def random_windows(rng, **options):
+    rank = pick(rng, 1, 2, 2, 2, 3)
+    sizes = {1: (1, 7, 150), 2: (1, 2, 5, 8, 13, 19), 3: (1, 3, 6)}[rank]
+    return tuple(random_window(rng, sizes, **options) for _ in range(rank))
+
+
+def results_on(backend, record, dtype, shapes, minibatches):
+    """`shapes` has a shape and an axis for each input."""
+    program = Program(np.dtype(dtype))
+    inputs = [program.fed(*each) for each in shapes]
+    kept = [program.keep(result) for result in record(*inputs)]
+    executable, results = backend.compile(program), []
+    for frames, arrays in minibatches:
+        executable.run({"*": frames}, {x.buffer: array for x, array in zip(inputs, arrays, strict=True)})
+        results += [executable.read(result).copy() for result in kept]
+        poison_arena(executable)
+    return results
+
+
+def check(rng, record, *shapes, frames=(3, 1, 7)):
+    """Each build agrees with the reference, and gives the same bits with any number of threads."""
+    dtype = pick(rng, np.float32, np.float64)
+    minibatches = [
+        (count, [rng.standard_normal((count if axis else 1, *shape[::-1])).astype(dtype) for shape, axis in shapes])
+        for count in frames
+    ]
+    expected, tolerance = results_on(PLAIN, record, dtype, shapes, minibatches), 50 * np.finfo(dtype).eps
+    for name in instruction_sets():
+        first, *others = (results_on(Backend(name, each), record, dtype, shapes, minibatches) for each in THREADS)
+        for index, (found, wanted) in enumerate(zip(first, expected, strict=True)):
+            np.testing.assert_allclose(found, wanted, 0, tolerance * np.abs(wanted).max(initial=1))
+            assert all(other[index].tobytes() == found.tobytes() for other in others)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_convolutions_and_their_gradients(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    # Small blocks cut even these images into bands.
+    monkeypatch.setattr(convolution, "_BLOCK_BYTES", pick(rng, 1 << 9, 1 << 12, convolution._BLOCK_BYTES))
+    windows, groups = random_windows(rng), pick(rng, 1, 1, 1, 2, 3, 19)
+    channels, maps = (pick(rng, *{1: (1, 3, 8, 16, 21, 128), 19: (1, 1, 1, 2)}.get(groups, (1, 4, 9))) for _ in "ab")
+    has_epilogue = pick(rng, False, True)
+
+    def record(x, weights, gradient, bias):
+        result = image_ops.convolve(x, weights, windows, groups)
+        back = image_ops.convolve_back(gradient, weights, windows, groups)
+        if has_epilogue:
+            result, back = ops.apply("relu", result + bias), back + x
+        return result, back, image_ops.correlate(x, gradient, windows, groups)
+
+    check(
+        rng,
+        record,
+        ((groups * channels, *(window.size for window in windows)), "*"),
+        ((int(np.prod([window.kernel for window in windows])), channels, groups * maps), None),
+        ((groups * maps, *(window.count for window in windows)), "*"),
+        ((groups * maps,), None),
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pooling_and_its_reverse(seed):
+    rng = np.random.default_rng(seed)
+    windows, channels, option = random_windows(rng, dilations=[1]), pick(rng, 1, 3, 8, 16, 37), pick(rng, False, True)
+
+    def record(x, gradient):
+        maxima, positions = image_ops.max_pool(ops.apply("floor", x), windows)  # so that there are ties
+        return (
+            maxima,
+            image_ops.pick(x, positions),
+            image_ops.max_unpool(gradient, positions, windows, adds=option),
+            image_ops.mean_pool(x, windows, counts_padding=option),
+            image_ops.mean_unpool(gradient, windows, counts_padding=option),
+        )
+
+    cells, results = zip(*((window.size, window.count) for window in windows), strict=True)
+    check(rng, record, ((channels, *cells), "*"), ((channels, *results), "*"), frames=(2, 21))
+
+
+@pytest.mark.parametrize(
+    ("channels", "pixels"), [(1, 1), (1, 9001), (3, 700), (16, 1024), (37, 129), (700, 1), (530, 49)]
+)
+def test_the_sums_of_batch_normalization(channels, pixels):
+    def record(x, weights, centres):
+        return *image_ops.moments(x), *image_ops.centred_sums(weights, x, centres)
+
+    image = ((channels, pixels), "*")
+    check(np.random.default_rng(channels), record, image, image, ((channels,), None), frames=(1, 17, 2))
