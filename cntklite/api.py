@@ -1,17 +1,21 @@
 """The functions that programs call."""
 
 import os
+from typing import TYPE_CHECKING
 
-from cntklite.actions.commands import check_commands, run_commands
-from cntklite.actions.job import CommandResult
 from cntklite.network.network import Network
 
+if TYPE_CHECKING:
+    from cntklite.actions.job import CommandResult
 
-def run(*args: str) -> list[CommandResult]:
+
+def run(*args: str) -> list["CommandResult"]:
     """Does what the `cntklite` command does with these arguments, and returns each command's figures.
 
     Where the command would fail, this raises CntkError.
     """
+    from cntklite.actions.commands import check_commands, run_commands  # a program that only loads models needs none
+
     if args[:1] == ("check",):
         check_commands([argument for argument in args[1:] if argument != "--strict"], strict="--strict" in args)
         return []

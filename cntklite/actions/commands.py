@@ -4,18 +4,10 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
+from importlib import import_module
 from pathlib import Path
 
-from cntklite.actions.bnstat import BatchNormalizationStatistics
-from cntklite.actions.create_label_map import CreateLabelMap
-from cntklite.actions.cross_validate import CrossValidate
-from cntklite.actions.dump_nodes import DumpNodes
-from cntklite.actions.edit.action import Edit
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.actions.plot import Plot
-from cntklite.actions.test import Test
-from cntklite.actions.train import Train
-from cntklite.actions.write import Write
 from cntklite.builders import find_builder
 from cntklite.common.errors import CntkError, quoted, suggestion
 from cntklite.common.files import replacing
@@ -24,16 +16,17 @@ from cntklite.config.command_line import parse_command_line
 from cntklite.config.section import Section
 from cntklite.training.training_log import log_network
 
-_ACTIONS: dict[str, type[Action]] = {
-    **dict.fromkeys(["train", "trainRNN"], Train),
-    **dict.fromkeys(["test", "eval"], Test),
-    "write": Write,
-    "createLabelMap": CreateLabelMap,
-    **dict.fromkeys(["dumpNodes", "dumpNode", "dumpnode"], DumpNodes),
-    "edit": Edit,
-    "plot": Plot,
-    "cv": CrossValidate,
-    "bnstat": BatchNormalizationStatistics,
+# Each is imported when a config names it, so that the command starts sooner.
+_ACTIONS = {
+    **dict.fromkeys(["train", "trainRNN"], "train:Train"),
+    **dict.fromkeys(["test", "eval"], "test:Test"),
+    "write": "write:Write",
+    "createLabelMap": "create_label_map:CreateLabelMap",
+    **dict.fromkeys(["dumpNodes", "dumpNode", "dumpnode"], "dump_nodes:DumpNodes"),
+    "edit": "edit.action:Edit",
+    "plot": "plot:Plot",
+    "cv": "cross_validate:CrossValidate",
+    "bnstat": "bnstat:BatchNormalizationStatistics",
 }
 _UNSUPPORTED_ACTIONS = ("adapt", "convertdbn", "devtest", "exportdbn", "SVD", "writeWordAndClass")
 
@@ -90,7 +83,7 @@ def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
 def _is_placeholder(config: Section, name: str) -> bool:
     """Configs that only give the Eval library a network have a command with nothing but its action."""
     is_bare = [key.lower() for key in config.own_keys()] == ["action"] and not config.has("reader")
-    return is_bare and _ACTIONS.get(name) in (Test, Write) and bool(find_builder(config))
+    return is_bare and name in ("test", "eval", "write") and bool(find_builder(config))
 
 
 def _check_builder(config: Section, job: Job) -> None:
@@ -137,7 +130,9 @@ def _action_class(config: Section, name: str) -> type[Action]:
         hint = suggestion(name, [*_ACTIONS, *_UNSUPPORTED_ACTIONS])
         expected = "train, test, eval, cv, write, edit, plot, bnstat, dumpNodes or createLabelMap"
         raise config.error("action", f"action is {quoted(name)}; expected {expected}.{hint}")
-    return _ACTIONS[name]
+    module, _, class_name = _ACTIONS[name].partition(":")
+    action: type[Action] = getattr(import_module(f"cntklite.actions.{module}"), class_name)
+    return action
 
 
 def _redirect_log(root: Section, log: Log) -> None:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count, repeat
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cntklite.actions.node_listing import write_listing
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
-from cntklite.builders.ndl.syntax import Definition
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
 from cntklite.common.log import Log
 from cntklite.common.types import PRECISIONS
@@ -26,6 +26,9 @@ from cntklite.readers.reader import Reader
 from cntklite.training.criteria import Figures
 from cntklite.training.sgd import EpochFigures
 from cntklite.training.training_log import log_network
+
+if TYPE_CHECKING:
+    from cntklite.builders.ndl.syntax import Definition
 
 GPU_KEYS = ("cudaGraphs", "cuBLAS", "allowTF32")  # in the order of GpuOptions
 

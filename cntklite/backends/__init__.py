@@ -7,7 +7,6 @@ from cntklite.backends.base import Executable
 from cntklite.backends.cpu.executable import CpuExecutable
 from cntklite.backends.cpu.library import instruction_sets
 from cntklite.backends.cuda.options import GpuOptions
-from cntklite.backends.reference.executable import ReferenceExecutable
 from cntklite.common.cores import thread_count
 from cntklite.common.errors import CntkError, quoted
 from cntklite.matrix.program import Program
@@ -38,6 +37,8 @@ class Backend:
         if self.gpu:
             return self.gpu.compile(program, fuse=self.fuse, share=self.share_buffers)
         if self.instruction_set is None:
+            from cntklite.backends.reference.executable import ReferenceExecutable
+
             return ReferenceExecutable(program, fuse=self.fuse, share=self.share_buffers)
         return CpuExecutable(program, self.instruction_set, self.threads, fuse=self.fuse, share=self.share_buffers)
 
@@ -55,11 +56,13 @@ def select_backend(
         return _cpu(threads, share_buffers)
 
     from cntklite.backends.cuda.discovery import open_device
-    from cntklite.backends.cuda.executable import Gpu
     from cntklite.backends.cuda.libraries import UnavailableError
 
     try:
-        gpu = Gpu(open_device(None if name == "auto" else int(name)), options or GpuOptions())
+        opened = open_device(None if name == "auto" else int(name))
+        from cntklite.backends.cuda.executable import Gpu
+
+        gpu = Gpu(opened, options or GpuOptions())
     except UnavailableError as reason:
         cpu = _cpu(threads, share_buffers)
         return replace(cpu, notice=f"Using the CPU for deviceId={device}: {reason}. {cpu.notice}".strip())

@@ -1,8 +1,6 @@
 """Builders turn a config's description of a network into a Network."""
 
-from cntklite.builders.brainscript.assembly import build_brainscript
 from cntklite.builders.context import BuildContext
-from cntklite.builders.simple import build_simple
 from cntklite.common.errors import CntkError
 from cntklite.config.section import Section
 from cntklite.network.network import Network
@@ -17,15 +15,20 @@ def find_builder(config: Section) -> str | None:
 
 
 def build_network(config: Section, context: BuildContext) -> Network:
+    """Only the builder in use is imported, so that the command starts sooner."""
     match find_builder(config):
         case None:
             expected = "BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"
             raise CntkError(f"found no network; expected {expected}.", config.location)
         case "SimpleNetworkBuilder" as key:
+            from cntklite.builders.simple import build_simple
+
             return build_simple(config.section(key), context)
         case "NDLNetworkBuilder" as key:
             from cntklite.builders.ndl.builder import build_ndl
 
             return build_ndl(config.section(key), context)
         case key:
+            from cntklite.builders.brainscript.assembly import build_brainscript
+
             return build_brainscript(config.source(key), context)

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cntklite.backends import Backend
-from cntklite.builders.ndl.syntax import Definition
 from cntklite.common.log import Log
+
+if TYPE_CHECKING:
+    from cntklite.builders.ndl.syntax import Definition
 
 
 @dataclass(frozen=True)
@@ -18,5 +21,5 @@ class BuildContext:
     include_folders: list[Path]
     seeds: Iterator[int]  # for BrainScript's parameters; they count on from one network to the next
     ndl_seeds: Iterator[int]  # the same for NDL's, which are counted apart
-    ndl_macros: dict[str, Definition] = field(default_factory=dict)  # of the networks so far, which MEL may call
+    ndl_macros: dict[str, "Definition"] = field(default_factory=dict)  # of the networks so far, which MEL may call
     only_checks: bool = False

@@ -1,6 +1,5 @@
 """The errors that users can cause. Anything else that is raised is a bug in cntklite."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -38,6 +37,8 @@ class MissingFileError(CntkError):
 
 def nearest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate that `word` is most likely a misspelling of."""
+    import difflib  # only mistakes need it
+
     spellings = {candidate.lower(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=0.8)
     return spellings[matches[0]] if matches else None

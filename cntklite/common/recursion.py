@@ -4,7 +4,6 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,13 +22,14 @@ _limit_lock = threading.Lock()  # these settings belong to the whole process
 def with_deep_stack(work: Callable[[], T]) -> T:
     if threading.current_thread().name == _THREAD_NAME:
         return work()
-    outcome: Future[T] = Future()
+    results: list[T] = []
+    errors: list[BaseException] = []
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            results.append(work())
         except BaseException as error:
-            outcome.set_exception(error)
+            errors.append(error)
 
     run.__code__ = run.__code__.replace(co_stacksize=_RESERVED_SLOTS)
     with _limit_lock:
@@ -41,7 +41,9 @@ def with_deep_stack(work: Callable[[], T]) -> T:
             thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
             thread.start()
             thread.join()  # or under load the stacks of many that are ending could use up the address space
-            return outcome.result()
+            if errors:
+                raise errors.pop()
+            return results[0]
         finally:
             gc.set_threshold(*thresholds)
             threading.stack_size(stack)

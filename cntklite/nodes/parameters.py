@@ -51,9 +51,14 @@ class ValueHolder(ComputationNode):
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
-        if np.ndim(value) and np.shape(value) != self.value.shape:
-            raise self.error(f"the new value has shape {np.shape(value)}; expected {self.value.shape}.")
-        self.value[...] = value
+        if np.ndim(value) and np.shape(value) != self.shape[::-1]:
+            raise self.error(f"the new value has shape {np.shape(value)}; expected {self.shape[::-1]}.")
+        if self._resident or self.dtype is None:
+            self.value[...] = value
+        else:  # the initial value need never be drawn
+            elements = aligned_zeros(math.prod(self.shape), self.dtype)
+            elements.reshape(self.shape[::-1])[...] = value
+            self._resident = Resident(elements)
 
     def replace_loaded(self, elements: Array) -> None:
         """Only for the reader of a model, before the node has joined a network."""

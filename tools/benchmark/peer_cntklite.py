@@ -10,6 +10,9 @@ from dataclasses import replace
 import numpy as np
 import workloads
 
+import cntklite.actions.commands
+import cntklite.actions.train
+import cntklite.cli  # noqa: F401 (`startup` pays for all that the command imports)
 from cntklite.actions.job import Job
 from cntklite.common.layout import MBLayout
 from cntklite.common.log import Log
