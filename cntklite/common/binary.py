@@ -8,10 +8,13 @@ import numpy as np
 
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.shape import MAX_RANK, TensorShape
-from cntklite.common.types import PRECISIONS, Array, DType
+from cntklite.common.types import INDEX, PRECISIONS, Array, DType
 
 _STRING = re.compile(rb"((?:..){0,65536}?)\0\0", re.DOTALL)
-_DENSE = b"d"
+_DENSE, _SPARSE = b"d", b"s"
+_BY_COLUMNS, _BY_ROWS = 6, 7  # CNTK's numbers for the compressed sparse formats
+_ELEMENT_TYPES: dict[int, DType] = {2: np.dtype("<f2"), 4: np.dtype("<f4"), 8: np.dtype("<f8")}
+MOST_ELEMENTS_PER_SPARSE_BYTE = 256
 
 
 def encode_string(text: str) -> bytes:
@@ -103,18 +106,49 @@ class BinaryReader:
             raise self.damaged(f"expected at most {MAX_RANK} dimensions, found {rank}")
         return (first, *(self.number("I") for _ in range(rank - 1)))
 
+    def array(self, dtype: DType, count: int, what: str) -> Array:
+        return np.frombuffer(self.take(count * dtype.itemsize, what), dtype)
+
+    def guess_precision(self) -> None:
+        """For files that do not state it: that of their first matrix, if they have one."""
+        marker = encode_string("BMAT")
+        found = self.data.find(marker, self.position)
+        if found >= 0 and self.data.startswith(struct.pack("<Q", 8), found + len(marker)):
+            self.dtype = PRECISIONS["double"]
+
     def matrix(self) -> Array:
-        """The values in their stored order, as an array of shape (columns, rows)."""
-        if self.take(1, "a matrix") != _DENSE:
-            raise self.damaged("expected a dense matrix")
+        """The values, flat and column by column. Those of half precision become floats."""
+        start, kind = self.position, self.take(1, "a matrix")
+        if kind not in (_DENSE, _SPARSE):
+            raise self.damaged("expected a dense or a sparse matrix")
         self.marker("BMAT")
         element_size = self.number("Q")
-        if element_size not in (4, 8):
-            raise self.damaged(f"expected numbers of 4 or 8 bytes, found {element_size}")
-        self.dtype = np.dtype(f"<f{element_size}")
-        self.string()
-        self.number("i")
-        rows, columns = self.count(), self.count()
-        values = np.frombuffer(self.take(rows * columns * element_size, "matrix values"), self.dtype)
+        if element_size not in _ELEMENT_TYPES:
+            raise self.damaged(f"expected numbers of 2, 4 or 8 bytes, found {element_size}")
+        dtype, _, layout = _ELEMENT_TYPES[element_size], self.string(), self.number("i")
+        if kind == _DENSE:
+            values = self.array(dtype, self.number("Q") * self.number("Q"), "matrix values")
+        else:
+            values = self._sparse_values(dtype, layout, start)
         self.marker("EMAT")
-        return values.reshape(columns, rows)
+        return values.astype(np.float32) if element_size == 2 else values
+
+    def _sparse_values(self, dtype: DType, layout: int, start: int) -> Array:
+        """As CNTK writes them from a GPU, the only place where it can."""
+        if layout not in (_BY_COLUMNS, _BY_ROWS):
+            raise self.damaged(f"expected a sparse matrix by columns or by rows, found the format {layout}")
+        count, columns, rows = self.count(), self.number("Q"), self.number("Q")
+        lines, length = (columns, rows) if layout == _BY_COLUMNS else (rows, columns)
+        values = self.array(dtype, count, "matrix values")
+        positions = self.array(INDEX, count, "sparse indices")
+        starts = self.array(INDEX, lines + 1 if count else 0, "sparse offsets")
+        limit = MOST_ELEMENTS_PER_SPARSE_BYTE * (self.position - start)
+        if not 0 < rows * columns <= limit:
+            raise self.damaged(f"a sparse matrix is {rows} x {columns}; expected 1 to {limit} elements for its bytes")
+        dense = np.zeros((lines, length), dtype)
+        if count:
+            is_ordered = starts[0] == 0 and starts[-1] == count and (starts[1:] >= starts[:-1]).all()
+            if not (is_ordered and 0 <= positions.min() <= positions.max() < length):
+                raise self.damaged(f"a sparse matrix has indices outside its {rows} x {columns} elements")
+            dense[np.repeat(np.arange(lines), np.diff(starts)), positions] = values
+        return (dense if layout == _BY_COLUMNS else dense.T).ravel()

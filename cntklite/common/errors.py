@@ -50,10 +50,14 @@ def suggestion(word: str, candidates: Iterable[str]) -> str:
     return f" Did you mean '{match}'?" if match else ""
 
 
+def printable(text: str) -> str:
+    """With control characters spelled out, so that they cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def quoted(text: str) -> str:
     """Users' text made fit for a one-line message."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:60])
-    return f"'{shown}{'...' if len(text) > 60 else ''}'"
+    return f"'{printable(text[:60])}{'...' if len(text) > 60 else ''}'"
 
 
 @contextmanager

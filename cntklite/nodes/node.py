@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import CntkError, Location, quoted, suggestion
+from cntklite.common.errors import CntkError, Location, printable, quoted, suggestion
 from cntklite.common.shape import UNKNOWN_SHAPE, TensorShape, broadcast, can_broadcast, describe
 from cntklite.common.types import DType
 from cntklite.matrix.program import Program
@@ -178,7 +178,7 @@ class ComputationNode:
 
     def error(self, problem: str, kind: type[CntkError] = CntkError) -> CntkError:
         subject = f"node '{self.name}' ({self.operation})" if self.name else self.operation
-        return kind(f"{subject}: {problem}", self.location)
+        return kind(printable(f"{subject}: {problem}"), self.location)
 
     def __repr__(self) -> str:
         return f"<{self.operation} '{self.name}' {describe(self.shape)}>"

@@ -75,6 +75,7 @@ class OptimizedRNNStack(ComputationNode):
     output and then its backward one.
     """
 
+    old_operations = ("RNN",)
     input_names = ("weights", "input")
     hidden_size = Setting("hiddenDims", integer("Q", 1))
     layers = Setting("numLayers", integer("Q", 1), 1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+from cntklite.common.binary import BinaryReader, encode_string
 from cntklite.common.random import MersenneTwister64
 from cntklite.common.resident import Resident
 from cntklite.matrix import ops
@@ -176,6 +177,14 @@ class Dropout(ComputationNode):
         """The seed takes effect at once, and the rate in Programs that are recorded from now on."""
         self.rate = rate
         self._generator.array[:] = MersenneTwister64.seeded(seed).state
+
+    def Load(self, reader: BinaryReader, version: int) -> None:
+        """In version 16 the seed is an unsigned long, which has 4 bytes on Windows. What follows tells which."""
+        what_follows = tuple(map(encode_string, ("float", "double", "ENodeList")))
+        if version == 16 and reader.data.startswith(what_follows, reader.position + 12):
+            self.configure(rngSeed=reader.number("I"), rngOffset=reader.number("Q"))
+        else:
+            super().Load(reader, version)
 
     def _masked(self, x: Tensor) -> Tensor:
         if not (x.program.training and self.rate):
