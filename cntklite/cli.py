@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib import import_module
 
 from cntklite.api import run
 from cntklite.common.errors import CntkError, quoted
@@ -11,6 +12,8 @@ USAGE = """\
 usage: cntklite configFile=FILE[+FILE...] [key=value ...]
        cntklite check [--strict] configFile=FILE[+FILE...] [key=value ...]
        cntklite init DATA --label COLUMN [--task classification|regression]
+       cntklite inspect MODEL [--json] [--weights OUT.npz]
+       cntklite export MODEL OUT.onnx [--output NODE ...] [--lengths] [--precision float|double]
 
 Runs the commands of a CNTK config. Later files and assignments override earlier ones,
 and 'section=[key=value]' changes one option inside a section.
@@ -20,13 +23,17 @@ check      parse the config and build its networks, but read no data and write n
 init       write a config that learns one column of a CSV file from the others
 --label    with init: that column's name, or its number from 1, or -1 for the last
 --task     with init: what to learn from labels that are numbers, if the guess is wrong
+inspect    show what is in a model; see cntklite inspect --help
+export     write a model as an ONNX graph; see cntklite export --help
 --version  print the version
 """
+
+MODEL_COMMANDS = ("inspect", "export")  # modules of `actions`, each with a help of its own
 
 
 def main() -> int:
     arguments = sys.argv[1:]
-    if not arguments or {"-h", "--help"} & set(arguments):
+    if not arguments or ({"-h", "--help"} & set(arguments) and arguments[0] not in MODEL_COMMANDS):
         print(USAGE, end="", file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 1
     if arguments == ["--version"]:
@@ -36,9 +43,7 @@ def main() -> int:
         return 0
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends the run quietly
     try:
-        if arguments[0] != "init":
-            _reject_stray(arguments)
-        run(*arguments)
+        _dispatch(arguments)
     except (CntkError, OSError) as error:
         print(failure_line(error), file=sys.stderr)
         return 1
@@ -49,6 +54,15 @@ def main() -> int:
         print("Interrupted. Run the same command again to go on from the last finished epoch.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments[0] in MODEL_COMMANDS:
+        import_module(f"cntklite.actions.{arguments[0]}").main(arguments[1:])
+        return
+    if arguments[0] != "init":
+        _reject_stray(arguments)
+    run(*arguments)
 
 
 def _reject_stray(arguments: list[str]) -> None:

@@ -69,7 +69,7 @@ class TransposeDimensions(ComputationNode):
     axis2 = Setting("axis2", AXIS, 2)
     permutation = Setting("permutation", SHAPE, ())
 
-    def _order(self) -> tuple[int, ...]:
+    def order(self) -> tuple[int, ...]:
         if self.permutation:
             return tuple(axis - 1 for axis in self.permutation)
         order = list(range(max(len(self.inputs[0].shape), self.axis1, self.axis2)))
@@ -77,7 +77,7 @@ class TransposeDimensions(ComputationNode):
         return tuple(order)
 
     def Validate(self, final: bool) -> None:
-        order = self._order()
+        order = self.order()
         self.axis, old = self.axis_of_inputs(), padded(self.inputs[0].shape, len(order))
         if sorted(order) != list(range(len(old) if final else len(order))):
             raise self.error(
@@ -87,16 +87,16 @@ class TransposeDimensions(ComputationNode):
         self.shape = tuple(old[dimension] for dimension in order)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return inputs[0].transpose(self._order())
+        return inputs[0].transpose(self.order())
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        order = self._order()
+        order = self.order()
         return gradient.transpose(tuple(map(order.index, range(len(order)))))
 
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("i", *((0, 0) if self.permutation else (self.axis1, self.axis2)))
         if self.permutation:
-            writer.number("Q", len(self.permutation), *self._order())
+            writer.number("Q", len(self.permutation), *self.order())
 
     def Load(self, reader: BinaryReader, version: int) -> None:
         first, second = (reader.number("i"), reader.number("i")) if version >= 3 else (1, 2)
@@ -129,7 +129,7 @@ class Slice(ComputationNode):
             raise self.error("expected a beginIndex, an endIndex and a stride other than 0 for each distinct axis.")
         return list(zip(*columns, strict=True))
 
-    def _positions(self) -> dict[int, range]:
+    def positions(self) -> dict[int, range]:
         """For each axis that is cut."""
         positions = {}
         for begin, end, axis, stride in self._cuts():
@@ -141,7 +141,7 @@ class Slice(ComputationNode):
         self.axis, self.shape = self.axis_of_inputs(), (old := self.inputs[0].shape)
         for begin, end, axis, _ in self._cuts():
             length = padded(old, axis)[axis - 1]
-            self.shape = resized(self.shape, axis, len(self._positions()[axis]))
+            self.shape = resized(self.shape, axis, len(self.positions()[axis]))
             if final and not (self.shape[axis - 1] and axis <= len(old) and begin >= -length and end <= length):
                 raise self.error(
                     f"positions {begin} up to {end} along axis {axis} are not within {self.describe_all(self.inputs)}."
@@ -149,13 +149,13 @@ class Slice(ComputationNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         (x,) = inputs
-        for axis, positions in self._positions().items():
+        for axis, positions in self.positions().items():
             x = x.slice(axis - 1, positions.start, positions.stop, positions.step)
         return x
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         gradient = gradient.expand(self.shape, None)
-        for axis, positions in self._positions().items():
+        for axis, positions in self.positions().items():
             gradient = among_zeros(gradient, axis, positions, inputs[0].shape[axis - 1])
         return gradient
 

@@ -90,7 +90,7 @@ class OptimizedRNNStack(ComputationNode):
         """For each direction, where the step before is."""
         return (-1, 1) if self.bidirectional else (-1,)
 
-    def _input_sizes(self) -> list[int]:
+    def input_sizes(self) -> list[int]:
         """For each direction of each layer."""
         directions = len(self._offsets)
         return [self.inputs[1].shape[0]] * directions + [self.shape[0]] * (directions * (self.layers - 1))
@@ -106,7 +106,7 @@ class OptimizedRNNStack(ComputationNode):
         self.axis, self.shape = x.axis, (self.hidden_size * len(self._offsets),)
         if not (x.shape and is_known(x.shape)):
             return
-        columns = CELLS[self.recurrent_op].gates * sum(size + self.hidden_size + 2 for size in self._input_sizes())
+        columns = CELLS[self.recurrent_op].gates * sum(size + self.hidden_size + 2 for size in self.input_sizes())
         weights.infer_shape((self.hidden_size, columns))
         if final:
             self.require_axis([x])
@@ -125,7 +125,7 @@ class OptimizedRNNStack(ComputationNode):
             used += rows * columns
             return flat.slice(0, used - rows * columns, used).reshape((columns, rows)).transpose((1, 0))
 
-        matrices = [(take(size), take(self.hidden_size)) for size in self._input_sizes()]
+        matrices = [(take(size), take(self.hidden_size)) for size in self.input_sizes()]
         return [_Weights(*pair, take(1), take(1)) for pair in matrices]
 
     def _record(self, inputs: Sequence[Tensor]) -> tuple[list[list[_Recurrence]], Tensor]:

@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs. Importing any of its modules but `outputs` needs the `onnx` package."""
