@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import cntklite
 from cntklite import CntkError, Network, nodes
 from cntklite.network.recording import Recording
-from cntklite.network.truncation import truncated_program
+from cntklite.network.truncation import obstacle
 from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDecoder
 from tests.nodes.cases.criteria import ctc_labels, one_hot_rows
 from tests.support import DEVICES, build, flat, write
@@ -153,8 +153,9 @@ def test_the_decoder_equals_brute_force(device, seed, classes, has_ties):
 
 def test_neither_takes_truncated_sequences():
     for network, name in ((ctc_network("cpu"), "ctc"), (decoder_network(np.eye(3), "cpu"), "path")):
-        with pytest.raises(CntkError, match=f"node '{name}' .*needs whole sequences"):
-            truncated_program(Recording([network[name]], network.dtype), slots=1)
+        message = str(obstacle(Recording([network[name]], network.dtype)))
+        assert f"node '{name}'" in message
+        assert "needs whole sequences" in message
 
 
 @DEVICES
