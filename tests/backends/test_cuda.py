@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from cntklite import CntkError, MBLayout, Network, nodes
 from cntklite.backends.cuda import compiler, executable
 from cntklite.backends.cuda.device import Memory
+from cntklite.backends.cuda.image_launches import divisor
 from cntklite.backends.cuda.staging import Staging
+from cntklite.backends.reference.images import KERNELS as IMAGE_KERNELS
 from cntklite.common.minibatch import SparseRows, Stream
 from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Op
 from cntklite.training.options import EpochSettings, UpdateRule
@@ -81,7 +83,8 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     assert len(captures) <= len(minibatches) // 2
     instructions = trainer.plan.executable.instructions
     used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
-    assert used == set(Op) - set(WHOLE_MINIBATCH_OPS)  # test_criterion_kernels.py has those
+    # test_criterion_kernels.py and test_image_kernels.py have the others.
+    assert used == set(Op) - set(WHOLE_MINIBATCH_OPS) - set(IMAGE_KERNELS)
 
 
 def test_graphs_and_repeats_give_the_same_bits():
@@ -231,3 +234,10 @@ def test_the_cache_is_used_repaired_and_optional(monkeypatch):
         assert (len(compiler.Compiler("sm_80").cubin(source, "float")), len(compiles)) == (len(cubin), 2)
     monkeypatch.setenv("XDG_CACHE_HOME", str(stored.resolve()))  # a file, so that no folder can be made in it
     assert (len(compiler.Compiler("sm_80").cubin(source, "float")), len(compiles)) == (len(cubin), 3)
+
+
+@given(value=st.integers(1, 2**40), number=st.integers(0, 2**63 - 1))
+def test_a_divisor_divides_exactly(value, number):
+    _, multiplier, shift = divisor(value)
+    for each in (number, number - number % value, max(0, number - number % value - 1), 2**63 - 1):
+        assert ((each * (multiplier % 2**64) >> 64) + each) >> shift == each // value

@@ -1,5 +1,6 @@
 """Every kernel compiles with the real NVRTC, which needs no GPU."""
 
+import itertools
 from functools import reduce
 
 import pytest
@@ -27,7 +28,12 @@ def sources():
     for tiling in (codegen.LARGE_TILES, codegen.SMALL_TILES):
         for name, epilogue in (("every-formula", formulas), ("largest", widest)):
             product, *others = epilogue.inputs
-            yield f"product-{tiling.tile}-{name}", codegen.product_source(epilogue, product, others, tiling)
+            yield f"product-{tiling.rows}-{name}", codegen.product_source(epilogue, product, others, tiling)
+    for tiling, flag in itertools.product((codegen.LARGE_TILES, codegen.FLAT_TILES), (False, True)):
+        product, *others = widest.inputs
+        convolution = codegen.convolution_source(widest, product, others, tiling, is_back=flag)
+        yield f"convolve-{tiling.rows}{'-back' * flag}", convolution
+        yield f"correlate-{tiling.rows}{'-parts' * flag}", codegen.correlation_source(tiling, has_parts=flag)
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,9 @@
-"""Writes the kernel for a map, or for a product and its epilogue.
+"""Writes the kernel for a map, or for a product or a convolution and its epilogue.
 
 Sizes and strides are arguments, so the same formulas on other shapes share a kernel, here and in the cache.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,11 +12,22 @@ from cntklite.matrix.tensor import Tensor
 
 
 class Tiling(NamedTuple):
-    tile: int
+    """gemm.cuh says what these mean."""
+
+    rows: int
+    columns: int
     depth: int
 
+    def tiles(self, rows: int, columns: int) -> int:
+        return math.ceil(rows / self.rows) * math.ceil(columns / self.columns)
 
-LARGE_TILES, SMALL_TILES = Tiling(64, 16), Tiling(16, 128)
+    def including(self, header: str) -> str:
+        sizes = "".join(f"#define {name.upper()} {size}\n" for name, size in self._asdict().items())
+        return f'{sizes}#include "{header}"'
+
+
+LARGE_TILES, SMALL_TILES = Tiling(64, 64, 16), Tiling(16, 16, 128)
+FLAT_TILES = Tiling(16, 64, 32)  # for convolutions, which have many places but may have few maps
 
 
 def _operand_parameters(count: int, rank: int) -> str:
@@ -63,9 +75,7 @@ extern "C" __global__ void map(const Range *frames, Index frame_size,{sizes}
 
 def product_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling) -> str:
     """`product` is the epilogue's view of the product, and `loads` are its other inputs."""
-    return f"""#define TILE {tiling.tile}
-#define DEPTH {tiling.depth}
-#include "gemm.cuh"
+    return f"""{tiling.including("gemm.cuh")}
 
 extern "C" __global__ void product(const Range *frames, Index rows, Index columns, Index terms, Index sums_frames,
     const real *left, Index left_line_stride, Index left_term_stride,
@@ -77,5 +87,31 @@ extern "C" __global__ void product(const Range *frames, Index rows, Index column
              rows, wanted, sums_frames ? terms * frames->end : terms, [=](Index at0, Index at1, real value) {{
         {_statements(epilogue, loads, 2, {product: "value"})}
     }});
+}}
+"""
+
+
+def convolution_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling, *, is_back: bool) -> str:
+    """Like `product_source`. The rows are the result's channels, and the columns its pixels."""
+    return f"""{tiling.including("convolution.cuh")}
+
+extern "C" __global__ void convolve(const Range *frames, const real *image, const real *weights, Convolution sizes,
+    {_operand_parameters(len(loads) + len(epilogue.outputs), 2)})
+{{
+    convolve_patches<{str(is_back).lower()}>(*frames, sizes, image, weights, [=](Index at0, Index at1, real value) {{
+        {_statements(epilogue, loads, 2, {product: "value"})}
+    }});
+}}
+"""
+
+
+def correlation_source(tiling: Tiling, *, has_parts: bool) -> str:
+    """Parts are doubles, as `reduce_parts` takes them."""
+    return f"""{tiling.including("convolution.cuh")}
+
+extern "C" __global__ void correlate(const Range *frames, const real *image, const real *maps,
+    {"double" if has_parts else "real"} *results, Convolution sizes, Index parts)
+{{
+    correlate_patches(*frames, sizes, image, maps, results, parts);
 }}
 """

@@ -10,7 +10,8 @@ from cntklite.backends.base import Executable
 from cntklite.backends.cuda.device import Device, Memory
 from cntklite.backends.cuda.graphs import Graph
 from cntklite.backends.cuda.inputs import Block, Inputs, Shape
-from cntklite.backends.cuda.launches import Call, Launcher, Places
+from cntklite.backends.cuda.launcher import Call, Places
+from cntklite.backends.cuda.launches import Launcher
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.common.resident import DeviceCopy, Resident
 from cntklite.common.types import Array

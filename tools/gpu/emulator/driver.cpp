@@ -64,9 +64,11 @@ public:
 /* This is checked when the kernel runs, so a graph that outlives its memory is caught too. */
 void launch(const Entry &kernel, unsigned blocks, unsigned threads, const std::vector<unsigned long long> &arguments)
 {
-    for (unsigned position = 0; position < kernel.argument_count; position++)
-        if (kernel.is_pointer[position] && arguments[position] && !is_device_memory(arguments[position], 0))
+    for (unsigned position = 0; position < kernel.argument_count; position++) {
+        CUdeviceptr word = arguments[kernel.starts[position]];
+        if (kernel.is_pointer[position] && word && !is_device_memory(word, 0))
             sticky_error = refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel's argument does not point to device memory");
+    }
     run_grid(kernel, blocks, threads, arguments.data());
 }
 
@@ -241,7 +243,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
         return refuse(CUDA_ERROR_NOT_SUPPORTED, "only one dimension, and only static shared memory, are emulated");
     if (!blocks || !threads || threads > 1024)
         return refuse(CUDA_ERROR_INVALID_VALUE, "the grid or the block has an impossible size");
-    std::vector<unsigned long long> arguments(kernel.argument_count);
+    std::vector<unsigned long long> arguments(kernel.starts[kernel.argument_count]);
     if (*(size_t *)extra[3] != arguments.size() * sizeof arguments[0])
         return refuse(CUDA_ERROR_INVALID_VALUE, "a kernel was given the wrong number of arguments");
     memcpy(arguments.data(), extra[1], *(size_t *)extra[3]);

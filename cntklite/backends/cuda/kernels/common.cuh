@@ -1,7 +1,7 @@
 /* What every kernel uses. The compiler is given `real` and THREADS, the size of every block.
  *
- * - Every argument is a 64-bit word, and the first points to the frames to work on. Those are read from device
- *   memory, so that one captured launch serves minibatches of several sizes and any time step of a loop.
+ * - Every argument is a 64-bit word or a struct of them. The first points to the frames to work on. Those are read from
+ *   device memory, so that one captured launch serves minibatches of several sizes and any time step of a loop.
  * - Operands point to frame 0, also in a loop. What has no dynamic axis is frame 0 of 1.
  * - Kernels stride over their work, so they are right for any number of blocks.
  * - Nothing is added atomically, so results are repeatable.

@@ -1,81 +1,102 @@
-/* The tiled matrix product, for the kernels that codegen.py writes. The includer defines TILE and DEPTH.
+/* The tiled matrix product, for the kernels that codegen.py writes. The includer defines ROWS, COLUMNS and DEPTH.
  *
- * A block makes TILE x TILE results, DEPTH terms at a time, and each thread keeps 4 x 4 sums in registers. A small
- * tile needs fewer threads than the block has, so several layers of them each take some of the terms. That keeps a
- * GPU busy on the thin products of small minibatches and of recurrences.
+ * A block makes a tile of ROWS x COLUMNS results, DEPTH terms at a time, and each thread keeps 4 x 4 sums in registers.
+ * A small tile needs fewer threads than the block has, so several layers of them each take some of the terms. That
+ * keeps a GPU busy on the thin products of small minibatches and of recurrences.
  */
 #pragma once
 #include "map.cuh"
 
 enum {
     SUMS = 4,
-    SIDE = TILE / SUMS, /* threads along each side of a tile */
-    LAYERS = THREADS / (SIDE * SIDE),
-    LOADS = TILE * DEPTH / THREADS, /* from each factor, by each thread */
-    PITCH = TILE + 1,               /* odd, so that a column spreads over the banks of shared memory */
-    PANEL = DEPTH * PITCH,
-    PARTIAL_SUMS = LAYERS * TILE * TILE,
+    DOWN = ROWS / SUMS, /* threads along each side of a tile */
+    ACROSS = COLUMNS / SUMS,
+    LAYERS = THREADS / (DOWN * ACROSS),
+    PARTIAL_SUMS = LAYERS * ROWS * COLUMNS,
+    /* A panel is DEPTH terms of a tile's lines. These are odd, so that a line spreads over the banks of shared memory. */
+    LEFT_PITCH = ROWS + 1,
+    RIGHT_PITCH = COLUMNS + 1,
+    PANELS = DEPTH * (LEFT_PITCH + RIGHT_PITCH),
+};
+
+/* From its first row and column, to the last of the whole product. */
+struct Tile {
+    Range rows, columns;
 };
 
 /* The left factor by its rows, or the right one by its columns: lines of terms. */
 struct Factor {
     const real *data;
     Index line_stride, term_stride;
+};
+
+/* A thread's part in loading the panels of a tile's lines: `fetch` into registers, then `share` with the block. */
+template <int LINES>
+struct FactorLoader {
+    enum { LOADS = LINES * DEPTH / THREADS };
+    Factor factor;
+    Range lines;
+    real fetched[LOADS];
 
     /* Neighbouring threads load neighbouring addresses, whichever way the factor lies. */
     __device__ void locate(int load, int &line, int &term) const
     {
         int element = load * THREADS + threadIdx.x;
-        line = term_stride == 1 ? element / DEPTH : element % TILE;
-        term = term_stride == 1 ? element % DEPTH : element / TILE;
+        line = factor.term_stride == 1 ? element / DEPTH : element % LINES;
+        term = factor.term_stride == 1 ? element % DEPTH : element / LINES;
     }
 
-    __device__ void fetch(Range lines, Range terms, real (&fetched)[LOADS]) const
+    __device__ void fetch(Range terms)
     {
 #pragma unroll
         for (int load = 0; load < LOADS; load++) {
             int line, term;
             locate(load, line, term);
-            bool exists = line < lines.count() && term < terms.count();
-            fetched[load] = exists ? data[(lines.begin + line) * line_stride + (terms.begin + term) * term_stride] : 0;
+            Index offset = (lines.begin + line) * factor.line_stride + (terms.begin + term) * factor.term_stride;
+            fetched[load] = line < lines.count() && term < terms.count() ? factor.data[offset] : 0;
         }
     }
 
-    __device__ void share(const real (&fetched)[LOADS], real *panel) const
+    __device__ void share(real *panel, int pitch) const
     {
 #pragma unroll
         for (int load = 0; load < LOADS; load++) {
             int line, term;
             locate(load, line, term);
-            panel[term * PITCH + line] = fetched[load];
+            panel[term * pitch + line] = fetched[load];
         }
     }
 };
 
-/* Leaves each layer's sums for the tile at the start of these rows and columns in `shared`. */
-__device__ inline void multiply_tile(Factor left, Factor right, Range rows, Range columns, Index terms, real *shared)
+/* Calls finish(row, column, value) for each element of the tile. `right` loads its columns. */
+template <class Loader, class Finish>
+__device__ void multiply_tile(Tile tile, Factor left_factor, Loader right, Range terms, Finish finish)
 {
-    int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE % SIDE, layer = threadIdx.x / (SIDE * SIDE);
-    real *left_panel = shared, *right_panel = shared + PANEL;
-    real sums[SUMS][SUMS] = {}, next_left[LOADS], next_right[LOADS];
-    left.fetch(rows, {0, terms}, next_left);
-    right.fetch(columns, {0, terms}, next_right);
-    for (Index done = 0; done < terms; done += DEPTH) {
-        left.share(next_left, left_panel);
-        right.share(next_right, right_panel);
+    __shared__ real shared[PANELS > PARTIAL_SUMS ? PANELS : PARTIAL_SUMS];
+    int x = threadIdx.x % DOWN, y = threadIdx.x / DOWN % ACROSS, layer = threadIdx.x / (DOWN * ACROSS);
+    real *left_panel = shared, *right_panel = shared + DEPTH * LEFT_PITCH;
+    real sums[SUMS][SUMS] = {};
+    FactorLoader<ROWS> left = {left_factor, tile.rows};
+    left.fetch(terms);
+    right.fetch(terms);
+    while (terms.count() > 0) {
+        left.share(left_panel, LEFT_PITCH);
+        right.share(right_panel, RIGHT_PITCH);
         __syncthreads();
-        if (done + DEPTH < terms) { /* the next panels are on their way while these are multiplied */
-            left.fetch(rows, {done + DEPTH, terms}, next_left);
-            right.fetch(columns, {done + DEPTH, terms}, next_right);
+        terms.begin += DEPTH;
+        if (terms.count() > 0) { /* the next panels are on their way while these are multiplied */
+            left.fetch(terms);
+            right.fetch(terms);
         }
 #pragma unroll
         for (int step = 0; step < DEPTH / LAYERS; step++) {
-            int start = (step * LAYERS + layer) * PITCH;
+            int term = step * LAYERS + layer;
+            const real *lefts = left_panel + term * LEFT_PITCH + x, *rights = right_panel + term * RIGHT_PITCH + y;
 #pragma unroll
             for (int j = 0; j < SUMS; j++)
 #pragma unroll
                 for (int i = 0; i < SUMS; i++)
-                    sums[j][i] += left_panel[start + i * SIDE + x] * right_panel[start + j * SIDE + y];
+                    sums[j][i] += lefts[i * DOWN] * rights[j * ACROSS];
         }
         __syncthreads();
     }
@@ -83,28 +104,36 @@ __device__ inline void multiply_tile(Factor left, Factor right, Range rows, Rang
     for (int j = 0; j < SUMS; j++)
 #pragma unroll
         for (int i = 0; i < SUMS; i++)
-            shared[(layer * TILE + j * SIDE + y) * TILE + i * SIDE + x] = sums[j][i];
+            shared[(layer * COLUMNS + j * ACROSS + y) * ROWS + i * DOWN + x] = sums[j][i];
+    __syncthreads();
+    for (int element = threadIdx.x; element < ROWS * COLUMNS; element += THREADS) {
+        Index row = tile.rows.begin + element % ROWS, column = tile.columns.begin + element / ROWS;
+        if (row < tile.rows.end && column < tile.columns.end) {
+            real value = shared[element];
+            for (int layer = 1; layer < LAYERS; layer++)
+                value += shared[layer * ROWS * COLUMNS + element];
+            finish(row, column, value);
+        }
+    }
+    __syncthreads();
+}
+
+/* Shares the tiles of several products of one size out among the blocks, and calls work(product, tile) for each. */
+template <class Work>
+__device__ void for_each_tile(Index products, Index rows, Range columns, Work work)
+{
+    Index down = divide_up(rows, ROWS), across = divide_up(columns.count(), COLUMNS);
+    for (Index tile = blockIdx.x; tile < products * across * down; tile += gridDim.x) {
+        Index strip = tile / down, top = tile % down * ROWS, first = columns.begin + strip % across * COLUMNS;
+        work(strip / across, Tile{{top, rows}, {first, columns.end}});
+    }
 }
 
 /* Calls finish(row, column, value) for each element of the product. */
 template <class Finish>
 __device__ void multiply(Factor left, Factor right, Index rows, Range columns, Index terms, Finish finish)
 {
-    __shared__ real shared[2 * PANEL > PARTIAL_SUMS ? 2 * PANEL : PARTIAL_SUMS];
-    Index tiles_down = divide_up(rows, TILE), tiles = tiles_down * divide_up(columns.count(), TILE);
-    for (Index tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-        Index top = tile % tiles_down * TILE, first = columns.begin + tile / tiles_down * TILE;
-        multiply_tile(left, right, {top, rows}, {first, columns.end}, terms, shared);
-        __syncthreads();
-        for (int element = threadIdx.x; element < TILE * TILE; element += THREADS) {
-            Index row = top + element % TILE, column = first + element / TILE;
-            if (row < rows && column < columns.end) {
-                real value = shared[element];
-                for (int layer = 1; layer < LAYERS; layer++)
-                    value += shared[layer * TILE * TILE + element];
-                finish(row, column, value);
-            }
-        }
-        __syncthreads();
-    }
+    for_each_tile(1, rows, columns, [&](Index, Tile tile) {
+        multiply_tile(tile, left, FactorLoader<COLUMNS>{right, tile.columns}, {0, terms}, finish);
+    });
 }

@@ -1,4 +1,4 @@
-"""The C kernels for images against the reference, at sizes that cross their tiles, panels, blocks and threads."""
+"""The C and CUDA kernels for images against the reference, at sizes that cross their tiles, blocks and threads."""
 
 import numpy as np
 import pytest
@@ -9,9 +9,17 @@ from cntklite.backends.cpu.library import instruction_sets
 from cntklite.matrix import image_ops, ops
 from cntklite.matrix.image_ops import Window
 from cntklite.matrix.program import Program
-from tests.support import PLAIN, poison_arena
+from tests.support import PLAIN, gpu_backend, poison_arena
 
 THREADS = (1, 2, 3, 16)
+
+
+@pytest.fixture(params=["c", pytest.param("cuda", marks=pytest.mark.gpu)])
+def families(request):
+    """Those of a family must give the same bits: a build with any number of threads, or a GPU with graphs or none."""
+    if request.param == "c":
+        return [[Backend(name, threads) for threads in THREADS] for name in instruction_sets()]
+    return [[gpu_backend(), gpu_backend(graphs=False, share_buffers=False)]]
 
 
 def pick(rng, *options):
@@ -46,23 +54,22 @@ def results_on(backend, record, dtype, shapes, minibatches):
     return results
 
 
-def check(rng, record, *shapes, frames=(3, 1, 7)):
-    """Each build agrees with the reference, and gives the same bits with any number of threads."""
+def check(families, rng, record, *shapes, frames=(3, 1, 7)):
     dtype = pick(rng, np.float32, np.float64)
     minibatches = [
         (count, [rng.standard_normal((count if axis else 1, *shape[::-1])).astype(dtype) for shape, axis in shapes])
         for count in frames
     ]
     expected, tolerance = results_on(PLAIN, record, dtype, shapes, minibatches), 50 * np.finfo(dtype).eps
-    for name in instruction_sets():
-        first, *others = (results_on(Backend(name, each), record, dtype, shapes, minibatches) for each in THREADS)
+    for family in families:
+        first, *others = (results_on(backend, record, dtype, shapes, minibatches) for backend in family)
         for index, (found, wanted) in enumerate(zip(first, expected, strict=True)):
             np.testing.assert_allclose(found, wanted, 0, tolerance * np.abs(wanted).max(initial=1))
             assert all(other[index].tobytes() == found.tobytes() for other in others)
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_convolutions_and_their_gradients(seed, monkeypatch):
+def test_convolutions_and_their_gradients(families, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     # Small blocks cut even these images into bands.
     monkeypatch.setattr(convolution, "_BLOCK_BYTES", pick(rng, 1 << 9, 1 << 12, convolution._BLOCK_BYTES))
@@ -78,6 +85,7 @@ def test_convolutions_and_their_gradients(seed, monkeypatch):
         return result, back, image_ops.correlate(x, gradient, windows, groups)
 
     check(
+        families,
         rng,
         record,
         ((groups * channels, *(window.size for window in windows)), "*"),
@@ -88,7 +96,7 @@ def test_convolutions_and_their_gradients(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_pooling_and_its_reverse(seed):
+def test_pooling_and_its_reverse(families, seed):
     rng = np.random.default_rng(seed)
     windows, channels, option = random_windows(rng, dilations=[1]), pick(rng, 1, 3, 8, 16, 37), pick(rng, False, True)
 
@@ -103,15 +111,25 @@ def test_pooling_and_its_reverse(seed):
         )
 
     cells, results = zip(*((window.size, window.count) for window in windows), strict=True)
-    check(rng, record, ((channels, *cells), "*"), ((channels, *results), "*"), frames=(2, 21))
+    check(families, rng, record, ((channels, *cells), "*"), ((channels, *results), "*"), frames=(2, 21))
 
 
 @pytest.mark.parametrize(
     ("channels", "pixels"), [(1, 1), (1, 9001), (3, 700), (16, 1024), (37, 129), (700, 1), (530, 49)]
 )
-def test_the_sums_of_batch_normalization(channels, pixels):
+def test_the_sums_of_batch_normalization(families, channels, pixels):
     def record(x, weights, centres):
         return *image_ops.moments(x), *image_ops.centred_sums(weights, x, centres)
 
     image = ((channels, pixels), "*")
-    check(np.random.default_rng(channels), record, image, image, ((channels,), None), frames=(1, 17, 2))
+    check(families, np.random.default_rng(channels), record, image, image, ((channels,), None), frames=(1, 17, 2))
+
+
+@pytest.mark.parametrize(("channels", "count"), [(1, 1), (3, 40), (70, 5)])
+def test_regions_that_overlap_or_lie_outside(families, channels, count):
+    def record(x, corners, gradient):
+        maxima, positions = image_ops.region_pool(ops.apply("floor", x), corners * 16 + 8, (3, 2), 0.5)
+        return maxima, image_ops.region_unpool(gradient, positions, (13, 9))
+
+    shapes = (channels, 13, 9), (4, count), (channels, 3, 2, count)
+    check(families, np.random.default_rng(count), record, *((shape, "*") for shape in shapes), frames=(2, 19))
