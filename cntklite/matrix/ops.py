@@ -196,8 +196,9 @@ def edit_distance(
         _table(first, "sequence_starts"),
         program.state(np.array(penalties, np.float32)),
         program.state(np.array([*ignored, -1], INDEX)),  # no token is -1, which marks the end
+        _table(first, "step_starts"),
     ]
-    scratch = Result((3,), first.axis, INDEX)  # both token lists, and a row of the table
+    scratch = Result((8,), first.axis, INDEX)  # both token lists and a row of the table, of four sequences at a time
     return program.emit(Op.EDIT_DISTANCE, inputs, [Result((1,), None), scratch], squash=squash)[0]
 
 

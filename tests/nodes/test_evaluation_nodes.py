@@ -90,6 +90,16 @@ def test_ndcg_is_the_mean_share_of_each_querys_best_gain(device, rows, cut):
 
 
 @DEVICES
+@pytest.mark.parametrize("longest", [2, 40, 5000])
+def test_ndcg_counts_each_query_once_however_the_work_is_cut(device, longest):
+    rng = np.random.default_rng(longest)
+    ids = np.repeat(np.arange(9000) % 3, rng.integers(1, longest + 1, 9000))[:9000]
+    data = column(rng.integers(4, size=9000)), column(rng.integers(9, size=9000)), column(ids)
+    expected = value(nodes.NDCG1Eval, *data, device="reference")
+    assert value(nodes.NDCG1Eval, *data, device=device) == pytest.approx(expected)
+
+
+@DEVICES
 @pytest.mark.parametrize(
     ("gains", "scores", "ids", "per_sample"),
     [
@@ -141,22 +151,35 @@ def test_edit_distance_counts_the_edits_of_a_cheapest_alignment(device, frames, 
     assert round(result * max(1, len(first)) / len(frames), 9) in cheapest_alignments(first, second, penalties)
 
 
-@settings(max_examples=60)
-@given(small, st.sampled_from([1, 63, 64, 65, 128, 129, 300, 420]), st.sampled_from([2, 40, 1024, 3000]))
-def test_long_edit_distances_by_bits_equal_those_by_table(seed, length, classes):
+def levenshtein(first, second):
+    row = columns = np.arange(len(second) + 1)
+    for i, token in enumerate(first, 1):
+        row = np.append(i, np.minimum(row[:-1] + (second != token), row[1:] + 1))
+        row = np.minimum.accumulate(row - columns) + columns
+    return row[-1]
+
+
+@many
+@given(
+    small,
+    st.lists(st.sampled_from([1, 63, 64, 65, 128, 129, 300, 420]), min_size=1, max_size=14),
+    st.sampled_from([2, 40, 256, 3000]),
+)
+def test_long_edit_distances_by_bits_equal_those_by_table(seed, lengths, classes):
     rng = np.random.default_rng(seed)
-    first = rng.integers(classes, size=length)
-    shifted = np.roll(first, rng.choice([0, 3, 31, 33, -40, length // 8, length // 3]))
-    second = np.where(rng.random(length) < rng.choice([0, 0.2, 1]), rng.integers(classes, size=length), shifted)
-    second[: rng.choice([0, 0, length // 2])] = 0
-    a, b = ([t for t in ids.tolist() if t != 0] for ids in (first, second))
-    row = list(range(len(b) + 1))
-    for i, token in enumerate(a, 1):
-        above, row = row, [i]
-        for j, other in enumerate(b):
-            row.append(min(above[j] + (token != other), above[j + 1] + 1, row[j] + 1))
-    data = (tokens(ids, classes=classes) for ids in (first, second))
-    assert value(nodes.EditDistanceError, *data, tokensToIgnore=0) == pytest.approx(row[-1] * length / max(1, len(a)))
+    firsts, seconds = [rng.integers(classes, size=length) for length in lengths], []
+    for first, length in zip(firsts, lengths, strict=True):
+        shifted = np.roll(first, rng.choice([0, 3, 31, 33, -40, length // 8, length // 3]))
+        is_changed = rng.random(length) < rng.choice([0, 0.2, 1])
+        seconds.append(np.where(is_changed, rng.integers(classes, size=length), shifted))
+        for ids in (first, seconds[-1]):
+            ids[: rng.choice([0, 0, 0, length // 2, length])] = 0
+    edits = sum(levenshtein(a[a > 0], b[b > 0]) for a, b in zip(firsts, seconds, strict=True))
+    expected = edits * sum(lengths) / max(1, np.count_nonzero(np.concatenate(firsts)))
+    hot = (nodes.OneHot(nodes.Input(1, name=name), classes) for name in "ab")
+    network = Network(nodes.EditDistanceError(*hot, tokensToIgnore=0, name="edits"), precision="double", device="cpu")
+    data = {"a": [column(ids) for ids in firsts], "b": [column(ids) for ids in seconds]}
+    assert network.evaluate(data)["edits"] == pytest.approx(expected)
 
 
 @DEVICES

@@ -127,7 +127,7 @@ class Launcher(ImageLauncher):
         pair_bytes = blocks * 2 * DOUBLE_BYTES
         pairs = self._scratch(pair_bytes + self._frames * _CELL_BYTES_PER_FRAME)
         arguments: Arguments = (
-            *item.inputs,
+            *item.inputs[:-1],  # the last, the steps' starts, serves the C kernel
             tokens,
             self._range(starts),
             pairs,

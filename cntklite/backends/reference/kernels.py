@@ -121,7 +121,7 @@ def _count_edits(first: list[int], second: list[int], penalties: Array) -> int:
 
 
 def _edit_distance(call: Call) -> None:
-    first, second, order, starts, penalties, ignored = call.inputs
+    first, second, order, starts, penalties, ignored, _ = call.inputs
 
     def tokens(ids: Array) -> list[int]:
         kept = [token for token, _ in groupby(ids)] if call.instruction.settings["squash"] else ids

@@ -70,25 +70,57 @@ EXPORT void kernel_rank(const Call *call)
     share_out(call, rank_frames, call->frames, ((const Runs *)call->settings)->width);
 }
 
+enum { MOST_QUERY_PARTS = 64, FRAMES_WORTH_A_PART = 2048 };
+
+/* The frames are cut into parts that do not depend on the threads. A part has the queries that start in it. */
+typedef struct {
+    const Call *call;
+    int64_t parts;
+    struct {
+        double ratios;
+        int64_t queries;
+    } sums[MOST_QUERY_PARTS];
+} Queries;
+
 /* A query is a run of equal ids. A NaN score ties with every other, and a tie goes to the lower gain. */
+static void judge_queries(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    Queries *all = (Queries *)job;
+    const real *gains = all->call->operand[0], *scores = all->call->operand[1], *ids = all->call->operand[2];
+    const int64_t *order = all->call->operand[3], frames = all->call->frames;
+    for (int64_t part = begin; part < end; part++) {
+        int64_t next = frames * part / all->parts, limit = frames * (part + 1) / all->parts, queries = 0;
+        while (next > 0 && next < limit && MATH(trunc)(ids[order[next]]) == MATH(trunc)(ids[order[next - 1]]))
+            next++;
+        double ratios = 0;
+        for (; next < limit; queries++) {
+            int64_t frame = order[next++];
+            real id = MATH(trunc)(ids[frame]), top_score = scores[frame], top_gain = gains[frame], ideal = top_gain;
+            for (; next < frames && MATH(trunc)(ids[order[next]]) == id; next++) {
+                real score = scores[order[next]], gain = gains[order[next]];
+                bool wins = (score > top_score) | (!(score < top_score) & (gain < top_gain));
+                top_score = wins ? score : top_score;
+                top_gain = wins ? gain : top_gain;
+                ideal = gain > ideal || gain != gain ? gain : ideal;
+            }
+            if (ideal != 0)
+                ratios += (double)top_gain / ideal;
+        }
+        all->sums[part].ratios = ratios;
+        all->sums[part].queries = queries;
+    }
+}
+
 EXPORT void kernel_ndcg1(const Call *call)
 {
-    const real *gains = call->operand[0], *scores = call->operand[1], *ids = call->operand[2];
-    const int64_t *order = call->operand[3];
-    double sum = 0;
+    enum { COST_OF_A_FRAME = 8 };
+    Queries all = {call, smaller(MOST_QUERY_PARTS, divide_up(call->frames, FRAMES_WORTH_A_PART))};
+    team_run(call, judge_queries, &all, all.parts, worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
+    double ratios = 0;
     int64_t queries = 0;
-    for (int64_t next = 0; next < call->frames; queries++) {
-        int64_t frame = order[next++];
-        real id = MATH(trunc)(ids[frame]), top_score = scores[frame], top_gain = gains[frame], ideal = top_gain;
-        for (; next < call->frames && MATH(trunc)(ids[order[next]]) == id; next++) {
-            real score = scores[order[next]], gain = gains[order[next]];
-            bool wins = (score > top_score) | (!(score < top_score) & (gain < top_gain));
-            top_score = wins ? score : top_score;
-            top_gain = wins ? gain : top_gain;
-            ideal = gain > ideal || gain != gain ? gain : ideal;
-        }
-        if (ideal != 0)
-            sum += (double)top_gain / ideal;
+    for (int64_t part = 0; part < all.parts; part++) {
+        ratios += all.sums[part].ratios;
+        queries += all.sums[part].queries;
     }
-    *(real *)call->operand[4] = (real)(sum / queries * 100 * call->frames);
+    *(real *)call->operand[4] = (real)(ratios / queries * 100 * call->frames);
 }
