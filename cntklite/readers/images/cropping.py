@@ -21,7 +21,9 @@ class Crop(Transform):
         kinds = ["center", "randomSide", "randomArea", "multiView10", "random"]  # the last is CNTK 1's
         kind = config.choice("cropType", kinds) if config.text("cropType", "") else "center"
         self.is_multi_view, self._is_random = kind == "multiView10", kind.startswith("random")
-        self._flips = config.boolean("hflip", self._is_random) and not self.is_multi_view
+        self._flips = (
+            config.boolean("hflip") if config.has_own("hflip") else self._is_random
+        ) and not self.is_multi_view
         self._jitters = (
             bool(config.text("jitterType", "")) and config.choice("jitterType", ["none", "uniRatio"]) != "none"
         )

@@ -79,7 +79,9 @@ def _pixels(image: "Image", channels: int, *, is_png: bool) -> Array:
     """Alpha is dropped, and 16 bits lose their low byte."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)[None]
-        gray: Array = np.nan_to_num(values if image.mode == "F" else values >> 8).clip(0, 255).astype(np.uint8)
+        if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
+            raise BadImage("has pixels that are not whole numbers of 8 or 16 bits, so their scale is unknown")
+        gray: Array = (values >> 8).astype(np.uint8)
         return gray.repeat(channels, axis=0)
     image.info.pop("transparency", None)
     if channels == 1 and (image.mode == "L" or not is_png):

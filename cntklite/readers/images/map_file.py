@@ -19,7 +19,8 @@ from cntklite.readers.text import TextFile, shown, to_number
 MAX_PATH_LINE_BYTES = 128 << 10
 
 _MOST_HEADINGS = 20
-_NAMES_AN_IMAGE = re.compile(rb"(?i)\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgpn]m|jp2)\b|\w/\w+/\w|[\w+/]{64}")
+# An image's suffix, a path, Base64, or a last column that is a number.
+_IS_DATA = re.compile(rb"(?i)\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgpn]m|jp2)\b|\w/\w+/\w|[\w+/]{64}|\t[-.\d]+\s*$")
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -37,6 +38,10 @@ class _Row(NamedTuple):
     image: bytes
     labels: list[bytes]
 
+    @property
+    def field_count(self) -> int:
+        return (self.key is not None) + 1 + len(self.labels)
+
 
 class MapFile:
     """Making one checks every line. Its rows are those that have an image."""
@@ -45,6 +50,7 @@ class MapFile:
         self._file, self._format, self._log, self._is_base64 = file, labels, log, is_base64
         self.images = Base64Images(file) if is_base64 else ImageFiles(file.name)
         self._has_warned_of_columns = False
+        self._base64_fields = 0  # of the first row
         keys: list[int | str] = []
         values, offsets, lines = array("d"), array("q"), array("q")
         for offset, line, row, numbers in self._rows():
@@ -73,12 +79,13 @@ class MapFile:
                 numbers = [self._label(field) for field in row.labels]
             except CntkError as error:
                 location = Location(self._file.name, mark.line)
-                if headings in (None, _MOST_HEADINGS) or len(line) > 1000 or _NAMES_AN_IMAGE.search(line):
+                if headings in (None, _MOST_HEADINGS) or len(line) > 1000 or _IS_DATA.search(line):
                     raise CntkError(error.message, location) from None
                 self._log.line(f"{location}: {shown(line.strip())} is skipped as a title or header.")
                 headings = (headings or 0) + 1
                 continue
             headings = None
+            self._base64_fields = self._base64_fields or row.field_count
             self.images.add(row.image, mark, len(line))
             yield *mark, row, numbers
 
@@ -97,7 +104,11 @@ class MapFile:
         if not count < len(fields) <= max(count, 1) + 2:
             raise self._malformed(line)
         key = fields[0] if len(fields) == max(count, 1) + 2 else None
-        return _Row(key, fields[-1], fields[-1 - count : -1])
+        row = _Row(key, fields[-1], fields[-1 - count : -1])
+        # Without its label, a row's key would pass for one.
+        if b"\t\t" in line.strip() or self._base64_fields not in (0, row.field_count):
+            raise CntkError(f"found {shown(line.strip())}; expected no empty column, and a key in all rows or in none.")
+        return row
 
     def _path_row(self, line: bytes) -> _Row:
         if len(line) > MAX_PATH_LINE_BYTES:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from cntklite.common.errors import quoted
 from cntklite.common.files import decode
 from cntklite.readers.images.decoding import BadImage
+from cntklite.readers.images.spelling import Spellings
 from cntklite.readers.text import Mark, TextFile
 
 MAX_IMAGE_BYTES = 256 << 20
@@ -53,6 +54,7 @@ class ImageFiles:
         self._folder = os.fsencode(map_path).rpartition(b"/")[0] if "/" in map_path else b"."
         self._paths, self._starts = bytearray(), array("q", [0])
         self._members = bytearray()
+        self._respelt: dict[bytes, bytes] = {}  # the files whose names on disk differ from those in the map file
 
     def _expanded(self, path: bytes) -> bytes:
         path = path.replace(b"\\", b"/")
@@ -75,16 +77,26 @@ class ImageFiles:
     def locate(self) -> Iterator[tuple[int, BadImage]]:
         """Finds every image, and gives the rows whose images are not there."""
         by_container: dict[bytes, array[int]] = defaultdict(lambda: array("q"))
-        count = len(self._starts) - 1
+        count, spellings = len(self._starts) - 1, Spellings()
         for row in range(count):
             container, mark, _ = (path := self._path(row)).partition(_IN_CONTAINER)
             if mark and (container in by_container or not _is_folder(container + b"@")):
                 by_container[container].append(row)
-            elif not _is_file(path):
+            elif not self._finds(path, spellings):
                 yield row, BadImage(self._why_missing(path))
         self._members = bytearray(_MEMBER.size * count * bool(by_container))
         for container, rows in by_container.items():
-            yield from self._locate_members(container, rows)
+            if self._finds(container, spellings):
+                yield from self._locate_members(self._respelt.get(container, container), rows)
+            else:
+                problem = BadImage(f"is in a zip container that {self._why_missing(container)}")
+                yield from ((row, problem) for row in rows)
+
+    def _finds(self, path: bytes, spellings: Spellings) -> bool:
+        if _is_file(path):
+            return True
+        self._respelt[path] = spellings.on_disk(path)
+        return _is_file(self._respelt[path])
 
     def _why_missing(self, path: bytes) -> str:
         if _is_file(self._folder + b"/" + path):
@@ -93,8 +105,6 @@ class ImageFiles:
 
     def _locate_members(self, container: bytes, rows: "array[int]") -> Iterator[tuple[int, BadImage]]:
         try:
-            if not _is_file(container):
-                raise zipfile.BadZipFile(f"it {self._why_missing(container)}")
             with zipfile.ZipFile(os.fsdecode(container)) as archive:
                 members = {_member_name(member): member for member in archive.infolist()}
         except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
@@ -120,8 +130,9 @@ class ImageFiles:
     def read(self, row: int) -> bytes:
         path = self._path(row)
         member = _MEMBER.unpack_from(self._members, row * _MEMBER.size) if self._members else ()
+        file = path.partition(_IN_CONTAINER)[0] if any(member) else path
         try:
-            descriptor = os.open(path.partition(_IN_CONTAINER)[0] if any(member) else path, os.O_RDONLY)
+            descriptor = os.open(self._respelt.get(file, file), os.O_RDONLY)
             try:
                 if any(member):
                     return _unpacked(descriptor, *member)
