@@ -114,7 +114,9 @@ def _steps(root: Section) -> Iterator[tuple[Section, str]]:
     """Each command's section, once for each of its actions."""
     if not (root.has("command") or root.has("train")):
         raise CntkError("found no command to run; expected configFile=FILE, and command=SECTION in it or after it.")
-    for command in root.texts("command", ["train"]):
+    commands = root.texts("command", ["train"])
+    root.ignore(*commands)  # the later ones are not unused either
+    for command in commands:
         if not root.has(command):
             hint = suggestion(command, root.own_keys())
             raise root.error("command", f"the command {quoted(command)} has no section of that name.{hint}")

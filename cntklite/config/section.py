@@ -19,6 +19,7 @@ T = TypeVar("T")
 MAX_SUBSTITUTED = 32 << 20  # characters that variables put into all the values of a section
 
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)\$")
+_ACTION = re.compile(r"(?i)\baction\s*=")
 BOOLEANS = {
     **dict.fromkeys(["t", "T", "true", "True", "TRUE", "1"], True),
     **dict.fromkeys(["f", "F", "false", "False", "FALSE", "0", ""], False),
@@ -73,6 +74,15 @@ class Section:
         for key, entry in self._entries.items():
             entry.value = SourceText.joined(merged[key])
             self.usage.offered[entry.key, entry.location] = parent is None
+        if parent is None:
+            self._excuse_other_commands(source)
+
+    def _excuse_other_commands(self, source: SourceText) -> None:
+        """A config may hold commands that this run does not list, and variables that only those use."""
+        variables = {name.lower() for name in _VARIABLE.findall(source.text)}
+        for key, entry in self._entries.items():
+            if key in variables or _ACTION.search(entry.value.text):
+                self.usage.read.add((entry.key, entry.location))
 
     @staticmethod
     def of_values(

@@ -91,6 +91,14 @@ def test_unread_options_are_pointed_out_before_training(capsys):
     ]
 
 
+def test_other_commands_and_their_variables_are_not_taken_for_misspellings(capsys):
+    others = ("myModelPath=m", "tests=[action=test;modelPath=$myModelPath$]", "trian=[SGD=[maxEpochs=1]]")
+    cntklite.run("check", *DIGITS, "command=train:test", *others)
+    assert re.findall("the option .*", capsys.readouterr().err) == [
+        "the option 'trian' is not used. Did you mean 'train'?"
+    ]
+
+
 def test_check_builds_the_network_and_writes_nothing(capsys):
     cntklite.run("check", *DIGITS, "stderr=log.txt", "dataDir=nowhere", "train=[SGD=[gradientcheck=true]]")
     log = capsys.readouterr().err
