@@ -58,4 +58,5 @@ class BatchNormalizationStatistics(Action):
         self.log.line(f"Model with {len(network.nodes)} nodes saved as '{self.path}'.")
 
     def check(self) -> None:
-        self.check_model_and_reader("train", self._nodes)
+        if network := self.check_model_and_reader("train", self._nodes):
+            self.job.models.plan(self.path, network)

@@ -13,6 +13,7 @@ from cntklite.backends import Backend, select_backend
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
+from cntklite.builders.model_store import ModelStore
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
 from cntklite.common.log import Log
 from cntklite.common.types import PRECISIONS
@@ -56,6 +57,7 @@ class Job:
         self._seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
         self._ndl_seeds: Iterator[int] = repeat(1) if seeds_are_constant else count(1)
         self._ndl_macros: dict[str, Definition] = {}
+        self.models = ModelStore(log)
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:
@@ -71,7 +73,7 @@ class Job:
         return backend
 
     def build_context(self, config: Section) -> BuildContext:
-        shared = self._folders, self._seeds, self._ndl_seeds, self._ndl_macros, self.only_checks
+        shared = self._folders, self._seeds, self._ndl_seeds, self.models, self._ndl_macros, self.only_checks
         return BuildContext(self.precision, self.backend(config), self.log, config.integer("traceLevel", 0), *shared)
 
     def build(self, config: Section) -> Network:
@@ -84,7 +86,7 @@ class Job:
 
     def load(self, config: Section, path: Path | None = None) -> Network:
         path, named_at = path or config.path("modelPath"), config.where("modelPath")
-        return Network.Load(path, precision=self.precision, device=self.backend(config), named_at=named_at)
+        return self.models.load(path, named_at, self.precision, self.backend(config))
 
     def model(self, config: Section) -> Network:
         """As in CNTK, a builder that is visible from the command wins over modelPath."""
@@ -131,13 +133,16 @@ class Action(ABC):
     def check(self) -> None:
         """Finds the errors that `run` would, as far as it can without reading data or writing anything."""
 
-    def check_model_and_reader(self, purpose: Purpose, nodes_of: Callable[[Network], list[ComputationNode]]) -> None:
+    def check_model_and_reader(
+        self, purpose: Purpose, nodes_of: Callable[[Network], list[ComputationNode]]
+    ) -> Network | None:
         """The `check` of an action that runs a model on data. The model may not be there yet."""
         network = None
         with self.job.tolerating((MissingFileError,)):
             network = self.job.model(self.config)
             log_network(self.log, network, None, self.trace_level)
         self.job.check_reader(self.config, purpose, nodes_of(network) if network else [])
+        return network
 
     def named_nodes(self, network: Network, key: str) -> list[ComputationNode]:
         """The nodes that an option lists. As in CNTK, names that the network lacks are skipped."""

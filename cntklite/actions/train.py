@@ -42,12 +42,15 @@ class Train(Action):
 
     def check(self) -> None:
         config, job = self.config, self.job
-        config.boolean("makeMode", True)
+        resumes = config.boolean("makeMode", True)
         section, criteria = config.section("SGD"), []
         with job.tolerating():
             SGDOptions(section)
         with job.tolerating((MissingFileError,)):
-            network = job.build(config)
+            path = section.path("modelPath")
+            find_builder(config)  # it counts as used even where a model takes its place
+            network = (resumes and job.models.planned_start(path)) or job.build(config)
+            job.models.plan_training(path, network, section.integer("maxEpochs", 0))
             with located(config.where("SGD")):
                 names = (section.text(key, "") for key in ("trainCriterionNodeName", "evalCriterionNodeName"))
                 criteria = training_criteria(network, *names)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cntklite.backends import Backend
+from cntklite.builders.model_store import ModelStore
 from cntklite.common.log import Log
 
 if TYPE_CHECKING:
@@ -21,5 +22,6 @@ class BuildContext:
     include_folders: list[Path]
     seeds: Iterator[int]  # for BrainScript's parameters; they count on from one network to the next
     ndl_seeds: Iterator[int]  # the same for NDL's, which are counted apart
+    models: ModelStore
     ndl_macros: dict[str, "Definition"] = field(default_factory=dict)  # of the networks so far, which MEL may call
     only_checks: bool = False

@@ -44,6 +44,18 @@ class _Plans(threading.local):
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
 
+def copied_graph(
+    nodes: Iterable[ComputationNode], groups: Mapping[str, Iterable[ComputationNode]]
+) -> tuple[list[ComputationNode], dict[str, list[ComputationNode]]]:
+    """Copies that read each other and are in no network yet, and which of them are in each group."""
+    copies = {node: node.CopyTo() for node in nodes}
+    for copy in copies.values():
+        copy.attach_inputs(*(copies[source] for source in copy.inputs))
+        copy.axis = None
+    members = {group: [copies[node] for node in held if node in copies] for group, held in groups.items()}
+    return list(copies.values()), members
+
+
 class Network:
     """Everything that the given nodes depend on.
 
@@ -117,12 +129,8 @@ class Network:
 
     def CopyTo(self, *, precision: str | None = None, device: Device | None = None) -> "Network":
         """A network that shares nothing with this one."""
-        copies = {node: node.CopyTo() for node in self.nodes}
-        for copy in copies.values():
-            copy.attach_inputs(*(copies[source] for source in copy.inputs))
-        groups = {group: [copies[node] for node in nodes] for group, nodes in self.groups.items()}
         device = self.backend if device is None else device
-        return Network.assemble(copies.values(), groups, precision or self.precision, device)
+        return Network.assemble(*copied_graph(self.nodes, self.groups), precision or self.precision, device)
 
     @property
     def precision(self) -> str:

@@ -20,12 +20,19 @@ from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import FLOAT32, SHAPE, TEXT, Setting, integer
 
 
+def _converted(elements: Array, dtype: DType) -> Array:
+    result = aligned_zeros(elements.size, dtype)
+    result[:] = elements
+    return result
+
+
 class ValueHolder(ComputationNode):
     """A node whose value is an array. Programs read that array in place, so it is never replaced once they can."""
 
     def _start(self, name: str) -> None:
         super()._start(name)
         self.dtype: DType | None = None  # of the network that it has joined
+        self._first_dtype: DType | None = None  # of the first that it or its original joined; it decides the rounding
         self._resident: Resident | None = None
 
     @property
@@ -34,9 +41,9 @@ class ValueHolder(ComputationNode):
         if self._resident is None:
             if self.dtype is None:
                 raise self.error("it has no value until it is part of a Network.")
-            elements = aligned_zeros(math.prod(self.shape), self.dtype)
+            elements = aligned_zeros(math.prod(self.shape), self._first_dtype or self.dtype)
             self._initialise(elements)
-            self._resident = Resident(elements)
+            self._resident = Resident(elements if elements.dtype == self.dtype else _converted(elements, self.dtype))
         return self._resident
 
     @property
@@ -71,8 +78,7 @@ class ValueHolder(ComputationNode):
         if self.dtype is None:
             self.dtype = dtype
             if self._resident:
-                given, self._resident = self.elements, Resident(aligned_zeros(self.elements.size, dtype))
-                self.elements[:] = given
+                self._resident = Resident(_converted(self.elements, dtype))
         elif self.dtype != dtype:
             raise self.error(
                 f"it is part of a {precision_name(self.dtype)} network already. "
@@ -86,8 +92,8 @@ class ValueHolder(ComputationNode):
         if target is not None and getattr(target, "dtype", None) is not None:
             raise self.error(f"it cannot be copied over '{target.name}', which is part of a network; set its value.")
         target = super().CopyTo(target, name)
-        has_value = self.dtype is not None or self._resident is not None
-        target._resident = Resident(self.elements.copy()) if has_value else None
+        target._first_dtype = self._first_dtype or self.dtype
+        target._resident = Resident(self.elements.copy()) if self._resident else None
         return target
 
     def _save_matrix(self, writer: BinaryWriter) -> None:

@@ -38,6 +38,8 @@ class Edit(Action):
     def check(self) -> None:
         with self.job.tolerating((MissingFileError,)):
             if self.output_path:
-                log_network(self.log, self.job.build(self.config), None, self.trace_level)
+                network = self.job.build(self.config)
+                log_network(self.log, network, None, self.trace_level)
+                self.job.models.plan(self.output_path, network)
             else:
                 self._run_script()

@@ -8,7 +8,7 @@ from cntklite.builders.ndl.syntax import Statement
 from cntklite.common.errors import CntkError, quoted, suggestion
 from cntklite.common.graph import ordered_components
 from cntklite.formats.model_file import GROUP_MARKERS
-from cntklite.network.network import Network
+from cntklite.network.network import Network, copied_graph
 from cntklite.nodes.node import ComputationNode
 
 
@@ -140,8 +140,4 @@ class Draft:
                 if source in self._absent:
                     remedy = f"Give it another with SetInput({node.name}, {index}, ...), or remove it too."
                     raise CntkError(f"input {index} of {quoted(node.name)} {self._absent[source]}. {remedy}")
-        copies = {node: node.CopyTo() for node in nodes}
-        for copy in copies.values():
-            copy.attach_inputs(*(copies[source] for source in copy.inputs))
-        groups = {group: [copies[node] for node in held if node in copies] for group, held in self.groups.items()}
-        return Network.assemble(copies.values(), groups, precision, backend)
+        return Network.assemble(*copied_graph(nodes, self.groups), precision, backend)

@@ -16,7 +16,6 @@ from cntklite.builders.ndl.syntax import Definition, Statement
 from cntklite.common.errors import CntkError, located, quoted, suggestion
 from cntklite.common.files import local_path
 from cntklite.config.section import BOOLEANS, Section
-from cntklite.formats import model_file
 from cntklite.network.network import Network
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -133,7 +132,7 @@ class Editor:
         return model
 
     def _load(self, name: str, path: Path, *, flattens: bool) -> None:
-        stored = model_file.load(path, self._where)
+        stored = self._job.models.read(path, self._where)
         for node in stored.groups["features"] if flattens else ():  # models of late 2015 had their dimensions wrong
             if isinstance(node, InputValue):
                 node.configure(shape=math.prod(node.declared_shape))
@@ -159,6 +158,7 @@ class Editor:
         network = self._validated(model)
         if self._job.only_checks:
             log_network(self._log, network, None, 0)
+            self._job.models.plan(path, network)
         else:
             network.Save(path)
             self._log.line(f"Model with {len(network.nodes)} nodes saved as '{path}'.")

@@ -32,7 +32,7 @@ def network_member(network: Network, name: str) -> ComputationNode:
 def _load(factory: NodeFactory, record: Record) -> Network:
     """Its nodes keep their tags and dynamic axes in any network that they join."""
     path, context = local_path(expect(record.field("pathName"), str, "the path")), factory.context
-    network = Network.Load(path, precision=context.precision, device=context.backend, named_at=factory.site)
+    network = context.models.load(path, factory.site, context.precision, context.backend)
     for group, nodes in network.groups.items():
         for node in nodes:
             factory.groups.setdefault(node, []).append(group)
