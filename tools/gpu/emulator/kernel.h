@@ -31,7 +31,10 @@ int __syncthreads_or(int predicate);
 inline void __syncthreads() { __syncthreads_or(0); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline float __fmul_rn(float a, float b) { return a * b; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
+{
+    return (unsigned __int128)a * b >> 64;
+}
 
 /* Overloads of the C library's functions. They name its symbols, since its declarations would clash with them. */
 #define UNARY(name) \

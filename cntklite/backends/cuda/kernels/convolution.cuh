@@ -73,9 +73,10 @@ struct Patches {
         bool exists = number < end;
 #pragma unroll
         for (int k = 0; k < 3; k++) {
-            Index digit = sizes.places[k].take_digit(number), front = sizes.windows[k].front;
-            exists &= !BACK || digit + front >= 0;
-            move(site, k, BACK ? whole_strides(site, k, larger(digit + front, 0)) : digit * sizes.windows[k].stride - front);
+            const Window &window = sizes.windows[k];
+            Index digit = sizes.places[k].take_digit(number), padded = larger(digit + window.front, 0);
+            exists &= !BACK || padded == digit + window.front; /* a negative `front` skips cells */
+            move(site, k, BACK ? whole_strides(site, k, padded) : digit * window.stride - window.front);
         }
         site.offset += number * step(3);
         site.phase = exists ? site.phase : ABSENT_PLACE;
@@ -105,29 +106,32 @@ struct Patches {
     }
 };
 
-/* Like FactorLoader. A thread has one term of each panel and the same lines throughout, so that it works out few sites.
- * The lines are the places or the entries. Either way, neighbouring threads load neighbouring entries.
+/* Like FactorLoader. The lines are the places or the entries, and either way neighbouring threads load neighbouring
+ * entries. Sites are costly: the block works out those of its lines once, and a thread has one term of each panel.
  */
 template <bool BACK, bool LINES_ARE_PLACES>
 struct PatchLoader {
     enum { SPACING = THREADS / DEPTH, LOADS = COLUMNS / SPACING };
     Patches<BACK> patches;
-    Site lines[LOADS];
+    const Site *lines;
     real fetched[LOADS];
 
     __device__ static int term() { return LINES_ARE_PLACES ? threadIdx.x % DEPTH : threadIdx.x / SPACING; }
-    __device__ static int line(int load) { return load * SPACING + (LINES_ARE_PLACES ? threadIdx.x / DEPTH : threadIdx.x % SPACING); }
+    __device__ static int first_line() { return LINES_ARE_PLACES ? threadIdx.x / DEPTH : threadIdx.x % SPACING; }
 
     __device__ Site site(bool is_place, Range range, int number) const
     {
-        return is_place ? patches.place(range.begin + number, range.end) : patches.entry(range.begin + number, range.end);
+        Index at = range.begin + number;
+        return is_place ? patches.place(at, range.end) : patches.entry(at, range.end);
     }
 
     __device__ PatchLoader(Patches<BACK> patches, Range columns) : patches(patches)
     {
-#pragma unroll
-        for (int load = 0; load < LOADS; load++)
-            lines[load] = site(LINES_ARE_PLACES, columns, line(load));
+        __shared__ Site sites[COLUMNS];
+        if (threadIdx.x < COLUMNS)
+            sites[threadIdx.x] = site(LINES_ARE_PLACES, columns, threadIdx.x);
+        __syncthreads();
+        lines = sites + first_line();
     }
 
     __device__ void fetch(Range terms)
@@ -135,14 +139,14 @@ struct PatchLoader {
         Site own = site(!LINES_ARE_PLACES, terms, term());
 #pragma unroll
         for (int load = 0; load < LOADS; load++)
-            fetched[load] = patches.element(lines[load], own);
+            fetched[load] = patches.element(lines[load * SPACING], own);
     }
 
     __device__ void share(real *panel, int pitch) const
     {
 #pragma unroll
         for (int load = 0; load < LOADS; load++)
-            panel[term() * pitch + line(load)] = fetched[load];
+            panel[term() * pitch + first_line() + load * SPACING] = fetched[load];
     }
 };
 
@@ -172,10 +176,11 @@ __device__ void correlate_patches(Range frames, const Convolution &sizes, const 
     for_each_tile(parts * sizes.groups, rows, {0, entries}, [&](Index product, Tile tile) {
         Index group = product % sizes.groups, first = product / sizes.groups * share;
         PatchLoader<false, false> patches({sizes, image + group * sizes.group_channels}, tile.columns);
-        multiply_tile(tile, {maps + group * rows, 1, sizes.groups * rows}, patches, {first, smaller(first + share, places)},
-                      [&](Index map, Index entry, real value) {
-                          Index tap = entry, channel = sizes.depth.take_digit(tap);
-                          results[(product * rows + map) * entries + channel * taps + tap] = value;
-                      });
+        Factor left = {maps + group * rows, 1, sizes.groups * rows};
+        Range terms = {first, smaller(first + share, places)};
+        multiply_tile(tile, left, patches, terms, [&](Index map, Index entry, real value) {
+            Index tap = entry, channel = sizes.depth.take_digit(tap);
+            results[(product * rows + map) * entries + channel * taps + tap] = value;
+        });
     });
 }

@@ -13,7 +13,7 @@ enum {
     ACROSS = COLUMNS / SUMS,
     LAYERS = THREADS / (DOWN * ACROSS),
     PARTIAL_SUMS = LAYERS * ROWS * COLUMNS,
-    /* A panel is DEPTH terms of a tile's lines. These are odd, so that a line spreads over the banks of shared memory. */
+    /* A panel is DEPTH terms of a tile's lines. An odd pitch spreads a line over the banks of shared memory. */
     LEFT_PITCH = ROWS + 1,
     RIGHT_PITCH = COLUMNS + 1,
     PANELS = DEPTH * (LEFT_PITCH + RIGHT_PITCH),

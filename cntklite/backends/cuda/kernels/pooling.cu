@@ -85,7 +85,8 @@ __device__ void unpool(Range frames, const Pooling &pooling, real *images, Take 
     Index size = pooling.channels * cell_count(windows);
     FOR_EACH(result, frames.begin * size, frames.end * size) {
         Element at(result, pooling.channels, windows[0].size, windows[1].size, windows[2].size);
-        Box around = {windows_along(windows[0], at.x), windows_along(windows[1], at.y), windows_along(windows[2], at.z)};
+        Box around = {windows_along(windows[0], at.x), windows_along(windows[1], at.y),
+                      windows_along(windows[2], at.z)};
         Index cell = at.x + windows[0].size * (at.y + windows[1].size * at.z);
         real value = 0;
         FOR_BOX(around) {
@@ -121,9 +122,9 @@ extern "C" __global__ void pick(const Range *frames, const real *images, const i
     }
 }
 
-extern "C" __global__ void region_pool(const Range *frames, const real *images, const real *corners, const double *scale,
-                                       real *maxima, int *positions, Index channels, Index width, Index height,
-                                       Index columns, Index rows, Index regions)
+extern "C" __global__ void region_pool(const Range *frames, const real *images, const real *corners,
+                                       const double *scale, real *maxima, int *positions, Index channels, Index width,
+                                       Index height, Index columns, Index rows, Index regions)
 {
     Index size = channels * columns * rows * regions;
     FOR_EACH(result, frames->begin * size, frames->end * size) {
