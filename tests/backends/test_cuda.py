@@ -80,7 +80,9 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     trainer = trainer_of(network, gpu_backend(**options))
     assert_close(outcome(trainer, minibatches), outcome(trainer_of(network, PLAIN), minibatches), 1e-10)
     assert bool(captures) == options.get("graphs", True)
-    assert len(captures) <= len(minibatches) // 2
+    assert len(captures) <= 2 * (
+        len(minibatches) // 2
+    )  # a step first computes `many`, for the host to find its columns
     instructions = trainer.plan.executable.instructions
     used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
     # test_criterion_kernels.py and test_image_kernels.py have the others.
@@ -96,7 +98,10 @@ def test_graphs_and_repeats_give_the_same_bits():
 
 
 def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
-    rng, trainer = np.random.default_rng(2), trainer_of(build(EVERY_OP), gpu_backend())
+    """The large embedding is of the input, so the host finds its touched columns without asking the device."""
+    network = build(EVERY_OP.replace("LinearLayer {6} (many)", "LinearLayer {6} (EmbeddingLayer {10000} (words))"))
+    rng, trainer = np.random.default_rng(2), trainer_of(network, gpu_backend())
+    assert Op.PUT in {item.op for item in trainer.plan.executable.instructions}
     trainer.step(minibatch(rng, [3, 2]))
     uploads, downloads = (count_calls(monkeypatch, Memory, name) for name in ("upload", "download"))
     sent = count_calls(monkeypatch, Staging, "send")

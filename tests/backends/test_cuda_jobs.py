@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cntklite
-from tests.support import CORPUS, GPU, ROOT, needs_shared
+from tests.support import CORPUS, GPU, ROOT, needs_shared, write
 
 pytestmark = pytest.mark.gpu
 
@@ -47,6 +47,40 @@ def test_simple2d_gives_the_cpus_figures(graphs, cublas, capsys):
     products = "cuBLAS" if cublas == "true" else "cntklite's own matrix product"
     assert f"): {products}, CUDA graphs {'on' if graphs == 'true' else 'off'}.\n" in log
     assert "nodes. Using GPU 0.\n" in log
+
+
+CONVOLUTIONAL = """
+train = [
+    BrainScriptNetworkBuilder = {
+        features = Input {8 : 8 : 1} ; labels = Input {10}
+        normalised (maps, step) = Sequential (
+            ConvolutionalLayer {maps, (3 : 3), pad = true, stride = (step : step), bias = false} :
+            BatchNormalizationLayer {spatialRank = 2, normalizationTimeConstant = 50} : ReLU
+        )
+        model = Sequential (
+            normalised (6, 1) : MaxPoolingLayer {(3 : 3), stride = (2 : 2), pad = true} :
+            normalised (40, 2) : ConvolutionalLayer {12, (1 : 1), activation = Tanh} :
+            AveragePoolingLayer {(2 : 2)} : LinearLayer {10}
+        )
+        z = model (features / 16)
+        ce = CrossEntropyWithSoftmax (labels, z, tag = "criterion")
+        errs = ClassificationError (labels, z, tag = "evaluation")
+    }
+    SGD = [ maxEpochs = 2 ; epochSize = 150 ; minibatchSize = 19 ]
+]
+"""
+
+
+@pytest.mark.parametrize("graphs", ["true", "false"])
+def test_a_convolutional_job_gives_the_cpus_figures(graphs):
+    """Its minibatches of 19 and 17 do not fill their buckets, and the test uses the running statistics."""
+
+    def run(device):
+        config = f"configFile={write('convolutional.cntk', CONVOLUTIONAL)}"
+        options = "command=train:test", f"outputDir=on{device}", f"deviceId={device}", f"cudaGraphs={graphs}"
+        return means(cntklite.run(*DIGITS, config, *options))
+
+    assert run(GPU) == pytest.approx(run(-1), rel=1e-4)
 
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "auto"), ("auto", "cpu"), (GPU, GPU)])
