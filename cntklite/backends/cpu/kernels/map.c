@@ -1,28 +1,40 @@
 #include "map.h"
 
 #include "fast_math.h"
+#include "squares.h"
 #include "team.h"
 
 enum { TILE_COLUMNS = 512, TILE_ELEMENTS = 1024 };
 
-/* A formula needs adjacent columns. Its target may be one of its sources, but never overlaps one otherwise. */
+#define FOR_TILE(columns, expression)                                            \
+    for (int64_t row = 0; row < rows; row++) {                                   \
+        real *results = target.data + row * target.row_stride;                   \
+        const real *as = first.data + row * first.row_stride;                    \
+        const real *bs = second.data + row * second.row_stride;                  \
+        const real *cs = third.data + row * third.row_stride;                    \
+        _Pragma("omp simd") for (int64_t column = 0; column < columns; column++) \
+        {                                                                        \
+            const real a = as[column], b = bs[column], c = cs[column];           \
+            (void)b, (void)c;                                                    \
+            results[column] = (expression);                                      \
+        }                                                                        \
+    }
+
+/* A formula needs adjacent columns. Its target may be one of its sources, but never overlaps one otherwise.
+ * Starting a row costs more than a short row does, so rows are joined, or else may have a length that is constant.
+ */
 #define FORMULA(name, expression)                                                                    \
     EXPORT void formula_##name(const Step *step, const Place *places, int64_t rows, int64_t columns) \
     {                                                                                                \
         const Place target = places[step->target], first = places[step->source[0]],                  \
                     second = places[step->source[1]], third = places[step->source[2]];               \
-        for (int64_t row = 0; row < rows; row++) {                                                   \
-            real *results = target.data + row * target.row_stride;                                   \
-            const real *as = first.data + row * first.row_stride;                                    \
-            const real *bs = second.data + row * second.row_stride;                                  \
-            const real *cs = third.data + row * third.row_stride;                                    \
-            _Pragma("omp simd") for (int64_t column = 0; column < columns; column++)                 \
-            {                                                                                        \
-                const real a = as[column], b = bs[column], c = cs[column];                           \
-                (void)b, (void)c;                                                                    \
-                results[column] = (expression);                                                      \
-            }                                                                                        \
-        }                                                                                            \
+        if (target.row_stride == columns && first.row_stride == columns &&                           \
+            second.row_stride == columns && third.row_stride == columns)                             \
+            columns *= rows, rows = 1;                                                               \
+        if (columns == 2 * LANES)                                                                    \
+            FOR_TILE(2 * LANES, expression)                                                          \
+        else                                                                                         \
+            FOR_TILE(columns, expression)                                                            \
     }
 #include "../../formulas.h"
 
@@ -30,6 +42,12 @@ enum { TILE_COLUMNS = 512, TILE_ELEMENTS = 1024 };
 EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, int64_t columns)
 {
     const Place target = places[step->target], source = places[step->source[0]];
+    const bool transposes = source.row_stride == 1 && target.column_stride == 1;
+    const int64_t square_rows = transposes ? rows / SIDE * SIDE : 0, square_columns = columns / SIDE * SIDE;
+    for (int64_t column = 0; column < square_columns && transposes; column += SIDE)
+        for (int64_t row = 0; row < square_rows; row += SIDE)
+            transpose_square(source.data + column * source.column_stride + row, source.column_stride,
+                             target.data + row * target.row_stride + column, target.row_stride);
     for (int64_t row = 0; row < rows; row++) {
         real *to = target.data + row * target.row_stride;
         const real *from = source.data + row * source.row_stride;
@@ -38,7 +56,7 @@ EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, in
             for (int64_t column = 0; column < columns; column++)
                 to[column] = value;
         } else {
-            for (int64_t column = 0; column < columns; column++)
+            for (int64_t column = row < square_rows ? square_columns : 0; column < columns; column++)
                 to[column * target.column_stride] = from[column * source.column_stride];
         }
     }
@@ -100,10 +118,13 @@ EXPORT void kernel_map(const Call *call)
     const Map *map = call->settings;
     Tiling tiling;
     tiling.call = call;
-    int64_t tiles = 1, elements = 1;
+    int64_t tiles = 1, elements = 1, most_columns = TILE_COLUMNS;
+    for (const int64_t *strides = map->strides; strides < map->strides + map->operand_count * map->rank; strides += map->rank)
+        if (strides[0] > 1 && strides[1] == 1) /* a transposition, whose tiles should take whole cache lines */
+            most_columns = TILE_ELEMENTS / smaller(map->sizes[1], 16);
     for (int64_t dimension = 0; dimension < map->rank; dimension++) {
         int64_t size = map->sizes[dimension] * (dimension == map->frame_dimension ? call->frames : 1);
-        int64_t limit = dimension == 0 ? TILE_COLUMNS : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
+        int64_t limit = dimension == 0 ? smaller(most_columns, TILE_COLUMNS) : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
         tiling.size[dimension] = size;
         tiling.tile_size[dimension] = smaller(size, limit);
         tiles *= tiling.tile_count[dimension] = divide_up(size, limit);

@@ -2,32 +2,9 @@
 
 #include <string.h>
 
+#include "squares.h"
+
 enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MOST_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
-
-/* Squares of this many elements are transposed in registers. */
-enum { SIDE = 16 / sizeof(real) };
-typedef real square_row __attribute__((vector_size(16), aligned(sizeof(real)), may_alias));
-
-ALWAYS_INLINE void transpose_square(const real *from, int64_t from_stride, real *to)
-{
-#define FROM(row) (*(const square_row *)(from + (row) * from_stride))
-#define TO(row) (*(square_row *)(to + (row) * PANEL))
-#ifdef DOUBLE_PRECISION
-    const square_row a = FROM(0), b = FROM(1);
-    TO(0) = (square_row){a[0], b[0]};
-    TO(1) = (square_row){a[1], b[1]};
-#else
-    const square_row a = FROM(0), b = FROM(1), c = FROM(2), d = FROM(3);
-    const square_row ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-    const square_row cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-    TO(0) = (square_row){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-    TO(1) = (square_row){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-    TO(2) = (square_row){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-    TO(3) = (square_row){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
-#endif
-#undef FROM
-#undef TO
-}
 
 static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
 {
@@ -38,7 +15,7 @@ static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
         const int64_t end = smaller(first + PANEL, depth);
         for (int64_t lane = 0; lane < square_lanes; lane += SIDE)
             for (int64_t row = first; row < smaller(end, square_depth); row += SIDE)
-                transpose_square(from_corner(b, row, lane).data, b.column_stride, panel + row * PANEL + lane);
+                transpose_square(from_corner(b, row, lane).data, b.column_stride, panel + row * PANEL + lane, PANEL);
         for (int64_t row = first; row < end; row++)
             for (int64_t lane = row < square_depth ? square_lanes : 0; lane < lanes; lane++)
                 panel[row * PANEL + lane] = *from_corner(b, row, lane).data;

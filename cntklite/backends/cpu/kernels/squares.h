@@ -1,0 +1,37 @@
+/* Small squares of elements, which are transposed in registers. */
+#ifndef CNTKLITE_SQUARES_H
+#define CNTKLITE_SQUARES_H
+
+#include "vectors.h"
+
+enum { SIDE = 16 / sizeof(real) };
+typedef real square_row __attribute__((vector_size(16), aligned(sizeof(real)), may_alias));
+
+ALWAYS_INLINE void transpose_rows(square_row rows[SIDE])
+{
+#ifdef DOUBLE_PRECISION
+    const square_row a = rows[0], b = rows[1];
+    rows[0] = (square_row){a[0], b[0]};
+    rows[1] = (square_row){a[1], b[1]};
+#else
+    const square_row a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    const square_row ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
+    const square_row cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+    rows[0] = (square_row){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+    rows[1] = (square_row){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+    rows[2] = (square_row){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+    rows[3] = (square_row){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+#endif
+}
+
+ALWAYS_INLINE void transpose_square(const real *from, int64_t from_stride, real *to, int64_t to_stride)
+{
+    square_row rows[SIDE];
+    UNROLLED for (int row = 0; row < SIDE; row++)
+        rows[row] = *(const square_row *)(from + row * from_stride);
+    transpose_rows(rows);
+    UNROLLED for (int row = 0; row < SIDE; row++)
+        *(square_row *)(to + row * to_stride) = rows[row];
+}
+
+#endif
