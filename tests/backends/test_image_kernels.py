@@ -68,13 +68,29 @@ def check(families, rng, record, *shapes, frames=(3, 1, 7)):
             assert all(other[index].tobytes() == found.tobytes() for other in others)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_convolutions_and_their_gradients(families, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    # Small blocks cut even these images into bands.
-    monkeypatch.setattr(convolution, "_BLOCK_BYTES", pick(rng, 1 << 9, 1 << 12, convolution._BLOCK_BYTES))
     windows, groups = random_windows(rng), pick(rng, 1, 1, 1, 2, 3, 19)
     channels, maps = (pick(rng, *{1: (1, 3, 8, 16, 21, 128), 19: (1, 1, 1, 2)}.get(groups, (1, 4, 9))) for _ in "ab")
+    check_convolutions(families, rng, monkeypatch, windows, groups, channels, maps)
+
+
+@pytest.mark.parametrize("families", ["c"], indirect=True)
+@pytest.mark.parametrize("seed", range(20))
+def test_winograds_method(families, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    sizes, fronts = rng.integers(4, 13, 2).tolist(), rng.integers(-1, 4, 2).tolist()
+    windows = tuple(
+        Window(size, 3, 1, 1, front, size + pick(rng, -2, 0, 0, 3)) for size, front in zip(sizes, fronts, strict=True)
+    )
+    channels, maps = (pick(rng, 16, 19, 32, 64) for _ in "ab")
+    check_convolutions(families, rng, monkeypatch, windows, pick(rng, 1, 1, 2), channels, maps)
+
+
+def check_convolutions(families, rng, monkeypatch, windows, groups, channels, maps):
+    # Small blocks cut even these images into bands.
+    monkeypatch.setattr(convolution, "_BLOCK_BYTES", pick(rng, 1 << 10, 1 << 12, convolution._BLOCK_BYTES))
     has_epilogue = pick(rng, False, True)
 
     def record(x, weights, gradient, bias):
@@ -99,6 +115,10 @@ def test_convolutions_and_their_gradients(families, seed, monkeypatch):
 def test_pooling_and_its_reverse(families, seed):
     rng = np.random.default_rng(seed)
     windows, channels, option = random_windows(rng, dilations=[1]), pick(rng, 1, 3, 8, 16, 37), pick(rng, False, True)
+    if seed % 3 == 0:  # windows that tile the image have a way of their own
+        windows = tuple(Window(3 * each.kernel, each.kernel, each.kernel, 1, 0, 3) for each in windows)
+    elif seed % 3 == 1:  # and so do small squares
+        windows = (Window(9, pick(rng, 2, 3), 2, 1, 1, 5),) * 2
 
     def record(x, gradient):
         maxima, positions = image_ops.max_pool(ops.apply("floor", x), windows)  # so that there are ties

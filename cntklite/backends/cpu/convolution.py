@@ -7,7 +7,7 @@ cover one block: a band of an image, or a few small images. A block that needs p
 
 import math
 from collections.abc import Callable, Iterable
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,13 @@ from cntklite.matrix.image_ops import Window
 from cntklite.matrix.instructions import Instruction, Op
 
 _BLOCK_BYTES = 48 << 10  # of one panel's results: about the first-level cache
+_SOURCE_BYTES = 384 << 10  # of the cells that a block reads: within the second-level cache
+_FEWEST_PIXELS = 192  # of a block, which must be worth reading all the weights for
 _CONFLICTING_PITCH_BYTES = 512  # pixels that are a multiple of this apart fall into few sets of the cache
 _MOST_PARTS, _MOST_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
+
+_POINTS = 16  # of Winograd's method; see kernels/winograd.h
+_FEWEST_WINOGRAD_CHANNELS = 16  # with fewer, its transformations cost what it saves
 
 
 class Machine(NamedTuple):
@@ -47,7 +52,7 @@ def _backward_phases(window: Window, targets: int) -> list[_Phase]:
     windows_back, first_cells = np.divmod(np.arange(window.kernel) * window.dilation - window.front, window.stride)
     phases = []
     for first in np.unique(first_cells[first_cells < targets]):
-        cells, taps = np.arange(first, targets, window.stride), np.flatnonzero(first_cells == first)
+        cells, taps = np.arange(first, targets, window.stride), np.flatnonzero(first_cells == first)[::-1]
         phases.append(_Phase(cells, np.arange(len(cells)), taps, -windows_back[taps]))
     return phases
 
@@ -82,6 +87,14 @@ def _equal_run(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
+class _Pass(NamedTuple):
+    """One product: the offsets of its rows in the source and in the target, and of its terms in the source."""
+
+    sources: Array
+    targets: Array
+    terms: Array
+
+
 class ConvolutionPlan:
     """`store` keeps a table and returns its address. Sizes are in elements."""
 
@@ -91,17 +104,26 @@ class ConvolutionPlan:
         first, second, third = item.settings["windows"]
         # Rows are staged along the first dimension, and bands are cut along the last.
         self._windows: list[Window] = [second, first, third] if first == Window.each_of(1) else [first, second, third]
-        self._taps = math.prod(window.kernel for window in self._windows)
+        self._sizes, self._targets = [each.size for each in self._windows], [each.count for each in self._windows]
+        if self._is_backward:
+            self._sizes, self._targets = self._targets, self._sizes
         self._choose_panels(SETTINGS[item.op](item))
+        self._is_winograd = self._suits_winograd()
+        self._choose_staging()
         self._choose_blocks()
         has_epilogue = getattr(item, "epilogue", None) is not None
         self._is_direct = not has_epilogue and self._group_columns % machine.lanes == 0
+        self._target_pitch = self._groups * self._group_columns if self._is_direct else self._panel_width
         self._write_passes()
+        self._patches = self._points_size = self._products_size = 0
+        if self._is_winograd:
+            self._write_patches()
 
     def _choose_panels(self, sizes: dict[str, int]) -> None:
         """A panel is as many of a group's results for one pixel as a tile has room for."""
         groups, channels, maps = sizes["groups"], sizes["group_channels"], sizes["group_maps"]
-        self._group_weights, strides = self._taps * channels * maps, [self._taps, self._taps * channels]
+        taps = math.prod(window.kernel for window in self._windows)
+        self._group_weights, strides = taps * channels * maps, [taps, taps * channels]
         if self._is_backward:
             channels, maps, strides = maps, channels, strides[::-1]
         self._channel_weights, self._column_weights = strides
@@ -111,90 +133,124 @@ class ConvolutionPlan:
         lanes, most = self._machine.lanes, 1 if self._is_depthwise else self._machine.tile_vectors
         self._panel_width = _equal_run(math.ceil(self._group_columns / lanes), most) * lanes
 
-    def _choose_blocks(self) -> None:
-        windows, phases_of = self._windows, _backward_phases if self._is_backward else _forward_phases
-        self._sizes, targets = [window.size for window in windows], [window.count for window in windows]
-        if self._is_backward:
-            self._sizes, targets = targets, self._sizes
-        self._image_pixels, wanted = (
-            math.prod(targets),
-            _BLOCK_BYTES // self._machine.element_bytes // self._panel_width,
+    def _suits_winograd(self) -> bool:
+        across, between, down = self._windows
+        return (
+            between == Window.each_of(1)
+            and all((each.kernel, each.stride, each.dilation) == (3, 1, 1) for each in (across, down))
+            and min(self._group_channels, self._group_columns) >= _FEWEST_WINOGRAD_CHANNELS
+            and min(self._targets[::2]) > 1
         )
-        stride, rows = windows[2].stride, _equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
-        rows = min(targets[2], _rounded_up(rows, stride)) if self._is_backward else rows
-        self._band_step = rows // stride if self._is_backward else rows * stride
-        self._band, self._bands = [*targets[:2], rows], math.ceil(targets[2] / rows)
-        self._block_frames = max(1, wanted // self._image_pixels)
-        self._phases = list(map(phases_of, windows, self._band))
 
-        read = [_cells_read(phases) for phases in map(phases_of, windows, targets)]
+    def _phases(self, targets: list[int]) -> list[list[_Phase]]:
+        """For each dimension. Winograd's patches reach to an even number of targets."""
+        if self._is_winograd:
+            targets = [_rounded_up(targets[0], 2), 1, _rounded_up(targets[2], 2)]
+        return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
+
+    def _choose_staging(self) -> None:
+        read = map(_cells_read, self._phases(self._targets))
         is_inside = all(cells.start >= 0 and cells.stop <= size for cells, size in zip(read, self._sizes, strict=True))
-        self._is_staged = self._is_depthwise or not is_inside
-        self._cells = list(map(_cells_read, self._phases) if self._is_staged else map(range, self._sizes))
+        self._is_staged = self._is_depthwise or self._is_winograd or not is_inside
         self._pitch, element_bytes = self._channels, self._machine.element_bytes
         if self._is_staged and self._channels * element_bytes % _CONFLICTING_PITCH_BYTES == 0:
             self._pitch += CACHE_LINE // element_bytes
 
+    def _choose_blocks(self) -> None:
+        targets, stride, element_bytes = self._targets, self._windows[2].stride, self._machine.element_bytes
+        self._image_pixels = math.prod(targets)
+        image_bytes = math.prod(len(_cells_read(each)) for each in self._phases(targets)) * self._pitch * element_bytes
+        wanted = _BLOCK_BYTES // element_bytes // self._panel_width // (4 if self._is_winograd else 1)
+        wanted = min(wanted, max(_FEWEST_PIXELS, _SOURCE_BYTES * self._image_pixels // image_bytes))
+        rows = _equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
+        rows = min(targets[2], _rounded_up(rows, 2 if self._is_winograd else stride if self._is_backward else 1))
+        self._band_step = rows // stride if self._is_backward else rows * stride
+        self._band, self._bands = [*targets[:2], rows], math.ceil(targets[2] / rows)
+        self._block_frames = max(1, min(wanted // self._image_pixels, 8 * _SOURCE_BYTES // image_bytes))
+        self._block_pixels = self._block_frames * math.prod(self._band)
+        self._cells = list(map(_cells_read, self._phases(self._band)) if self._is_staged else map(range, self._sizes))
+        self._source_strides = _strides(self._pitch, map(len, self._cells))
+
     def _write_passes(self) -> None:
         """A pass is a phase in every dimension. The last has no terms, and zeroes the pixels that no tap reaches."""
-        source_strides, target_strides = _strides(self._pitch, map(len, self._cells)), _strides(1, self._band)
+        source_strides, target_strides = self._source_strides, _strides(1, self._band)
         tap_strides = _strides(1, (window.kernel for window in self._windows))[:3]
         corner = sum(cells.start * stride for cells, stride in zip(self._cells, source_strides, strict=False))
         frames, channels = np.arange(self._block_frames), np.arange(self._group_channels)
-        self._block_pixels = self._block_frames * target_strides[-1]
-        # A depthwise tile reads whole vectors, also at the last pixel.
-        self._staged = self._is_staged * (self._block_frames * source_strides[-1] + self._machine.lanes)
-
-        unreached, passes, weights = np.ones(self._block_pixels, bool), [], [channels[:0]]
-        for phases in product(*self._phases):
+        unreached, self._passes, weights = np.ones(self._block_pixels, bool), [], [channels[:0]]
+        for phases in product(*self._phases(self._band)):
             targets, sources, taps, shifts = zip(*phases, strict=True)
-            pixels = _offsets([*targets, frames], target_strides)
-            unreached[pixels] = False
-            terms = _offsets([channels, *shifts], [1, *source_strides[:3]]) - corner
-            passes.append((_offsets([*sources, frames], source_strides), pixels, terms))
             weights.append(_offsets([channels, *taps], [self._channel_weights, *tap_strides]))
+            if not self._is_winograd:
+                pixels = _offsets([*targets, frames], target_strides)
+                unreached[pixels] = False
+                terms = _offsets([channels, *shifts], [1, *source_strides[:3]]) - corner
+                self._passes.append(
+                    _Pass(_offsets([*sources, frames], source_strides), pixels * self._target_pitch, terms)
+                )
         if len(rest := np.flatnonzero(unreached)):
-            passes.append((0 * rest, rest, rest[:0]))
+            self._passes.append(_Pass(0 * rest, rest * self._target_pitch, rest[:0]))
+        self._weight_offsets = np.concatenate(weights)
 
-        self._weight_offsets, store = np.concatenate(weights), self._store
-        self._target_pitch = self._groups * self._group_columns if self._is_direct else self._panel_width
-        self._passes = [
-            (len(pixels), store(sources), store(pixels * self._target_pitch), len(terms), store(terms))
-            for sources, pixels, terms in passes
-        ]
+    def _write_patches(self) -> None:
+        """Replaces the passes by that of one point."""
+        (width, _, height), (across, _, down, frame) = self._band, self._source_strides
+        frames, ys, xs = (each.reshape(-1, 1) for each in np.mgrid[: self._block_frames, :height:2, :width:2])
+        corners = xs * across + ys * down + frames * frame
+        xs, ys = xs + np.array([0, 1, 0, 1]), ys + np.array([0, 0, 1, 1])
+        pixels = np.where((xs < width) & (ys < height), xs + width * (ys + height * frames), self._block_pixels)
+        numbers, channels = np.arange(len(corners)), _rounded_up(self._channels, self._machine.lanes)
+        self._passes = [_Pass(numbers * channels, numbers * self._panel_width, np.arange(self._group_channels))]
+        # An odd number of lines apart, the points fall into different sets of the cache.
+        line = self._in_lines(1)
+        pitches = [(self._in_lines(len(numbers) * size) // line | 1) * line for size in (channels, self._panel_width)]
+        self._points_size, self._products_size = (_POINTS * pitch for pitch in pitches)
+        table = self._store(np.hstack([corners, pixels]).ravel())
+        self._patches = self._store([len(numbers), table, across, down, channels, self._panel_width, *pitches])
 
     def _in_lines(self, elements: int) -> int:
         return _rounded_up(elements, CACHE_LINE // self._machine.element_bytes)
 
     @property
-    def _packed(self) -> int:
-        """The size of all panels of the weights."""
-        return len(self._weight_offsets) * self._groups * _rounded_up(self._group_columns, self._panel_width)
+    def _panel_size(self) -> int:
+        return (_POINTS * self._group_channels if self._is_winograd else len(self._weight_offsets)) * self._panel_width
+
+    @property
+    def _packed_size(self) -> int:
+        return self._panel_size * self._groups * math.ceil(self._group_columns / self._panel_width)
 
     @property
     def _most_parts(self) -> int:
-        return max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // self._packed)) if self._op is Op.CORRELATE else 1
+        return max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // self._packed_size)) if self._op is Op.CORRELATE else 1
 
     @property
     def _common_size(self) -> int:
-        return self._in_lines(self._packed * self._most_parts)
+        return self._in_lines(self._packed_size * self._most_parts)
 
     @property
-    def _share_size(self) -> int:
-        return self._in_lines(self._staged) + self._in_lines(self._block_pixels * self._panel_width)
+    def _room(self) -> list[int]:
+        """Where the parts of a share's room end. Whole vectors are read from the staged block, also at its end."""
+        staged = self._is_staged * (self._block_frames * self._source_strides[-1] + self._machine.lanes)
+        sizes = staged, self._points_size, self._products_size, self._block_pixels * self._panel_width
+        return list(accumulate(map(self._in_lines, sizes)))
 
     def scratch_bytes(self, threads: int) -> int:
-        return (self._common_size + threads * self._share_size) * self._machine.element_bytes
+        return (self._common_size + threads * self._room[-1]) * self._machine.element_bytes
 
     def fields(self) -> dict[str, int]:
         """Those of the structure in kernels/convolution.c."""
-        terms, extents = len(self._weight_offsets), dict[str, int]()
+        store, extents, rows = self._store, dict[str, int](), np.argsort(self._weight_offsets)
         for k, (size, cells) in enumerate(zip(self._sizes, self._cells, strict=True)):
             extents |= {f"size{k}": size, f"first{k}": cells.start, f"staged{k}": len(cells)}
+        passes = [
+            (len(sources), store(sources), store(targets), len(terms), store(terms))
+            for sources, targets, terms in self._passes
+        ]
+        staged_end, points_end, products_end, share_size = self._room
         return extents | {
             "channels": self._channels,
             "pitch": self._pitch,
-            "staged_size": self._in_lines(self._staged),
+            "staged_size": staged_end,
             "band_step": self._band_step,
             "bands": self._bands,
             "band_pixels": math.prod(self._band),
@@ -204,17 +260,22 @@ class ConvolutionPlan:
             "group_channels": self._group_channels,
             "group_columns": self._group_columns,
             "panel_width": self._panel_width,
+            "panel_size": self._panel_size,
             "is_depthwise": self._is_depthwise,
-            "terms": terms,
-            "weight_offsets": self._store(self._weight_offsets),
+            "term_count": len(rows),
+            "terms": store(np.column_stack([self._weight_offsets[rows], rows]).ravel()),
             "column_weights": self._column_weights,
             "group_weights": self._group_weights,
-            "pass_count": len(self._passes),
-            "passes": self._store(word for each in self._passes for word in each),
+            "pass_count": len(passes),
+            "passes": store(word for each in passes for word in each),
+            "patches": self._patches,
             "is_direct": self._is_direct,
             "target_pitch": self._target_pitch,
             "most_parts": self._most_parts,
-            "panel_rows": self._store(np.arange(terms if self._op is Op.CORRELATE else 0) * self._panel_width),
+            "panel_rows": store(np.arange(len(rows) if self._op is Op.CORRELATE else 0) * self._panel_width),
             "common_size": self._common_size,
-            "share_size": self._share_size,
+            "share_size": share_size,
+            "points_offset": staged_end,
+            "products_offset": points_end,
+            "panel_offset": products_end,
         }

@@ -1,4 +1,4 @@
-/* Direct convolution and its gradients. cpu/convolution.py writes the plan, and explains its words.
+/* Convolution and its gradients. cpu/convolution.py writes the plan, and explains its words.
  *
  * The work is a list of items, each one panel of one block. The order of a sum depends only on the plan and on the
  * number of frames, so the number of threads cannot change a result.
@@ -7,7 +7,9 @@
 
 #include "indirect.h"
 #include "map.h"
+#include "squares.h"
 #include "team.h"
+#include "winograd.h"
 
 EXPORT const int64_t machine[] = {LANES, TILE_VECTORS, sizeof(real)};
 
@@ -23,20 +25,26 @@ typedef struct {
 } Pass;
 
 typedef struct {
+    int64_t offset, row; /* of a term: in the weights of a column, and in a panel */
+} Term;
+
+typedef struct {
     Extent extents[3];
     int64_t channels, pitch;        /* from one pixel to the next, in the source and when staged */
     int64_t staged_size, band_step; /* 0 if the source is read in place; its cells from one band to the next */
     int64_t bands, band_pixels, image_pixels, block_frames;
-    int64_t groups, group_channels, group_columns, panel_width, is_depthwise;
-    int64_t terms; /* of all passes */
-    const int64_t *weight_offsets;
+    int64_t groups, group_channels, group_columns, panel_width, panel_size, is_depthwise;
+    int64_t term_count;                    /* of all passes */
+    const Term *terms;                     /* by ascending offset */
     int64_t column_weights, group_weights; /* the weights' other strides */
     int64_t pass_count;
     const Pass *passes;
-    int64_t is_direct, target_pitch; /* whether tiles write to the result itself */
+    const Patches *patches;          /* for Winograd's method, whose one pass is repeated for each point */
+    int64_t is_direct, target_pitch; /* whether results go to the target itself, rather than to an epilogue */
     int64_t most_parts;
     const int64_t *panel_rows;
     int64_t common_size, share_size; /* the scratch has the weights or their partial sums, then room for each share */
+    int64_t points_offset, products_offset, panel_offset; /* within that room, which starts with the staged block */
     real *const *scratch;
     const Map *epilogue; /* its operand 0 is the result, and the others follow the factors among the call's */
 } Plan;
@@ -64,6 +72,8 @@ static Panel panel_of(const Plan *plan, int64_t number)
 typedef struct {
     const real *source;
     int64_t first_pixel, pixels; /* of the target, counted through all frames */
+    real *room;                  /* its share's */
+    Patches patches;
 } Block;
 
 /* Padding in the first two dimensions is never written, so it stays as the share cleared it. */
@@ -78,7 +88,7 @@ static void stage_plane(const Plan *plan, const real *from, real *to)
                    from + (y * across.size + x) * plan->channels, run * plan->channels * sizeof(real));
 }
 
-static Block stage_block(const Job *job, int64_t number, real *staged)
+static Block stage_block(const Job *job, int64_t number, real *room)
 {
     const Plan *plan = job->plan;
     const Extent *extents = plan->extents;
@@ -86,9 +96,9 @@ static Block stage_block(const Job *job, int64_t number, real *staged)
     const int64_t frames = smaller(plan->block_frames, job->call->frames - frame);
     const int64_t plane = extents[0].size * extents[1].size * plan->channels, top = band * plan->band_step;
     const real *image = (const real *)job->call->operand[0] + frame * extents[2].size * plane;
-    const Block block = {plan->staged_size ? staged : image + top * plane,
-                         frame * plan->image_pixels + band * plan->band_pixels,
-                         frames * smaller(plan->band_pixels, plan->image_pixels - band * plan->band_pixels)};
+    Block block = {plan->staged_size ? room : image + top * plane, frame * plan->image_pixels + band * plan->band_pixels,
+                   frames * smaller(plan->band_pixels, plan->image_pixels - band * plan->band_pixels), room};
+    real *staged = room;
     const int64_t staged_plane = extents[0].staged * extents[1].staged * plan->pitch, first = top + extents[2].first;
     for (int64_t done = 0; done < frames && plan->staged_size; done++, image += extents[2].size * plane) {
         for (int64_t z = first; z < first + extents[2].staged; z++, staged += staged_plane) {
@@ -98,84 +108,128 @@ static Block stage_block(const Job *job, int64_t number, real *staged)
                 memset(staged, 0, staged_plane * sizeof(real));
         }
     }
+    if (plan->patches) {
+        block.patches = patches_within(plan->patches, block.pixels);
+        block.source = room + plan->points_offset;
+        cells_to_points(&block.patches, room, room + plan->points_offset);
+    }
     return block;
 }
 
-/* Returns where the share stages its blocks. Room for one panel of a block follows that. */
+/* Returns the share's room. */
 static real *begin_share(const Plan *plan, int64_t share)
 {
-    real *staged = *plan->scratch + plan->common_size + share * plan->share_size;
-    return memset(staged, 0, plan->staged_size * sizeof(real));
+    real *room = *plan->scratch + plan->common_size + share * plan->share_size;
+    return memset(room, 0, plan->staged_size * sizeof(real));
 }
 
-static real *panel_weights(const Plan *plan, int64_t number)
-{
-    return *plan->scratch + number * plan->terms * plan->panel_width;
-}
+static real *panel_weights(const Plan *plan, int64_t number) { return *plan->scratch + number * plan->panel_size; }
 
-static void pack_weights(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+/* Copies between the weights and their panel, in either direction. Terms that are adjacent go as squares. */
+ALWAYS_INLINE void move_weights(const bool packs, const Plan *plan, real *weights, int64_t columns, real *packed)
 {
-    const Call *call = job;
-    const Plan *plan = call->settings;
-    for (int64_t number = begin; number < end; number++) {
-        const Panel panel = panel_of(plan, number);
-        real *packed = panel_weights(plan, number);
-        for (int64_t term = 0; term < plan->terms; term++, packed += plan->panel_width) {
-            const real *weights = (const real *)call->operand[1] + panel.weights + plan->weight_offsets[term];
-            for (int64_t column = 0; column < panel.columns; column++)
-                packed[column] = weights[column * plan->column_weights];
-            for (int64_t column = panel.columns; column < plan->panel_width; column++)
-                packed[column] = 0;
+    const int64_t stride = plan->column_weights, width = plan->panel_width;
+    const Term *const end = plan->terms + plan->term_count;
+    for (const Term *term = plan->terms; term < end;) {
+        const bool is_square = end - term >= SIDE && term[SIDE - 1].offset == term->offset + SIDE - 1;
+        real *const own = weights + term->offset;
+        int64_t done = 0;
+        for (; done + SIDE <= columns && is_square; done += SIDE) {
+            square_row rows[SIDE];
+            UNROLLED for (int k = 0; k < SIDE; k++)
+                rows[k] = *(square_row *)(packs ? own + (done + k) * stride : packed + term[k].row * width + done);
+            transpose_rows(rows);
+            UNROLLED for (int k = 0; k < SIDE; k++)
+                *(square_row *)(packs ? packed + term[k].row * width + done : own + (done + k) * stride) = rows[k];
+        }
+        for (const Term *const next = term + (is_square ? SIDE : 1); term < next; term++) {
+            real *const row = packed + term->row * width, *const first = weights + term->offset;
+            for (int64_t column = done; column < columns; column++)
+                *(packs ? row + column : first + column * stride) = packs ? first[column * stride] : row[column];
         }
     }
 }
 
-static void finish_panel(const Job *job, Block block, Panel panel, real *results, Workspace *workspace)
+static void pack_panel(const Call *call, int64_t number, real *packed)
+{
+    const Plan *plan = call->settings;
+    const Panel panel = panel_of(plan, number);
+    if (panel.columns < plan->panel_width)
+        memset(packed, 0, plan->panel_size * sizeof(real));
+    move_weights(true, plan, (real *)call->operand[1] + panel.weights, panel.columns, packed);
+    if (plan->patches)
+        taps_to_points(packed, plan->panel_size / POINTS);
+}
+
+static void pack_panels(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Call *call = job;
+    for (int64_t number = begin; number < end; number++)
+        pack_panel(call, number, panel_weights(call->settings, number));
+}
+
+static void finish_panel(const Job *job, const Block *block, Panel panel, real *results, Workspace *workspace)
 {
     const Plan *plan = job->plan;
     void *const *operands = job->call->operand + 1;
     const int64_t rows = TILE_CAPACITY / 2 / panel.columns;
     Place places[MAX_PLACES];
     map_begin(plan->epilogue, operands, places, panel.columns, workspace);
-    for (int64_t row = 0; row < block.pixels; row += rows) {
+    for (int64_t row = 0; row < block->pixels; row += rows) {
         places[0] = (Place){results + row * plan->panel_width, plan->panel_width, 1};
-        map_seek(plan->epilogue, operands, places, 1, (int64_t[]){panel.column, block.first_pixel + row});
-        map_tile(plan->epilogue, places, smaller(rows, block.pixels - row), panel.columns);
+        map_seek(plan->epilogue, operands, places, 1, (int64_t[]){panel.column, block->first_pixel + row});
+        map_tile(plan->epilogue, places, smaller(rows, block->pixels - row), panel.columns);
     }
 }
 
-static void convolve_panel(const Job *job, Block block, int64_t number, real *results, Workspace *workspace)
+/* What the products of a panel have in common. */
+static Indirect product_for(const Plan *plan, const Block *block, Panel panel)
+{
+    return (Indirect){.a = block->source + panel.channel, .width = plan->panel_width, .columns = panel.columns,
+                      .is_depthwise = plan->is_depthwise};
+}
+
+static void convolve_panel(const Job *job, const Block *block, int64_t number, const real *weights, Workspace *workspace)
 {
     const Plan *plan = job->plan;
     const Panel panel = panel_of(plan, number);
+    real *results = block->room + plan->panel_offset, *products = block->room + plan->products_offset;
     if (plan->is_direct)
-        results = (real *)job->call->operand[2] + block.first_pixel * plan->target_pitch + panel.column;
-    const real *weights = panel_weights(plan, number);
+        results = (real *)job->call->operand[2] + block->first_pixel * plan->target_pitch + panel.column;
+    Indirect product = product_for(plan, block, panel);
+    product.b = weights, product.c = plan->patches ? products : results;
     for (const Pass *pass = plan->passes; pass < plan->passes + plan->pass_count; pass++) {
-        int64_t pixels = pass->pixel_count;
-        while (pixels && pass->targets[pixels - 1] >= block.pixels * plan->target_pitch)
-            pixels--;
-        multiply_indirectly((Indirect){
-            .a = block.source + panel.channel, .rows = pass->sources, .row_count = pixels,
-            .steps = pass->terms, .depth = pass->term_count,
-            .b = weights, .width = plan->panel_width, .columns = panel.columns,
-            .c = results, .targets = pass->targets, .is_depthwise = plan->is_depthwise});
-        weights += pass->term_count * plan->panel_width;
+        product.rows = pass->sources, product.targets = pass->targets;
+        product.steps = pass->terms, product.depth = pass->term_count;
+        product.row_count = plan->patches ? block->patches.count : pass->pixel_count;
+        while (!plan->patches && product.row_count && pass->targets[product.row_count - 1] >= block->pixels * plan->target_pitch)
+            product.row_count--;
+        for (int64_t point = 0; point < (plan->patches ? POINTS : 1); point++) {
+            multiply_indirectly(product);
+            product.a += block->patches.source_pitch, product.c += block->patches.panel_pitch;
+            product.b += pass->term_count * plan->panel_width;
+        }
     }
+    if (plan->patches)
+        points_to_results(&block->patches, products, results, block->pixels, plan->target_pitch, panel.columns);
     if (!plan->is_direct)
         finish_panel(job, block, panel, results, workspace);
 }
 
+/* If there is only one block, each panel is packed just before its use, over the one before it. */
 static void convolve_share(const void *data, int64_t share, int64_t next_share, Workspace *workspace)
 {
     const Job *job = data;
-    const int64_t items = job->blocks * job->panels, end = items * next_share / job->shares;
-    real *staged = begin_share(job->plan, share);
-    for (int64_t item = items * share / job->shares; item < end;) {
-        const Block block = stage_block(job, item / job->panels, staged);
-        do
-            convolve_panel(job, block, item % job->panels, staged + job->plan->staged_size, workspace);
-        while (++item < end && item % job->panels);
+    const int64_t items = job->blocks * job->panels, begin = items * share / job->shares, end = items * next_share / job->shares;
+    real *room = begin_share(job->plan, share);
+    for (int64_t item = begin; item < end;) {
+        const Block block = stage_block(job, item / job->panels, room);
+        do {
+            real *weights = panel_weights(job->plan, job->blocks == 1 ? begin : item % job->panels);
+            if (job->blocks == 1)
+                pack_panel(job->call, item, weights);
+            convolve_panel(job, &block, item % job->panels, weights, workspace);
+        } while (++item < end && item % job->panels);
     }
 }
 
@@ -184,7 +238,7 @@ static Job job_of(const Call *call)
     enum { PRODUCTS_PER_OPERATION = 8 };
     const Plan *plan = call->settings;
     const int64_t panels = plan->groups * divide_up(plan->group_columns, plan->panel_width);
-    const double products = (double)call->frames * plan->image_pixels * plan->terms * panels * plan->panel_width;
+    const double products = (double)call->frames * plan->image_pixels * plan->term_count * panels * plan->panel_width;
     const int64_t cost = products < 0x1p60 ? (int64_t)products / PRODUCTS_PER_OPERATION : INT64_MAX;
     return (Job){call, plan, divide_up(call->frames, plan->block_frames) * plan->bands, panels, 1,
                  worthwhile_threads(call, cost)};
@@ -194,62 +248,85 @@ EXPORT void kernel_convolve(const Call *call)
 {
     Job job = job_of(call);
     job.shares = smaller(job.shares, job.blocks * job.panels);
-    share_out(call, pack_weights, job.panels, 4 * job.plan->terms * job.plan->panel_width);
+    if (job.blocks > 1)
+        share_out(call, pack_panels, job.panels, 2 * job.plan->panel_size);
     team_run(call, convolve_share, &job, job.shares, job.shares);
 }
 
 EXPORT void kernel_convolve_back(const Call *call) { kernel_convolve(call); }
 
 /* Here the terms are the rows, and the pixels are summed over. */
-static void correlate_panel(const Job *job, Block block, int64_t number, real *packed, real *sums, bool accumulates)
+static void correlate_panel(const Job *job, const Block *block, int64_t number, real *sums, bool accumulates)
+{
+    const Plan *plan = job->plan;
+    const Pass *pass = plan->passes;
+    const Panel panel = panel_of(plan, number);
+    const int64_t pitch = plan->groups * plan->group_columns, width = plan->panel_width;
+    const real *maps = (const real *)job->call->operand[1] + block->first_pixel * pitch + panel.column;
+    real *packed = block->room + (plan->patches ? plan->products_offset : plan->panel_offset);
+    Indirect product = product_for(plan, block, panel);
+    product.rows = pass->terms, product.row_count = pass->term_count;
+    product.steps = pass->sources, product.depth = plan->patches ? block->patches.count : block->pixels;
+    product.b = packed, product.c = sums, product.targets = plan->panel_rows, product.accumulates = accumulates;
+    if (plan->patches)
+        results_to_points(&block->patches, maps, block->pixels, pitch, panel.columns, packed);
+    else if (pitch == width && panel.columns == width)
+        product.b = maps;
+    else
+        for (int64_t pixel = 0; pixel < block->pixels; pixel++)
+            for (int64_t column = 0; column < panel.columns; column += LANES)
+                *(vector *)(packed + pixel * width + column) = load_some(maps + pixel * pitch + column, panel.columns - column);
+    for (int64_t point = 0; point < (plan->patches ? POINTS : 1); point++) {
+        multiply_indirectly(product);
+        product.a += block->patches.source_pitch, product.b += block->patches.panel_pitch;
+        product.c += pass->term_count * width;
+    }
+}
+
+static void unpack_panel(const Job *job, int64_t number, real *sums)
 {
     const Plan *plan = job->plan;
     const Panel panel = panel_of(plan, number);
-    const int64_t pitch = plan->groups * plan->group_columns;
-    const real *maps = (const real *)job->call->operand[1] + block.first_pixel * pitch + panel.column;
-    const bool is_packed = pitch == plan->panel_width && panel.columns == pitch;
-    for (int64_t pixel = 0; pixel < block.pixels && !is_packed; pixel++)
-        memcpy(packed + pixel * plan->panel_width, maps + pixel * pitch, panel.columns * sizeof(real));
-    multiply_indirectly((Indirect){
-        .a = block.source + panel.channel, .rows = plan->passes->terms, .row_count = plan->terms,
-        .steps = plan->passes->sources, .depth = block.pixels,
-        .b = is_packed ? maps : packed, .width = plan->panel_width, .columns = panel.columns,
-        .c = sums, .targets = plan->panel_rows, .accumulates = accumulates, .is_depthwise = plan->is_depthwise});
+    if (plan->patches)
+        points_to_taps(sums, plan->panel_size / POINTS);
+    move_weights(false, plan, (real *)job->call->operand[2] + panel.weights, panel.columns, sums);
 }
 
-/* An item is one panel of a part, which is a run of blocks that has sums of its own. */
+/* An item is one panel of a part, which is a run of blocks that has sums of its own. A lone block needs none. */
 static void correlate_share(const void *data, int64_t share, int64_t next_share, Workspace *workspace)
 {
     const Job *job = data;
     const int64_t items = job->parts * job->panels;
     const int64_t begin = items * share / job->shares, end = items * next_share / job->shares;
-    real *staged = begin_share(job->plan, share);
+    real *room = begin_share(job->plan, share);
     for (int64_t part = begin / job->panels; part * job->panels < end; part++) {
         const int64_t first = job->blocks * part / job->parts;
         for (int64_t number = first; number < job->blocks * (part + 1) / job->parts; number++) {
-            const Block block = stage_block(job, number, staged);
-            for (int64_t item = larger(begin, part * job->panels); item < smaller(end, (part + 1) * job->panels); item++)
-                correlate_panel(job, block, item % job->panels, staged + job->plan->staged_size,
-                                panel_weights(job->plan, item), number > first);
+            const Block block = stage_block(job, number, room);
+            for (int64_t item = larger(begin, part * job->panels); item < smaller(end, (part + 1) * job->panels); item++) {
+                real *sums = panel_weights(job->plan, job->blocks == 1 ? begin : item);
+                correlate_panel(job, &block, item % job->panels, sums, number > first);
+                if (job->blocks == 1)
+                    unpack_panel(job, item, sums);
+            }
         }
     }
 }
 
-/* An item is one term of one panel. */
 static void add_parts(const void *data, int64_t begin, int64_t end, Workspace *workspace)
 {
     const Job *job = data;
-    const Plan *plan = job->plan;
-    for (int64_t item = begin; item < end; item++) {
-        const Panel panel = panel_of(plan, item / plan->terms);
-        real *weights = (real *)job->call->operand[2] + panel.weights + plan->weight_offsets[item % plan->terms];
-        for (int64_t column = 0; column < panel.columns; column += LANES) {
-            vector sum = {0};
-            for (int64_t part = 0; part < job->parts; part++)
-                sum += *(const vector *)(panel_weights(plan, part * job->panels) + item * plan->panel_width + column);
-            for (int64_t lane = 0; lane < smaller(LANES, panel.columns - column); lane++)
-                weights[(column + lane) * plan->column_weights] = sum[lane];
+    const int64_t size = job->plan->panel_size;
+    for (int64_t number = begin; number < end; number++) {
+        real *restrict sums = panel_weights(job->plan, number);
+        if (!job->parts)
+            memset(sums, 0, size * sizeof(real));
+        for (int64_t part = 1; part < job->parts; part++) {
+            const real *restrict others = panel_weights(job->plan, part * job->panels + number);
+            for (int64_t index = 0; index < size; index++)
+                sums[index] += others[index];
         }
+        unpack_panel(job, number, sums);
     }
 }
 
@@ -263,6 +340,6 @@ EXPORT void kernel_correlate(const Call *call)
     job.parts = smaller(job.parts, job.blocks);
     job.shares = smaller(job.shares, job.parts * job.panels);
     team_run(call, correlate_share, &job, job.shares, job.shares);
-    const int64_t items = job.panels * job.plan->terms;
-    team_run(call, add_parts, &job, items, worthwhile_threads(call, items * job.plan->panel_width * (4 + job.parts)));
+    if (job.blocks != 1)
+        team_run(call, add_parts, &job, job.panels, worthwhile_threads(call, job.panels * job.plan->panel_size * (2 + job.parts)));
 }

@@ -16,68 +16,104 @@ typedef struct {
     Window windows[3];
 } Pooling;
 
-/* `width` and `height` are the image's. */
-ALWAYS_INLINE void find_maxima(const real *image, int64_t channels, int64_t width, int64_t height, Box cells,
-                               real *maxima, int32_t *positions)
+/* A first dimension of one cell goes last, so that rows are long. That leaves the numbers of the cells as they are. */
+static Pooling pooling_of(const Call *call)
+{
+    const Pooling given = *(const Pooling *)call->settings;
+    const Window *each = given.windows;
+    const bool is_flat = each[0].size == 1 && each[0].count == 1;
+    return is_flat ? (Pooling){given.channels, given.option, {each[1], each[2], each[0]}} : given;
+}
+
+/* The last vector may overlap the one before it. There must be a whole one. */
+#define FOR_VECTORS(channel, channels)                                  \
+    for (int64_t next = 0, channel = 0; next < (channels); next += LANES, channel = smaller(next, (channels) - LANES))
+
+/* `width` and `height` are the image's. The cells are numbered from `origin`, where `image` points. */
+ALWAYS_INLINE void find_maxima(const real *image, int64_t origin, int64_t channels, int64_t width, int64_t height,
+                               Box cells, real *maxima, int32_t *positions)
 {
     if (!volume(cells)) {
         for (int64_t channel = 0; channel < channels; channel++)
             maxima[channel] = 0, positions[channel] = NO_POSITION;
         return;
     }
-    const int32_t first = (int32_t)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
-    for (int64_t next = 0; next < channels && channels >= LANES; next += LANES) {
-        const int64_t channel = smaller(next, channels - LANES); /* the last vector may overlap the one before it */
-        vector best = (vector){0} - (real)INFINITY;
-        mask where = (mask){0} + (real_bits)first;
-        FOR_BOX(cells) {
-            const int32_t cell = (int32_t)(x + width * (y + height * z));
-            const vector values = *(const vector *)(image + cell * channels + channel);
-            const mask wins = (mask)(values > best);
-            best = (vector)blend(wins, (mask)values, (mask)best);
-            where = blend(wins, (mask){0} + (real_bits)cell, where);
+    const int64_t first = cells.x.begin + width * (cells.y.begin + height * cells.z.begin);
+    if (channels >= LANES) {
+        FOR_VECTORS(channel, channels) {
+            vector best = (vector){0} - (real)INFINITY;
+            mask where = (mask){0} + (real_bits)first;
+            FOR_BOX(cells) {
+                const int64_t cell = x + width * (y + height * z);
+                const vector values = *(const vector *)(image + cell * channels + channel);
+                const mask wins = (mask)(values > best);
+                best = (vector)blend(wins, (mask)values, (mask)best);
+                where = blend(wins, (mask){0} + (real_bits)cell, where);
+            }
+            *(vector *)(maxima + channel) = best;
+            *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector) + (int32_t)origin;
         }
-        *(vector *)(maxima + channel) = best;
-        *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector);
+        return;
     }
-    for (int64_t channel = 0; channel < channels && channels < LANES; channel++) {
+    for (int64_t channel = 0; channel < channels; channel++) {
         real best = -INFINITY;
-        int32_t where = first;
+        int64_t where = first;
         FOR_BOX(cells) {
-            const int32_t cell = (int32_t)(x + width * (y + height * z));
+            const int64_t cell = x + width * (y + height * z);
             const real value = image[cell * channels + channel];
             where = value > best ? cell : where;
             best = value > best ? value : best;
         }
-        maxima[channel] = best, positions[channel] = where;
+        maxima[channel] = best, positions[channel] = (int32_t)(origin + where);
+    }
+}
+
+static void find_means(const real *image, int64_t channels, int64_t width, int64_t height, Box cells, real count, real *means)
+{
+    if (channels >= LANES) {
+        FOR_VECTORS(channel, channels) {
+            vector sum = {0};
+            FOR_BOX(cells)
+                sum += *(const vector *)(image + (x + width * (y + height * z)) * channels + channel);
+            *(vector *)(means + channel) = sum / count;
+        }
+        return;
+    }
+    for (int64_t channel = 0; channel < channels; channel++) {
+        real sum = 0;
+        FOR_BOX(cells)
+            sum += image[(x + width * (y + height * z)) * channels + channel];
+        means[channel] = sum / count;
     }
 }
 
 /* The items are rows of windows. */
 ALWAYS_INLINE void pool_rows(const bool is_max, const Call *call, int64_t begin, int64_t end)
 {
-    const Pooling pooling = *(const Pooling *)call->settings;
+    const Pooling pooling = pooling_of(call);
     const Window *windows = pooling.windows;
     const int64_t channels = pooling.channels, width = windows[0].size, height = windows[1].size;
     for (int64_t row = begin; row < end; row++) {
         const int64_t plane = row / windows[1].count, frame = plane / windows[2].count;
         const real *image = (const real *)call->operand[0] + frame * cell_count(windows) * channels;
+        real *results = (real *)call->operand[1] + row * windows[0].count * channels;
+        int32_t *positions = is_max ? (int32_t *)call->operand[2] + row * windows[0].count * channels : NULL;
         Box cells = cells_of(windows, 0, row % windows[1].count, plane % windows[2].count);
-        for (int64_t column = 0; column < windows[0].count; column++) {
-            const int64_t start = (row * windows[0].count + column) * channels;
-            real *restrict results = (real *)call->operand[1] + start;
+        const int64_t side = cells.z.end - cells.z.begin == 1 ? cells.y.end - cells.y.begin : 0;
+        for (int64_t column = 0, start = 0; column < windows[0].count; column++, start += channels) {
             cells.x = cells_along(&windows[0], column);
-            if (is_max) {
-                find_maxima(image, channels, width, height, cells, results, (int32_t *)call->operand[2] + start);
-                continue;
-            }
-            memset(results, 0, channels * sizeof(real));
-            FOR_BOX(cells)
-                for (int64_t channel = 0; channel < channels; channel++)
-                    results[channel] += image[(x + width * (y + height * z)) * channels + channel];
-            const real count = divisor(windows, cells, pooling.option);
-            for (int64_t channel = 0; channel < channels; channel++)
-                results[channel] /= count;
+            const int64_t corner = cells.x.begin + width * (cells.y.begin + height * cells.z.begin);
+            /* The usual squares are constants, so that their loops unroll. */
+#define FIND_MAXIMA(origin, ...) \
+    find_maxima(image + (origin) * channels, origin, channels, width, height, __VA_ARGS__, results + start, positions + start)
+            if (!is_max)
+                find_means(image, channels, width, height, cells, divisor(windows, cells, pooling.option), results + start);
+            else if (side == 2 && cells.x.end - cells.x.begin == 2)
+                FIND_MAXIMA(corner, (Box){{0, 2}, {0, 2}, {0, 1}});
+            else if (side == 3 && cells.x.end - cells.x.begin == 3)
+                FIND_MAXIMA(corner, (Box){{0, 3}, {0, 3}, {0, 1}});
+            else
+                FIND_MAXIMA(0, cells);
         }
     }
 }
@@ -87,10 +123,10 @@ static void mean_rows(const void *job, int64_t begin, int64_t end, Workspace *wo
 
 static void share_rows(const Call *call, Task task)
 {
-    const Pooling *pooling = call->settings;
-    const Window *windows = pooling->windows;
+    const Pooling pooling = pooling_of(call);
+    const Window *windows = pooling.windows;
     share_out(call, task, call->frames * windows[1].count * windows[2].count,
-              windows[0].count * pooling->channels * smaller(tap_count(windows), cell_count(windows)));
+              windows[0].count * pooling.channels * smaller(tap_count(windows), cell_count(windows)));
 }
 
 EXPORT void kernel_max_pool(const Call *call) { share_rows(call, max_rows); }
@@ -99,7 +135,7 @@ EXPORT void kernel_mean_pool(const Call *call) { share_rows(call, mean_rows); }
 static void spread_means(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
     const Call *call = job;
-    const Pooling pooling = *(const Pooling *)call->settings;
+    const Pooling pooling = pooling_of(call);
     const Window *windows = pooling.windows;
     const int64_t channels = pooling.channels, width = windows[0].size, height = windows[1].size;
     for (int64_t frame = begin; frame < end; frame++) {
@@ -160,11 +196,45 @@ static void scatter(const Call *call, Positions sizes, bool adds)
     team_run(call, scatter_frames, &(Scattering){call, sizes, adds}, call->frames, worthwhile_threads(call, cost));
 }
 
+/* Where windows tile the image, each writes all its cells, and a vector at a time. The items are rows of windows. */
+static void fill_tiles(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const Call *call = job;
+    const Pooling pooling = pooling_of(call);
+    const Window across = pooling.windows[0], down = pooling.windows[1];
+    const int64_t channels = pooling.channels;
+    for (int64_t row = begin; row < end; row++) {
+        real *cells = (real *)call->operand[2] + row * down.kernel * across.size * channels;
+        int32_t cell = (int32_t)(row % down.count * down.kernel * across.size);
+        for (int64_t y = 0; y < down.kernel; y++) {
+            const real *values = (const real *)call->operand[0] + row * across.count * channels;
+            const int32_t *positions = (const int32_t *)call->operand[1] + row * across.count * channels;
+            for (int64_t column = 0; column < across.count; column++, values += channels, positions += channels) {
+                FOR_VECTORS(channel, channels) {
+                    const mask where = __builtin_convertvector(*(const position_vector *)(positions + channel) - cell, mask);
+                    const mask value = (mask)(*(const vector *)(values + channel));
+                    for (int64_t x = 0; x < across.kernel; x++)
+                        *(vector *)(cells + x * channels + channel) = (vector)(value & (mask)(where == (real_bits)x));
+                }
+                cell += across.kernel, cells += across.kernel * channels;
+            }
+        }
+    }
+}
+
+static bool tiles(Window window)
+{
+    return !window.front && window.stride == window.kernel && window.count * window.kernel == window.size;
+}
+
 EXPORT void kernel_max_unpool(const Call *call)
 {
-    const Pooling *pooling = call->settings;
-    const Positions sizes = {pooling->channels, cell_count(pooling->windows), window_count(pooling->windows)};
-    scatter(call, sizes, pooling->option);
+    const Pooling pooling = pooling_of(call);
+    const Window *windows = pooling.windows;
+    if (tiles(windows[0]) && tiles(windows[1]) && tiles(windows[2]) && windows[2].size == 1 && pooling.channels >= LANES)
+        share_out(call, fill_tiles, call->frames * windows[1].count, windows[0].size * windows[1].kernel * pooling.channels);
+    else
+        scatter(call, (Positions){pooling.channels, cell_count(windows), window_count(windows)}, pooling.option);
 }
 
 EXPORT void kernel_region_unpool(const Call *call) { scatter(call, *(const Positions *)call->settings, true); }
@@ -206,7 +276,7 @@ static void pool_regions(const void *job, int64_t begin, int64_t end, Workspace 
                 const Box cells = {bin_along(corners[0], corners[2], scale, column, sizes.columns, sizes.width),
                                    bin_along(corners[1], corners[3], scale, row, sizes.rows, sizes.height), {0, 1}};
                 const int64_t start = ((region * sizes.rows + row) * sizes.columns + column) * sizes.channels;
-                find_maxima(image, sizes.channels, sizes.width, sizes.height, cells, (real *)call->operand[3] + start,
+                find_maxima(image, 0, sizes.channels, sizes.width, sizes.height, cells, (real *)call->operand[3] + start,
                             (int32_t *)call->operand[4] + start);
             }
         }

@@ -14,6 +14,17 @@ ALWAYS_INLINE mask blend(mask condition, mask if_set, mask otherwise)
     return (condition & if_set) | (~condition & otherwise);
 }
 
+/* Reads `count` elements at most. The other lanes are 0. */
+ALWAYS_INLINE vector load_some(const real *from, int64_t count)
+{
+    if (count >= LANES)
+        return *(const vector *)from;
+    real some[LANES] = {0};
+    for (int64_t lane = 0; lane < count; lane++)
+        some[lane] = from[lane];
+    return *(const vector *)some;
+}
+
 /* Loops over sums must unroll for those to stay in registers. Loops over depth must not, or GCC runs out of them. */
 #define UNROLLED _Pragma("GCC unroll 16")
 #define NOT_UNROLLED _Pragma("GCC unroll 1")
