@@ -6,13 +6,14 @@ views of the results, and elementwise work keeps that order, so it survives from
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cntklite.matrix.instructions import Op, Product
 from cntklite.matrix.program import Result
-from cntklite.matrix.tensor import Tensor
+from cntklite.matrix.tensor import Tensor, Unpooled
 
 IMAGE_RANK = 3
 POSITION = np.dtype(np.int32)  # the number of a pixel within its image, or -1 for none
@@ -118,6 +119,23 @@ def max_unpool(values: Tensor, positions: Tensor, windows: Windows, *, adds: boo
     """Zeros, with each value at its position. Those that meet are added, or else the last one stays."""
     result = _cells(values.shape[0], windows, values)
     return _emit(Op.MAX_UNPOOL, [values, positions], [result], windows=_all_dimensions(windows), adds=adds)[0]
+
+
+def max_pool_gradient(gradient: Tensor, x: Tensor, windows: Windows) -> Tensor:
+    result = max_unpool(gradient, max_pool(x, windows)[1], windows, adds=True)
+    if all(max(window.front, window.back) < window.kernel for window in windows):  # else some values land nowhere
+        result.buffer.unpooled = Unpooled(gradient, x, windows)
+    return result
+
+
+def where_positive(gradient: Tensor, y: Tensor) -> Tensor:
+    """`gradient * (y > 0)`. If it comes from a max pooling of `y`, only the maxima are looked at."""
+    unpooled = gradient.buffer.unpooled
+    if not unpooled or not unpooled.cells.is_whole or y != replace(gradient, buffer=unpooled.cells.buffer):
+        return gradient * (y > 0)
+    values, cells, windows = unpooled
+    masked = max_pool_gradient(values * (max_pool(cells, windows)[0] > 0), cells, windows)
+    return replace(gradient, buffer=masked.buffer)
 
 
 def pick(x: Tensor, positions: Tensor) -> Tensor:

@@ -38,6 +38,9 @@ def reduce(kind: str, x: Tensor, shape: TensorShape, *, over_frames: bool = Fals
         order, wanted = x.storage_order, padded(shape, len(x.shape))
         stored = reduce(kind, x.transpose(order).whole(), tuple(wanted[k] for k in order), over_frames=over_frames)
         return stored.transpose_back(order).reshape(shape)
+    unpooled = x.buffer.unpooled if kind == "sum" and x.is_whole else None
+    if unpooled and math.prod(shape[1:]) == 1 and x.shape[:1] == unpooled.values.shape[:1]:
+        x = unpooled.values  # which has the same sum for each channel
     rank = max(len(shape), len(x.shape))
     sizes, wanted = list(padded(x.shape, rank)), padded(shape, rank)
     if over_frames and x.axis:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from cntklite.common.resident import Resident
 from cntklite.common.shape import TensorShape, covers, dense_strides, padded
@@ -30,6 +30,14 @@ class SparseParts(NamedTuple):
     values: Tensor
 
 
+class Unpooled(NamedTuple):
+    """An image that is 0 but for the maxima of `cells`, which have the `values`. Work on those is less work."""
+
+    values: Tensor
+    cells: Tensor
+    windows: tuple[Any, ...]
+
+
 @dataclass(eq=False)
 class Buffer:
     role: Role
@@ -42,6 +50,7 @@ class Buffer:
     constant: float | None = None  # set if the buffer is one number that never changes
     sparse: SparseParts | None = None  # the same contents in sparse form, for the ops that can use it
     hot_index: Tensor | None = None  # what it was made from, if each frame is one one-hot vector
+    unpooled: Unpooled | None = None  # what it was made from, if it is the gradient of a max pooling's input
     keeps_order: bool = False  # whether results that are worked out from a transposed view of it are stored likewise
 
     def count(self, frames: Mapping[str, int]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cntklite.matrix import ops
+from cntklite.matrix import image_ops, ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.elementwise import FormulaNode
@@ -143,8 +143,8 @@ class RectifiedLinear(Nonlinearity):
 
     formula = "relu"
 
-    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
-        return y > 0
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        return image_ops.where_positive(gradient, output)
 
 
 @register

@@ -49,7 +49,7 @@ class _Pool:
     def backward(self, gradient: Tensor, x: Tensor, pool: str, *, counts_padding: bool = False) -> Tensor:
         gradient = self.results.apply(gradient)
         if pool == "max":
-            share = image_ops.max_unpool(gradient, self.positions(x), self.windows, adds=True)
+            share = image_ops.max_pool_gradient(gradient, self.cells.apply(x), self.windows)
         else:
             share = image_ops.mean_unpool(gradient, self.windows, counts_padding=counts_padding)
         return self.cells.undo(share).reshape(x.shape)
