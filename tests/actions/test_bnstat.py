@@ -36,6 +36,19 @@ def test_each_node_averages_its_own_minibatches_after_those_before_it_are_fixed(
     assert "Estimating Statistics --> first\nEstimating Statistics --> second\n" in capsys.readouterr().err
 
 
+def test_the_statistics_of_a_convolution_are_those_of_each_channel():
+    old = build("""
+        x = Input {2:1:1} ; c = ConvolutionalLayer {3, (1:1)} (x)
+        y = BatchNormalizationLayer {spatialRank = 2} (c) ; s = ReduceSum (y, tag = 'criterion')
+    """)
+    old.save("m")
+    bnstat("deviceId=-1")
+    pixels = DATA[:12].reshape(3, 8, 1) * old["c.W"].elements
+    mean, variance = (node.elements for node in Network.Load("m.PBN")["y"].inputs[3:5])
+    assert mean == pytest.approx(pixels.mean((0, 1)), rel=1e-5)
+    assert variance == pytest.approx(pixels.var(1, ddof=1).mean(0), rel=1e-5)
+
+
 def test_check_writes_nothing_and_a_model_without_such_nodes_is_pointed_out(capsys):
     build("x = Input {2} ; s = ReduceSum (x, tag = 'criterion')").save("m")
     bnstat("check", "deviceId=-1", "newModelPath=n")
