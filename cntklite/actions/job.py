@@ -22,6 +22,7 @@ from cntklite.config.section import Section
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers import Purpose, create_reader
 from cntklite.readers.reader import Reader
 from cntklite.training.criteria import Figures
@@ -90,8 +91,14 @@ class Job:
 
     def model(self, config: Section) -> Network:
         """As in CNTK, a builder that is visible from the command wins over modelPath."""
-        config.ignore("modelPath")
-        return self.build(config) if find_builder(config) else self.load(config)
+        if not (key := find_builder(config)):
+            return self.load(config)
+        network = self.build(config)
+        is_untrained = any(isinstance(node, LearnableParameter) and node.is_random for node in network.nodes)
+        if config.has("modelPath") and is_untrained:
+            problem = f"'{config.name}' does not load modelPath, but uses the untrained weights of this {key}."
+            self.log.warn(f"{problem} Keep the builder inside the train command.", config.where(key))
+        return network
 
     def reader(self, config: Section, purpose: Purpose, key: str = "reader") -> Reader:
         return create_reader(config.section(key), self.dtype, self.log, purpose)

@@ -146,8 +146,13 @@ class LearnableParameter(ValueHolder):
         return "uniform" if math.isnan(self.init_value) else "fromValue"
 
     @property
+    def is_random(self) -> bool:
+        """Whether its values are still to be drawn."""
+        return self._resident is None and self.method in RANDOM_INITS
+
+    @property
     def needs_seed(self) -> bool:
-        return self._resident is None and self.method in RANDOM_INITS and self.random_seed < 0
+        return self.is_random and self.random_seed < 0
 
     def _take_matrix(self, matrix: Array, source: str) -> None:
         rows, columns = matrix.shape
@@ -182,8 +187,7 @@ class LearnableParameter(ValueHolder):
             self.shape = tuple(size or offered for size, offered in zip(own, shape, strict=True))
 
     def Validate(self, final: bool) -> None:
-        is_random = self._resident is None and self.method in RANDOM_INITS
-        if final and is_random and self.init_filter_rank + abs(self.init_output_rank) > len(self.shape):
+        if final and self.is_random and self.init_filter_rank + abs(self.init_output_rank) > len(self.shape):
             raise self.error(f"initFilterRank and initOutputRank exceed the rank of {describe(self.shape)}.")
         is_square = len(self.shape) == 4 and self.shape[0] == self.shape[1] and self.shape[2] == self.shape[3]
         if final and self._resident is None and self.method == "bilinear" and not is_square:

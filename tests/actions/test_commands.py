@@ -113,6 +113,23 @@ def test_check_builds_the_network_and_writes_nothing(capsys):
         cntklite.run("check", *DIGITS, "train=[reader=[features=[dim=63]]]")
 
 
+def test_a_builder_that_hides_the_trained_model_is_pointed_out(capsys):
+    untrained = "{ s = ReduceSum (Parameter (2, 64) * features, tag = 'criterion') ; features = Input {64} }"
+    cntklite.run(*DIGITS, "command=test", f"BrainScriptNetworkBuilder={untrained}")
+    assert "'test' does not load modelPath, but uses the untrained weights" in capsys.readouterr().err
+    loading = 'test=[BrainScriptNetworkBuilder=(BS.Network.Load("$modelPath$"))]'
+    cntklite.run(*DIGITS, BRIEFLY, "command=train:test", loading)
+    assert "WARNING" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "count"), [("fashion-mnist", 235146), ("fashion-mnist-conv", 207098)])
+def test_the_fashion_configs_lack_nothing_but_their_data(name, count, capsys):
+    cntklite.run("check", f"configFile={ROOT}/configs/{name}.cntk", "dataDir=absent")
+    log = capsys.readouterr().err
+    assert f"Training {count} parameters" in log
+    assert [line for line in log.splitlines() if "WARNING" in line and "does not exist" not in line] == []
+
+
 def test_check_without_a_command_builds_the_top_level_network(capsys):
     cntklite.run("check", "BrainScriptNetworkBuilder = { z = LinearLayer {20000} (Input {100000}) }")
     assert "Model has 5 nodes" in capsys.readouterr().err
