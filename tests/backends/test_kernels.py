@@ -69,12 +69,13 @@ def test_formulas_agree_on_ordinary_and_special_values(backends, formula, dtype)
     )
 
 
+@pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 87), (np.float64, 708)])
 @pytest.mark.parametrize("formula", ["exp", "tanh", "sigmoid"])
-def test_the_polynomials_are_good_to_a_few_ulp(formula):
-    x = np.concatenate([np.linspace(-86, 88, 200_001), np.geomspace(1e-30, 1, 5000)]).astype(np.float32)
-    exact = REFERENCE_FORMULAS[formula](x.astype(np.float64))
+def test_the_polynomials_are_good_to_a_few_ulp(formula, dtype, reach):
+    x = np.concatenate([np.linspace(1 - reach, reach + 1, 200_001), np.geomspace(1e-30, 30, 20_000)]).astype(dtype)
+    exact, limit = REFERENCE_FORMULAS[formula](x.astype(np.longdouble)), 3.5 * np.finfo(dtype).eps
     for backend in C_BUILDS:
-        np.testing.assert_allclose(compiled(backend, lambda x: ops.apply(formula, x), 1, x)(), exact, rtol=4e-7)
+        np.testing.assert_allclose(compiled(backend, lambda x: ops.apply(formula, x), 1, x)(), exact, rtol=limit)
 
 
 sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 13, 16, 17, 49, 64, 97, 200, 257, 321, 530, 700])

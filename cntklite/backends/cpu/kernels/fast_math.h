@@ -1,4 +1,4 @@
-/* exp and tanh. In float they are branch-free polynomials that the compiler vectorises, good to a few ulp. */
+/* exp and tanh, as branch-free polynomials that the compiler vectorises. They are good to a few ulp. */
 #ifndef CNTKLITE_FAST_MATH_H
 #define CNTKLITE_FAST_MATH_H
 
@@ -7,57 +7,62 @@
 
 #include "kernels.h"
 
+/* ln 2 is in two parts, the first so short that its product with an exponent is exact. Beyond EXP_LOWEST and
+ * EXP_HIGHEST exp is 0 or infinite, and beyond TANH_HIGHEST tanh is 1.
+ */
 #ifdef DOUBLE_PRECISION
-
-#define real_exp exp
-#define real_tanh tanh
-
+enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023, TAYLOR_DEGREE = 13 };
+static const real LN2_HIGH = 0x1.62e42feep-1, LN2_LOW = 0x1.a39ef35793c76p-33;
+static const real EXP_LOWEST = -746, EXP_HIGHEST = 710, TANH_HIGHEST = 20;
 #else
+enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, TAYLOR_DEGREE = 7 };
+static const real LN2_HIGH = 0x1.63p-1f, LN2_LOW = -2.12194440e-4f;
+static const real EXP_LOWEST = -104, EXP_HIGHEST = 89, TANH_HIGHEST = 10;
+#endif
 
-ALWAYS_INLINE float power_of_two(int32_t exponent)
+/* Adding this rounds to an integer, and leaves that integer in the low bits. */
+static const real ROUNDER = (real)(INT64_C(3) << (FRACTION_BITS - 1));
+
+ALWAYS_INLINE real rounded(real x) { return (x + ROUNDER) - ROUNDER; }
+
+ALWAYS_INLINE real power_of_two(real exponent)
 {
-    uint32_t bits = (uint32_t)(exponent + 127) << 23;
-    float power;
+    real power = exponent + (ROUNDER + EXPONENT_BIAS);
+    real_bits bits;
+    memcpy(&bits, &power, sizeof bits);
+    bits <<= FRACTION_BITS;
     memcpy(&power, &bits, sizeof power);
     return power;
 }
 
 /* Writes x as n ln 2 + r with |r| <= ln 2 / 2, stores n, and returns exp(r) - 1. A NaN stays a NaN. */
-ALWAYS_INLINE float reduced_expm1(float x, int32_t *exponent)
+ALWAYS_INLINE real reduced_expm1(real x, real *n)
 {
-    /* Adding 1.5 x 2^23 rounds to an integer, and leaves that integer in the low bits. */
-    const float rounder = 0x1.8p23f;
-    const int32_t rounder_bits = 0x4B400000;
-    float shifted = x * 1.44269504f + rounder;
-    int32_t bits;
-    memcpy(&bits, &shifted, sizeof bits);
-    *exponent = (bits & 0x7FFFFFFF) - rounder_bits;
-    float n = shifted - rounder;
-    /* ln 2 in two parts, the first so short that its product with n is exact. */
-    float r = (x - n * 0x1.63p-1f) + n * 2.12194440e-4f;
-    float taylor = 1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)))));
+    static const real factorials[] = {1,    1,     2,      6,       24,       120,       720,
+                                      5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
+    *n = rounded(x * (real)M_LOG2E);
+    real r = (x - *n * LN2_HIGH) - *n * LN2_LOW, taylor = 1 / factorials[TAYLOR_DEGREE];
+#pragma GCC unroll 16
+    for (int degree = TAYLOR_DEGREE - 1; degree >= 2; degree--)
+        taylor = 1 / factorials[degree] + r * taylor;
     return r + r * r * taylor;
 }
 
-ALWAYS_INLINE float real_exp(float x)
+ALWAYS_INLINE real real_exp(real x)
 {
-    x = x > 89 ? 89 : x;
-    x = x < -104 ? -104 : x;
-    int32_t exponent;
-    float fraction = 1 + reduced_expm1(x, &exponent);
+    x = x > EXP_HIGHEST ? EXP_HIGHEST : x;
+    x = x < EXP_LOWEST ? EXP_LOWEST : x;
+    real n, fraction = 1 + reduced_expm1(x, &n), half = rounded(n / 2);
     /* In two factors, so that the results at either end overflow or underflow by themselves. */
-    return fraction * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
+    return fraction * power_of_two(half) * power_of_two(n - half);
 }
 
-ALWAYS_INLINE float real_tanh(float x)
+ALWAYS_INLINE real real_tanh(real x)
 {
-    float size = fabsf(x) > 10 ? 10 : fabsf(x);
-    int32_t exponent;
-    float fraction = reduced_expm1(2 * size, &exponent);
-    float scale = power_of_two(exponent);
-    float expm1 = scale * fraction + (scale - 1); /* keeps its precision near 0, unlike exp - 1 */
-    return copysignf(expm1 / (expm1 + 2), x);
+    real size = MATH(fabs)(x) > TANH_HIGHEST ? TANH_HIGHEST : MATH(fabs)(x);
+    real n, fraction = reduced_expm1(2 * size, &n), scale = power_of_two(n);
+    real expm1 = scale * fraction + (scale - 1); /* keeps its precision near 0, unlike exp - 1 */
+    return MATH(copysign)(expm1 / (expm1 + 2), x);
 }
 
-#endif
 #endif
