@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cntklite import Network, nodes
@@ -82,6 +82,9 @@ sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 13, 16, 17, 49, 64, 97, 200, 257, 321
 
 
 @settings(max_examples=150)
+@example(0, np.dtype(np.float32), 530, 700, 7, False, False, 1, True)  # B is swept in slabs
+@example(0, np.dtype(np.float64), 530, 321, 11, True, False, 1, True)  # by dot products
+@example(0, np.dtype(np.float32), 700, 5, 257, False, True, 1, True)  # shallow, and done along whole rows
 @given(seeds, dtypes, sizes, sizes, sizes, st.booleans(), st.booleans(), st.sampled_from([1, 0.15]), st.booleans())
 def test_products(backends, seed, dtype, rows, inner, columns, transpose_left, transpose_right, density, has_epilogue):
     rng = np.random.default_rng(seed)

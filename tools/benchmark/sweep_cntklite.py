@@ -9,12 +9,13 @@ from sweep_cases import CLASSES, RATE, Case, serve
 from cntklite.training.options import SGDOptions
 from cntklite.training.trainer import Trainer
 
+# PyTorch's learners do not divide their factors by the mean.
 LEARNERS = {
     "sgd": "momentumPerMB = 0",
     "momentum": "momentumPerMB = 0.9",
     "nesterov": "momentumPerMB = 0.9 ; useNAG = true",
-    "adagrad": "gradUpdateType = AdaGrad",
-    "rmsprop": "gradUpdateType = RmsProp",
+    "adagrad": "gradUpdateType = AdaGrad ; normWithAveMultiplier = false",
+    "rmsprop": "gradUpdateType = RmsProp ; normWithAveMultiplier = false",
     "adam": "momentumPerMB = 0.9 ; gradUpdateType = Adam",
 }
 

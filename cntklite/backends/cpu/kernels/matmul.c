@@ -13,6 +13,10 @@
 enum {
     BLOCK_ROWS = PACKED_CAPACITY / BLOCK_COLUMNS / STRIP_ROWS * STRIP_ROWS,
     PACKED_ROWS = 8 * STRIP_ROWS, /* of a transposed A at a time: whole cache lines of it */
+    FEW_ROWS = 2 * STRIP_ROWS,
+    SHALLOW_ROWS = 4,
+    SLAB_DEPTH = 8,
+    CACHED_ELEMENTS = (512 << 10) / sizeof(real), /* a larger matrix comes from beyond a core's own caches */
 };
 _Static_assert(BLOCK_DEPTH * BLOCK_COLUMNS <= PACKED_CAPACITY, "a block of B must fit the workspace");
 _Static_assert(STRIP_ROWS * BLOCK_COLUMNS <= (int)TILE_CAPACITY, "a strip of C must fit a map's registers");
@@ -49,10 +53,26 @@ static void begin_epilogue(Epilogue *epilogue, const Call *call, int64_t columns
     map_begin(epilogue->map, epilogue->operands, epilogue->places, columns, workspace);
 }
 
-static void finish_strip(Epilogue *epilogue, real *sums, int64_t top, int64_t rows, int64_t left, int64_t columns)
+static void seek_strip(Epilogue *epilogue, int64_t top, int64_t left)
+{
+    map_seek(epilogue->map, epilogue->operands, epilogue->places, 1, (int64_t[]){left, top});
+}
+
+/* The matrices that the strip's epilogue will read or write. An updated one is among its operands twice. */
+static void look_ahead_to_epilogue(Ahead *ahead, const Epilogue *epilogue, int64_t rows)
+{
+    for (const Place *place = epilogue->places + 1; place < epilogue->places + epilogue->map->operand_count; place++) {
+        bool is_new = place->row_stride && place->column_stride == 1;
+        for (const Place *earlier = epilogue->places + 1; earlier < place; earlier++)
+            is_new &= earlier->data != place->data;
+        if (is_new)
+            look_ahead(ahead, place->data, place->row_stride, rows);
+    }
+}
+
+static void finish_strip(Epilogue *epilogue, real *sums, int64_t rows, int64_t columns)
 {
     epilogue->places[0] = (Place){sums, BLOCK_COLUMNS, 1};
-    map_seek(epilogue->map, epilogue->operands, epilogue->places, 1, (int64_t[]){left, top});
     map_tile(epilogue->map, epilogue->places, rows, columns);
 }
 
@@ -75,17 +95,16 @@ static int64_t block_size(int64_t total, int64_t limit, int64_t unit)
 }
 
 static void multiply_block(const Product *product, int64_t top, int64_t rows, int64_t left, int64_t columns,
-                           Workspace *workspace)
+                           Epilogue *epilogue, Workspace *workspace)
 {
-    Epilogue epilogue;
-    begin_epilogue(&epilogue, product->call, columns, workspace);
-
-    bool skips_zeros = product->skips_zeros && columns >= LANES;
-    /* With so few rows, packing would cost more than it saves. */
-    int64_t first_packed = rows <= 2 * STRIP_ROWS && product->b.column_stride == 1 ? columns / PANEL * PANEL : 0;
-    int64_t block_depth = block_size(product->k, BLOCK_DEPTH, 1);
+    const bool skips_zeros = product->skips_zeros && columns >= LANES;
+    /* With so few rows, packing would cost more than it saves. A large B is then swept in thin slabs. */
+    const bool is_in_place = rows <= FEW_ROWS && product->b.column_stride == 1 && !product->panels;
+    const bool is_swept = is_in_place && !skips_zeros && product->k * product->n > CACHED_ELEMENTS;
+    const int64_t first_packed = is_in_place ? columns / PANEL * PANEL : 0;
+    const int64_t block_depth = block_size(product->k, is_swept ? SLAB_DEPTH : BLOCK_DEPTH, 1);
     for (int64_t front = 0; front < product->k; front += block_depth) {
-        int64_t depth = smaller(block_depth, product->k - front);
+        const int64_t depth = smaller(block_depth, product->k - front), behind = product->k - front - depth;
         Block b = {from_corner(product->b, front, left), depth, columns, first_packed, workspace->packed_panels, depth};
         if (product->panels)
             b = (Block){b.source, depth, columns, 0, product->panels + left * product->k + front * PANEL, product->k};
@@ -101,17 +120,60 @@ static void multiply_block(const Product *product, int64_t top, int64_t rows, in
                     packed_a = pack_transposed(a, smaller(PACKED_ROWS, rows - row), depth, workspace->packed_strips);
                 a = from_corner(packed_a, row % PACKED_ROWS, 0);
             }
+            Ahead ahead;
+            ahead.count = 0;
+            if (is_swept && row == 0 && behind)
+                look_ahead(&ahead, from_corner(b.source, depth, 0).data, b.source.row_stride, smaller(depth, behind));
+            if (!behind && !product->destination) {
+                seek_strip(epilogue, top + row, left);
+                if (product->m * product->n > CACHED_ELEMENTS)
+                    look_ahead_to_epilogue(&ahead, epilogue, height);
+            }
             real *sums = workspace->sums + (block_depth < product->k ? row * BLOCK_COLUMNS : 0);
-            (skips_zeros ? multiply_strip_skipping_zeros : multiply_strip)(a, height, &b, sums, front > 0);
-            if (front + depth < product->k)
-                continue;
-            if (!product->destination)
-                finish_strip(&epilogue, sums, top + row, height, left, columns);
-            for (int64_t line = 0; product->destination && line < height; line++)
+            (skips_zeros ? multiply_strip_skipping_zeros : multiply_strip)(a, height, &b, &ahead, sums, front > 0);
+            if (!behind && !product->destination)
+                finish_strip(epilogue, sums, height, columns);
+            for (int64_t line = 0; !behind && product->destination && line < height; line++)
                 memcpy(product->destination + (top + row + line) * product->n + left, sums + line * BLOCK_COLUMNS,
                        columns * sizeof(real));
         }
     }
+}
+
+static bool is_worth_dots(const Product *product)
+{
+    enum { LEAST_DEPTH = 16 * LANES };
+    return product->m <= FEW_ROWS && product->k >= LEAST_DEPTH && !product->panels && product->a.column_stride == 1 &&
+           product->b.column_stride != 1;
+}
+
+static void multiply_block_by_dots(const Product *product, int64_t top, int64_t rows, int64_t left, int64_t columns,
+                                   Epilogue *epilogue, Workspace *workspace)
+{
+    const Block b = {from_corner(product->b, 0, left), product->k, columns};
+    multiply_by_dots(from_corner(product->a, top, 0), rows, &b, workspace->sums);
+    for (int64_t row = 0; row < rows; row += STRIP_ROWS) {
+        seek_strip(epilogue, top + row, left);
+        finish_strip(epilogue, workspace->sums + row * BLOCK_COLUMNS, smaller(STRIP_ROWS, rows - row), columns);
+    }
+}
+
+static void multiply_share(const Product *product, int64_t top, int64_t bottom, int64_t left, int64_t right,
+                           Workspace *workspace)
+{
+    const int64_t block_columns = block_size(right - left, BLOCK_COLUMNS, PANEL);
+    Epilogue epilogue;
+    begin_epilogue(&epilogue, product->call, smaller(block_columns, right - left), workspace);
+    /* Only partial sums that wait for the next block of depth limit the rows. */
+    int64_t block_rows = product->k > BLOCK_DEPTH ? block_size(bottom - top, BLOCK_ROWS, STRIP_ROWS) : bottom - top;
+    /* A shallow product's time goes into its epilogue, which is quickest along whole rows. */
+    if (product->k <= SLAB_DEPTH && product->m * product->n > CACHED_ELEMENTS && product->b.column_stride == 1)
+        block_rows = SHALLOW_ROWS;
+    for (int64_t row = top; row < bottom; row += block_rows)
+        for (int64_t column = left; column < right; column += block_columns)
+            (is_worth_dots(product) ? multiply_block_by_dots : multiply_block)(
+                product, row, smaller(block_rows, bottom - row), column, smaller(block_columns, right - column),
+                &epilogue, workspace);
 }
 
 /* Where share `index` of `count` starts, in whole units. */
@@ -133,13 +195,7 @@ static void multiply_shares(const void *job, int64_t begin, int64_t end, Workspa
         int64_t unit = product->panels ? PANEL : LANES;
         int64_t left = share_start(product->n, unit, across, columns);
         int64_t right = share_start(product->n, unit, across + 1, columns);
-        int64_t block_columns = block_size(right - left, BLOCK_COLUMNS, PANEL);
-        /* Only partial sums that wait for the next block of depth limit the rows. */
-        int64_t block_rows = product->k > BLOCK_DEPTH ? block_size(bottom - top, BLOCK_ROWS, STRIP_ROWS) : bottom - top;
-        for (int64_t column = left; column < right; column += block_columns)
-            for (int64_t row = top; row < bottom; row += block_rows)
-                multiply_block(product, row, smaller(block_rows, bottom - row), column,
-                               smaller(block_columns, right - column), workspace);
+        multiply_share(product, top, bottom, left, right, workspace);
     }
 }
 
@@ -192,7 +248,8 @@ static void add_halves(const void *job, int64_t begin, int64_t end, Workspace *w
                 for (int64_t column = 0; column < columns; column++)
                     workspace->sums[row * BLOCK_COLUMNS + column] = first[column] + second[column];
             }
-            finish_strip(&epilogue, workspace->sums, top, rows, left, columns);
+            seek_strip(&epilogue, top, left);
+            finish_strip(&epilogue, workspace->sums, rows, columns);
         }
     }
 }

@@ -65,10 +65,21 @@ static Matrix panel_at(const Block *b, int64_t column)
                                     : (Matrix){b->panels + (column - b->first_packed) * b->panel_depth, PANEL, 1};
 }
 
-/* Two panels at once keep more sums in flight, wherever there are registers for them. */
-ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, real *sums, bool accumulate)
+ALWAYS_INLINE void fetch(const real *run, int64_t begin, int64_t end)
 {
-    for (int64_t column = 0; column < b->columns; column += PANEL) {
+    for (int64_t column = begin; column < end; column += CACHE_LINE / sizeof(real))
+        __builtin_prefetch(run + column);
+}
+
+/* Two panels at once keep more sums in flight, wherever there are registers for them. */
+ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, const Ahead *ahead, real *sums,
+                                 bool accumulate)
+{
+    for (int64_t column = 0, fetched = 0; column < b->columns; column += PANEL) {
+        const int64_t end = smaller(column + 2 * PANEL, b->columns);
+        for (int64_t run = 0; run < ahead->count; run++)
+            fetch(ahead->runs[run], fetched, end);
+        fetched = end;
         const Matrix panel = panel_at(b, column);
         const int64_t run_end = column < b->first_packed ? b->first_packed : b->columns;
         if (rows <= MOST_ROWS_FOR_TWO_PANELS && run_end - column > PANEL + LANES) {
@@ -83,12 +94,12 @@ ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, real 
     }
 }
 
-#define STRIP_CASE(rows)                             \
-    case rows:                                       \
-        multiply_rows(rows, a, b, sums, accumulate); \
+#define STRIP_CASE(rows)                                    \
+    case rows:                                              \
+        multiply_rows(rows, a, b, ahead, sums, accumulate); \
         break;
 
-void multiply_strip(Matrix a, int64_t rows, const Block *b, real *sums, bool accumulate)
+void multiply_strip(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums, bool accumulate)
 {
     switch (rows) {
         STRIP_CASE(1) STRIP_CASE(2) STRIP_CASE(3) STRIP_CASE(4) STRIP_CASE(5) STRIP_CASE(6)
@@ -139,13 +150,16 @@ ALWAYS_INLINE void add_terms(const int vectors, int64_t last, const Terms *terms
         add_terms(vectors, last, &terms, a_row, b_run, run_sums, accumulate); \
         break;
 
-void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, real *sums, bool accumulate)
+void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums,
+                                   bool accumulate)
 {
     /* Equal runs, so that the last has two vectors at least if it has an overlapping one. */
     const int64_t vectors = divide_up(b->columns, LANES), run = divide_up(vectors, divide_up(vectors, ROW_VECTORS));
     Terms terms;
     for (int64_t row = 0; row < rows; row++) {
         Matrix a_row = from_corner(a, row, 0);
+        for (int64_t index = row; index < ahead->count; index += rows)
+            fetch(ahead->runs[index], 0, b->columns);
         find_terms(a_row, b->depth, &terms);
         for (int64_t column = 0; column < b->columns; column += run * LANES) {
             int64_t width = smaller(run * LANES, b->columns - column), last = width - LANES;

@@ -37,10 +37,29 @@ typedef struct {
 
 void pack_panels(const Block *b);
 
+/* Runs of memory, as wide as the block, that will be needed next. A strip asks for them bit by bit as it works, so that
+ * waiting for memory and arithmetic overlap.
+ */
+enum { MOST_RUNS_AHEAD = 4 * STRIP_ROWS };
+typedef struct {
+    int64_t count;
+    const real *runs[MOST_RUNS_AHEAD];
+} Ahead;
+
+static inline void look_ahead(Ahead *ahead, const real *first, int64_t stride, int64_t count)
+{
+    for (int64_t run = 0; run < count && ahead->count < MOST_RUNS_AHEAD; run++)
+        ahead->runs[ahead->count++] = first + run * stride;
+}
+
 /* Rows of `sums` are BLOCK_COLUMNS apart, and have room for a whole last panel. */
-void multiply_strip(Matrix a, int64_t rows, const Block *b, real *sums, bool accumulate);
+void multiply_strip(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums, bool accumulate);
 
 /* For an A that is mostly zeros. It reads all of B in place, which needs adjacent columns, LANES at least. */
-void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, real *sums, bool accumulate);
+void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums,
+                                   bool accumulate);
+
+/* For any number of rows and any depth, where both factors are contiguous in depth. It adds in an order of its own. */
+void multiply_by_dots(Matrix a, int64_t rows, const Block *b, real *sums);
 
 #endif
