@@ -63,7 +63,8 @@ class DelayedValue(ComputationNode):
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("i", self.time_step)
         writer.shape(self.shape)
-        REAL.write(writer, self.default_hidden_activation)
+        # Beside initial states that are minibatch data it is unused, and CNTK refuses any value but 0.
+        REAL.write(writer, 0 if self.whole_inputs else self.default_hidden_activation)
 
     def Load(self, reader: BinaryReader, version: int) -> None:
         self.configure(timeStep=reader.number("i"))

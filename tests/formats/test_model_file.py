@@ -31,6 +31,13 @@ def test_a_released_model_with_one_hot_opens():
     assert model.evaluate({"ids": [[2, 0]]})["hot"].tolist() == [[[0, 0, 1], [1, 0, 0]]]
 
 
+@pytest.mark.parametrize(("state", "saved"), [(cntklite.nodes.Input, 0), (cntklite.nodes.Parameter, 0.25)])
+def test_a_delay_whose_initial_states_are_data_is_saved_as_cntk_requires(state, saved):
+    delay = cntklite.nodes.PastValue(cntklite.nodes.Input(2), state(2), defaultHiddenActivation=0.25, name="delay")
+    cntklite.Network(delay).save("model.dnn")
+    assert cntklite.load_model("model.dnn")["delay"].default_hidden_activation == saved
+
+
 @needs_shared
 @FAST_DEVICES
 @every_legacy_model
