@@ -108,9 +108,11 @@ def try_model(path: Path, fitting: Data, rng: np.random.Generator) -> tuple[str,
     return outcome, seconds
 
 
-def check(path: Path, fitting: Data, points: int, scratch: Path, *, measures: bool) -> tuple[Counter[str], float]:
+def check(
+    path: Path, fitting: Data, points: int, scratch: Path, *, measures: bool, seed: int = 0
+) -> tuple[Counter[str], float]:
     """The outcomes, and the slowest load. It prints each failure."""
-    outcomes, slowest, rng = Counter[str](), 0.0, np.random.default_rng(0)
+    outcomes, slowest, rng = Counter[str](), 0.0, np.random.default_rng(seed)
     for damage, data in damaged_copies(path.read_bytes(), points, rng):
         scratch.write_bytes(data)  # and so stays behind if the process dies
         memory = peak_megabytes()
@@ -151,6 +153,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", metavar="MODEL", type=Path, nargs="*")
     parser.add_argument("--points", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="picks the points")
     parser.add_argument("--each", type=int, default=1, help="how many models to make for each node")
     parser.add_argument("--only", default="", help="a pattern for the names of the models that are made")
     parser.add_argument("--sanitized", action="store_true")
@@ -166,7 +169,12 @@ def main() -> int:
         for path, fitting in models:
             if re.search(options.only, path.name):
                 outcomes, seconds = check(
-                    path, fitting, options.points, Path(folder, "damaged.dnn"), measures=not options.sanitized
+                    path,
+                    fitting,
+                    options.points,
+                    Path(folder, "damaged.dnn"),
+                    measures=not options.sanitized,
+                    seed=options.seed,
                 )
                 total, slowest = total + outcomes, max(slowest, seconds)
                 print(f"{path.name}: {dict(outcomes)}", flush=True)
