@@ -1,6 +1,7 @@
 """The functions that programs call."""
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from cntklite.network.network import Network
@@ -8,12 +9,17 @@ from cntklite.network.network import Network
 if TYPE_CHECKING:
     from cntklite.actions.job import CommandResult
 
+MODEL_COMMANDS = ("inspect", "export")  # modules of `actions`, each with a help of its own
+
 
 def run(*args: str) -> list["CommandResult"]:
     """Does what the `cntklite` command does with these arguments, and returns each command's figures.
 
     Where the command would fail, this raises CntkError.
     """
+    if args and args[0] in MODEL_COMMANDS:
+        import_module(f"cntklite.actions.{args[0]}").main(args[1:])
+        return []
     from cntklite.actions.commands import check_commands, run_commands  # a program that only loads models needs none
 
     if args[:1] == ("check",):

@@ -2,9 +2,8 @@
 
 import signal
 import sys
-from importlib import import_module
 
-from cntklite.api import run
+from cntklite.api import MODEL_COMMANDS, run
 from cntklite.common.errors import CntkError, quoted
 from cntklite.common.log import failure_line
 
@@ -28,8 +27,6 @@ export     write a model as an ONNX graph; see cntklite export --help
 --version  print the version
 """
 
-MODEL_COMMANDS = ("inspect", "export")  # modules of `actions`, each with a help of its own
-
 
 def main() -> int:
     arguments = sys.argv[1:]
@@ -43,7 +40,9 @@ def main() -> int:
         return 0
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends the run quietly
     try:
-        _dispatch(arguments)
+        if arguments[0] not in ("init", *MODEL_COMMANDS):
+            _reject_stray(arguments)
+        run(*arguments)
     except (CntkError, OSError) as error:
         print(failure_line(error), file=sys.stderr)
         return 1
@@ -54,15 +53,6 @@ def main() -> int:
         print("Interrupted. Run the same command again to go on from the last finished epoch.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
-
-
-def _dispatch(arguments: list[str]) -> None:
-    if arguments[0] in MODEL_COMMANDS:
-        import_module(f"cntklite.actions.{arguments[0]}").main(arguments[1:])
-        return
-    if arguments[0] != "init":
-        _reject_stray(arguments)
-    run(*arguments)
 
 
 def _reject_stray(arguments: list[str]) -> None:

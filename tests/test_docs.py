@@ -52,7 +52,8 @@ def test_command_lines(capsys):
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cntklite ")]
     for arguments in commands:
         cntklite.run(*arguments)
-    assert capsys.readouterr().err.count("COMPLETED.") == len(commands) > 0
+    jobs = [arguments for arguments in commands if arguments[0] != "inspect"]
+    assert capsys.readouterr().err.count("COMPLETED.") == len(jobs) > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
