@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.builders import find_builder
-from cntklite.common.errors import CntkError, quoted, suggestion
+from cntklite.common.errors import CntkError, UnsupportedError, quoted, suggestion
 from cntklite.common.files import replacing
 from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
@@ -103,7 +103,7 @@ def _job(arguments: Sequence[str], *, only_checks: bool = False) -> Iterator[Job
             yield job
     except CntkError as error:
         failure = error
-        if job:
+        if job and not isinstance(error, UnsupportedError):
             job.report_unread(misspelt_only=True)  # often the cause
         raise
     finally:

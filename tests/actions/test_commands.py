@@ -91,6 +91,12 @@ def test_unread_options_are_pointed_out_before_training(capsys):
     ]
 
 
+def test_a_refusal_does_not_blame_the_options_that_were_still_to_be_read(capsys):
+    with pytest.raises(CntkError, match="not supported"):
+        cntklite.run(*DIGITS, "train=[SGD=[gradientcheck=true;maxEpoch=1]]")
+    assert "WARNING" not in capsys.readouterr().err
+
+
 def test_other_commands_and_their_variables_are_not_taken_for_misspellings(capsys):
     others = ("myModelPath=m", "tests=[action=test;modelPath=$myModelPath$]", "trian=[SGD=[maxEpochs=1]]")
     cntklite.run("check", *DIGITS, "command=train:test", *others)
