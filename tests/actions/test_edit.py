@@ -254,6 +254,11 @@ def test_errors_name_the_line_and_nothing_is_written(old, script, message):
     assert not Path("f").exists()
 
 
+def test_endless_copying_is_refused():
+    with pytest.raises(CntkError, match="line 4: the script's copies are past the limit"):
+        run_script("m = [ w = Parameter(1e4, 1e4) ]\nCopy(*, a*)\nCopy(*, b*)\nCopy(*, c*)")
+
+
 def test_check_runs_the_script_but_writes_nothing(old, capsys):
     run_script("m = LoadModel(old.dnn) ; Delete(se) ; Dump(m, f) ; SaveModel(m, new.dnn)", "check", "--strict")
     assert f"Model has {len(old.nodes) - 1} nodes" in capsys.readouterr().err
