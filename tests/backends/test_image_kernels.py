@@ -9,7 +9,7 @@ from cntklite.backends.cpu.library import instruction_sets
 from cntklite.matrix import image_ops, ops
 from cntklite.matrix.image_ops import Window
 from cntklite.matrix.program import Program
-from tests.support import PLAIN, gpu_backend, poison_arena
+from tests.support import PLAIN, assert_close, build, gpu_backend, poison_arena
 
 THREADS = (1, 2, 3, 16)
 
@@ -153,3 +153,28 @@ def test_regions_that_overlap_or_lie_outside(families, channels, count):
 
     shapes = (channels, 13, 9), (4, count), (channels, 3, 2, count)
     check(families, np.random.default_rng(count), record, *((shape, "*") for shape in shapes), frames=(2, 19))
+
+
+def test_strides_far_longer_than_the_image(families):
+    windows = (Window(3, 2, 2**31 - 1, 1, 1, 1),) * 3
+
+    def record(weights, gradient):
+        return (image_ops.convolve_back(gradient, weights, windows),)
+
+    check(families, np.random.default_rng(0), record, ((8, 2, 3), None), ((3, 1, 1, 1), "*"))
+
+
+def test_windows_inside_a_recurrence(backends):
+    network = build("""
+        x = Input {5 : 4 : 3}
+        filtered = ConvolutionalLayer {3, (3 : 3), pad = true} (PastValue (5 : 4 : 3, h))
+        h = Tanh (x + MaxPoolingLayer {(2 : 2), pad = true} (filtered)
+                  + AveragePoolingLayer {(3 : 2), pad = true} (filtered))
+        loss = SumElements (h .* h)
+    """).CopyTo(precision="double", device=PLAIN)
+    rng = np.random.default_rng(0)
+    data = {"x": [rng.normal(size=(length, 3, 4, 5)) for length in (9, 1, 4, 4)]}
+    expected = network.gradients("loss", data)
+    assert "filtered.W" in expected
+    for backend in backends:
+        assert_close(network.CopyTo(device=backend).gradients("loss", data), expected, 1e-10)
