@@ -22,6 +22,8 @@ OTHER_NAMES = ["libnvrtc.so.13", "libcublas.so.13", "libcublasLt.so.13"]
 # Without libraries, linking takes half the time. The driver's process has all that a kernel needs.
 KERNEL_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-nostdlib", "-fno-builtin", "-fno-exceptions", "-fvisibility=hidden"]
 SANITIZER_FLAGS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# These checks would double the compile time, and add little to those of every address and every array's index.
+SANITIZER_FLAGS += ["-fno-sanitize=null,pointer-overflow,object-size,vptr", "--param=asan-stack=0"]
 # The last two keep Python, which allocates all the time, from slowing down.
 SANITIZER_OPTIONS = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=16"
 

@@ -25,6 +25,7 @@ def passes(title: str, marker: str, environment: Mapping[str, str]) -> bool:
     command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider", "-m", marker]
     start = time.monotonic()
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    environment = {**environment, "OPENBLAS_NUM_THREADS": "1"}  # idle threads would spin on the other run's core
     finished = subprocess.run([*command, *sys.argv[1:]], cwd=ROOT, env=environment, check=False, **output)
     report = finished.stdout if finished.returncode else finished.stdout.splitlines()[-1]
     print(f"== {title} ({time.monotonic() - start:.0f} s)\n{report}", flush=True)

@@ -91,12 +91,17 @@ __device__ void multiply_tile(Tile tile, Factor left_factor, Loader right, Range
 #pragma unroll
         for (int step = 0; step < DEPTH / LAYERS; step++) {
             int term = step * LAYERS + layer;
-            const real *lefts = left_panel + term * LEFT_PITCH + x, *rights = right_panel + term * RIGHT_PITCH + y;
+            real lefts[SUMS], rights[SUMS];
+#pragma unroll
+            for (int k = 0; k < SUMS; k++) {
+                lefts[k] = left_panel[term * LEFT_PITCH + k * DOWN + x];
+                rights[k] = right_panel[term * RIGHT_PITCH + k * ACROSS + y];
+            }
 #pragma unroll
             for (int j = 0; j < SUMS; j++)
 #pragma unroll
                 for (int i = 0; i < SUMS; i++)
-                    sums[j][i] += lefts[i * DOWN] * rights[j * ACROSS];
+                    sums[j][i] += lefts[i] * rights[j];
         }
         __syncthreads();
     }
