@@ -41,6 +41,7 @@ def pytorch(name: str, *, graphs: bool, device: str = "cuda") -> Contender:
     from peer_torch import network
 
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     model, total = network(name).to(device), torch.zeros((), device=device)
     optimizer = torch.optim.SGD(model.parameters(), workloads.DENSE[name][4], workloads.MOMENTUM, fused=True)
     data = [torch.from_numpy(array) for array in workloads.dense_data(name)]

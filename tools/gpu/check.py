@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,12 +25,16 @@ from benchmark import CONTENDERS
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "output" / "gpu-check"
 BUDGET_SECONDS = 8 * 60 - 10
-WORKLOADS = ["mlp", "dnn"]
+DENSE_WORKLOADS, IMAGE_WORKLOADS = ["mlp", "dnn"], ["conv", "resnet20"]
+IMAGE_WORKLOAD_SECONDS = 45  # each is left out if less time than this remains
 LEAST_RATIOS = {"PyTorch eager": 3.0, "PyTorch graphs": 1.0}
 MOST_DIGIT_ERRORS = 4.0  # per cent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # Between them, these launch every kernel.
-SANITIZED_TESTS = ["tests/backends/test_cuda.py", "-m", "gpu", "-k", "every_op or long or largest or refills"]
+SANITIZED_TESTS = [
+    *(f"tests/backends/test_{name}.py" for name in ("cuda", "cuda_jobs", "criterion_kernels", "image_kernels")),
+    *("-m", "gpu", "-k", "share_graphs or long or largest or refills or convolutional or regions or pooling"),
+]
 
 
 class Check:
@@ -39,11 +44,15 @@ class Check:
         self.start, self.rows, self.has_failed = time.monotonic(), [], False
         self.environment = dict(os.environ, PYTHONPATH=os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]))
 
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.start + BUDGET_SECONDS - time.monotonic())
+
     def run(self, title: str, command: list[str], most_seconds: float) -> tuple[bool, str]:
         """Whether it succeeded, and its output."""
         print(f"[{time.monotonic() - self.start:3.0f} s] {title}", flush=True)
         path = OUTPUT / f"{re.sub(r'[^A-Za-z0-9]+', '-', title)}.log"
-        seconds = max(0, min(most_seconds, self.start + BUDGET_SECONDS - time.monotonic()))
+        seconds = min(most_seconds, self.seconds_left)
         with path.open("w") as log:
             options = {"cwd": ROOT, "env": self.environment, "stdout": log, "stderr": log, "start_new_session": True}
             with subprocess.Popen(command, **options) as process:
@@ -86,9 +95,9 @@ def run_example(check: Check) -> None:
     check.report("digits example", is_good, f"{errors[1]}% test error" if errors else log)
 
 
-def run_benchmarks(check: Check, workload: str) -> None:
+def run_benchmarks(check: Check, workload: str, contenders: Iterable[str], least_ratios: Mapping[str, float]) -> None:
     results = {}
-    for contender in CONTENDERS:
+    for contender in contenders:
         title = f"{workload}: {contender}"
         is_done, log = check.run(title, [sys.executable, "tools/gpu/benchmark.py", workload, contender], 40)
         if not is_done:
@@ -96,9 +105,10 @@ def run_benchmarks(check: Check, workload: str) -> None:
             continue
         results[contender] = result = json.loads(next(line for line in log.splitlines() if line.startswith('{"rate"')))
         ours = results.get("cntklite", {"rate": math.nan, "check": math.nan})
-        ratio, least = ours["rate"] / result["rate"], LEAST_RATIOS.get(contender, 0)
+        ratio, least = ours["rate"] / result["rate"], least_ratios.get(contender, 0)
         detail = f"{result['rate']:11,.0f} samples/s, loss {result['check']:.5f}"
-        detail += f"; cntklite is {ratio:.2f} times that, and should be {least:g}" * bool(least)
+        if contender != "cntklite":
+            detail += f"; cntklite is {ratio:.2f} times that" + f", and should be {least:g}" * bool(least)
         check.report(title, ratio >= least and math.isclose(result["check"], ours["check"], rel_tol=1e-4), detail)
 
 
@@ -113,14 +123,19 @@ def main() -> int:
         workers = ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
         check.step("tests", [*PYTEST, "-m", "gpu", *workers], 200)
         run_example(check)
-        for workload in WORKLOADS:
-            run_benchmarks(check, workload)
+        for workload in DENSE_WORKLOADS:
+            run_benchmarks(check, workload, CONTENDERS, LEAST_RATIOS)
         for tool in ("memcheck", "racecheck"):
             if shutil.which("compute-sanitizer"):
                 command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *PYTEST, *SANITIZED_TESTS]
                 check.step(f"compute-sanitizer {tool}", command, 70)
             else:
                 check.report(f"compute-sanitizer {tool}", False, "compute-sanitizer is not on the PATH")
+        for workload in IMAGE_WORKLOADS:
+            if check.seconds_left < IMAGE_WORKLOAD_SECONDS:
+                check.rows.append(f"{workload:36} skipped no time was left")
+            else:
+                run_benchmarks(check, workload, ["cntklite", *LEAST_RATIOS], {})
     print("", *check.rows, f"\n{time.monotonic() - check.start:.0f} s. The logs are in {OUTPUT}.", sep="\n")
     return int(check.has_failed)
 
