@@ -4,7 +4,8 @@ import signal
 import sys
 
 from cntklite.api import MODEL_COMMANDS, run
-from cntklite.common.errors import CntkError, quoted
+from cntklite.common.errors import CntkError, SharedError, quoted
+from cntklite.common.interruption import Interrupted
 from cntklite.common.log import failure_line
 
 USAGE = """\
@@ -43,14 +44,20 @@ def main() -> int:
         if arguments[0] not in ("init", *MODEL_COMMANDS):
             _reject_stray(arguments)
         run(*arguments)
+    except SharedError:
+        return 1
     except (CntkError, OSError) as error:
         print(failure_line(error), file=sys.stderr)
         return 1
     except MemoryError:
         print(failure_line("out of memory. Try a smaller minibatchSize, or a smaller network."), file=sys.stderr)
         return 1
+    except Interrupted as stop:
+        if str(stop):
+            print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
-        print("Interrupted. Run the same command again to go on from the last finished epoch.", file=sys.stderr)
+        print("Interrupted. Run the same command again to go on from the last checkpoint.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
 

@@ -29,15 +29,19 @@ class CrossValidate(Test):
         if self.epochs[MAX_MODELS:]:
             raise config.error(_INTERVAL, f"{_INTERVAL} is past the limit of {MAX_MODELS} models.")
 
+    def _exists(self, path: Path) -> bool:
+        """A training may be writing it just now, and the ranks must agree."""
+        return all(self.job.ranks.each(path.exists()))
+
     def _models(self, *, logs_absent: bool) -> Iterator[Path]:
         """The last epoch's model has no number, so it stands in for the first one that is absent."""
         has_final = has_any = False
         for epoch in self.epochs:
             path = Path(f"{self.path}.{epoch}")
-            if not path.exists():
+            if not self._exists(path):
                 if logs_absent:
                     self.log.line(f"Model {path} does not exist.")
-                if has_final or not self.path.exists():
+                if has_final or not self._exists(self.path):
                     continue
                 path, has_final = self.path, True
             has_any = True

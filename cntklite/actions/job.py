@@ -16,6 +16,7 @@ from cntklite.builders.context import BuildContext
 from cntklite.builders.model_store import ModelStore
 from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
 from cntklite.common.log import Log
+from cntklite.common.ranks import Ranks
 from cntklite.common.types import PRECISIONS
 from cntklite.config.command_line import Config
 from cntklite.config.section import Section
@@ -25,8 +26,7 @@ from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers import Purpose, create_reader
 from cntklite.readers.reader import Reader
-from cntklite.training.criteria import Figures
-from cntklite.training.sgd import EpochFigures
+from cntklite.training.criteria import EpochFigures, Figures
 from cntklite.training.training_log import log_network
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ class CommandResult:
 
 
 class Job:
-    def __init__(self, config: Config, log: Log, *, only_checks: bool = False) -> None:
+    def __init__(self, config: Config, log: Log, *, only_checks: bool = False, ranks: Ranks | None = None) -> None:
+        self.ranks = ranks or Ranks()
         self.root, self.log, self._folders, self.only_checks = config.root, log, config.folders, only_checks
         self.precision = self.root.choice("precision", list(PRECISIONS), "float")
         self.dtype = PRECISIONS[self.precision]
@@ -62,7 +63,7 @@ class Job:
         self._notices: set[str] = {""}
 
     def backend(self, config: Section) -> Backend:
-        device = config.text("deviceId", "auto")
+        device = self.ranks.device(config.text("deviceId", "auto"))
         options = GpuOptions(
             *(config.boolean(key, default) for key, default in zip(GPU_KEYS, GpuOptions(), strict=True))
         )
@@ -81,7 +82,7 @@ class Job:
         network = build_network(config, self.build_context(config))
         if (key := find_builder(config)) == "NDLNetworkBuilder":
             builder = config.section(key)
-            if builder.text("dumpFileName", "") and not self.only_checks:
+            if builder.text("dumpFileName", "") and self.ranks.is_main and not self.only_checks:
                 write_listing(builder.path("dumpFileName"), network.nodes, values=False, metadata=True)
         return network
 
@@ -127,6 +128,8 @@ class Job:
 
 class Action(ABC):
     """`run` reads all its options, then calls `job.report_unread`, and only then starts on the data."""
+
+    uses_all_ranks = False  # otherwise the main one runs it alone
 
     def __init__(self, config: Section, job: Job) -> None:
         self.config, self.job, self.log = config, job, job.log

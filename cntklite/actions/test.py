@@ -11,16 +11,20 @@ from cntklite.nodes.training import Criterion
 from cntklite.readers.reader import Reader
 from cntklite.training.criteria import Figures, format_figure, format_figures, require_scalar
 from cntklite.training.evaluator import Evaluator
+from cntklite.training.metrics import Metrics
 from cntklite.training.training_log import is_report_due
 
 
 class Test(Action):
+    uses_all_ranks = True
+
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
         self.minibatch_size = config.integers("minibatchSize", [40960], lowest=1)[0]
         self.epoch_size = config.integer("epochSize", 0)
         self.report_interval = config.integer("numMBsToShowResult", 100)
         self.first_reports = config.integer("firstMBsToShowResult", 0)
+        self.metrics = Metrics.named_in(config, config.name)
         config.ignore("evalNodeNames", "maxSamplesInRAM", "numSubminibatches", "distributedMBReading")
 
     def measured_nodes(self, network: Network) -> list[ComputationNode]:
@@ -35,9 +39,12 @@ class Test(Action):
         reader, network = self.job.reader(self.config, "test"), self.job.model(self.config)
         self.job.report_unread()
         result.figures = self.measure(network, reader)
+        if self.metrics and self.job.ranks.is_main:
+            self.metrics.forget(lambda record: record.get("set") == "test")
+            self.metrics.add("test", result.figures)
 
     def measure(self, network: Network, reader: Reader) -> Figures:
-        evaluator = Evaluator(network, self.measured_nodes(network))
+        evaluator = Evaluator(network, self.measured_nodes(network), self.job.ranks)
         reported: Figures | None = None
         number = reported_number = 0
 
@@ -52,6 +59,7 @@ class Test(Action):
         if self.trace_level > 0 and number > reported_number:
             report()
 
+        evaluator.finish()
         figures, parts = evaluator.sums.figures(), []
         for node in evaluator.sums.nodes:
             figure = figures[node.name]

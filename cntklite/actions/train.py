@@ -1,55 +1,92 @@
 """The train action."""
 
-import os
+from functools import partial
 
 from cntklite.actions.job import Action, CommandResult
 from cntklite.builders import find_builder
 from cntklite.common.errors import MissingFileError, located
+from cntklite.common.interruption import Interruption
 from cntklite.config.section import Section
 from cntklite.network.network import Network
+from cntklite.readers.reader import Reader
 from cntklite.training.checkpoints import ModelFiles
-from cntklite.training.options import SGDOptions
-from cntklite.training.sgd import SGD, training_criteria
+from cntklite.training.epochs import Run, TrainerMaker, training_criteria
+from cntklite.training.feed import Feed
+from cntklite.training.options import SGDOptions, is_parallel
+from cntklite.training.sgd import SGD
+from cntklite.training.storage import claimed
+from cntklite.training.trainer import Trainer
 from cntklite.training.training_log import log_network
+from cntklite.training.watchers import Watchers
 
 
 class Train(Action):
+    uses_all_ranks = True
+
     def run(self, result: CommandResult) -> None:
-        config, job = self.config, self.job
-        options = SGDOptions(config.section("SGD"))
-        _require_single_rank(job.root)
+        config, job, section = self.config, self.job, self.config.section("SGD")
+        options, make_trainer = SGDOptions(section), self._trainer_maker(section)
+        watchers = Watchers(section, config.name, options, writes=job.ranks.is_main)
         reader = job.reader(config, "train")
         cv_reader = job.reader(config, "train", "cvReader") if config.has("cvReader") else None
         files = ModelFiles(options.model_path, options.max_epochs)
-        epochs_done = files.latest() if config.boolean("makeMode", True) else None
         find_builder(config)  # it counts as used even where a model takes its place
-        if epochs_done == options.max_epochs:
-            self.log.line(f"Final model exists: {options.model_path}")
-            self.log.line("No further training is necessary.")
-            return
-        if epochs_done is None:
-            self.log.line("Creating virgin network.")
-            network = job.build(config)
-        else:
-            self.log.line(f"Starting from checkpoint. Loading network from '{files.model(epochs_done)}'.")
-            network = Network.Load(files.model(epochs_done), precision=job.precision, device=job.backend(config))
-        with located(config.where("SGD")):
-            sgd = SGD(network, options, reader, cv_reader, self.log)
-        job.report_unread()
-        log_network(self.log, network, sgd.trainer.criterion, options.trace_level)
-        result.epochs = sgd.train(epochs_done)
+        with claimed(files, job.ranks, resumes=config.boolean("makeMode", True)) as epochs_done:
+            if epochs_done == options.max_epochs:
+                self.log.line(f"Final model exists: {options.model_path}")
+                self.log.line("No further training is necessary.")
+                return
+            if epochs_done is None:
+                self.log.line(self.starting_line())
+                network = self.new_network()
+            else:
+                self.log.line(f"Starting from checkpoint. Loading network from '{files.model(epochs_done)}'.")
+                network = Network.Load(files.model(epochs_done), precision=job.precision, device=job.backend(config))
+            feed, interruption = self.feed(reader, options), Interruption(job.ranks)
+            run = Run(options, files, feed, cv_reader, make_trainer, job.ranks, self.log, watchers, interruption)
+            with located(config.where("SGD")):
+                sgd = SGD(run, network)
+            job.report_unread()
+            log_network(self.log, network, sgd.epochs.trainer.criterion, options.trace_level)
+            result.epochs = sgd.train(epochs_done)
         result.figures = result.epochs[-1].training if result.epochs else {}
+
+    def starting_line(self) -> str:
+        return "Creating virgin network."
+
+    def new_network(self) -> Network:
+        return self.job.build(self.config)
+
+    def feed(self, reader: Reader, options: SGDOptions) -> Feed:
+        return Feed(reader, options.epoch_size)
+
+    def _trainer_maker(self, section: Section) -> TrainerMaker:
+        """One process trains as a single rank, whatever the method."""
+        job = self.job
+        if not is_parallel(job.root, job.ranks.count > 1):
+            return Trainer
+        from cntklite.training.parallel.options import parallel_options
+
+        options = parallel_options(section, job.ranks.count, 8 * job.dtype.itemsize)
+        if job.ranks.count == 1:
+            return Trainer
+        from cntklite.training.parallel.mpi import MpiRanks
+        from cntklite.training.parallel.trainer import ParallelTrainer
+
+        assert isinstance(job.ranks, MpiRanks)
+        return partial(ParallelTrainer, options, job.ranks)
 
     def check(self) -> None:
         config, job = self.config, self.job
         resumes = config.boolean("makeMode", True)
         section, criteria = config.section("SGD"), []
         with job.tolerating():
-            SGDOptions(section)
+            Watchers(section, config.name, SGDOptions(section), writes=False)
+            self._trainer_maker(section)
         with job.tolerating((MissingFileError,)):
             path = section.path("modelPath")
             find_builder(config)  # it counts as used even where a model takes its place
-            network = (resumes and job.models.planned_start(path)) or job.build(config)
+            network = (resumes and job.models.planned_start(path)) or self.new_network()
             job.models.plan_training(path, network, section.integer("maxEpochs", 0))
             with located(config.where("SGD")):
                 names = (section.text(key, "") for key in ("trainCriterionNodeName", "evalCriterionNodeName"))
@@ -57,10 +94,3 @@ class Train(Action):
             log_network(self.log, network, criteria[0], section.integer("traceLevel", 0))
         for key in ("reader", "cvReader")[: 1 + config.has("cvReader")]:
             job.check_reader(config, "train", criteria, key)
-
-
-def _require_single_rank(root: Section) -> None:
-    """With one process, parallelTrain changes nothing. Several would each train alone, and write the same files."""
-    ranks = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"  # set by mpiexec
-    if ranks != "1" and root.boolean("parallelTrain", False):
-        raise root.unsupported("parallelTrain", f"parallelTrain with {ranks} processes")

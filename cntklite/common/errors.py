@@ -35,6 +35,10 @@ class MissingFileError(CntkError):
     """A file that the job needs does not exist."""
 
 
+class SharedError(CntkError):
+    """The main rank has met the same problem, and reports it."""
+
+
 def nearest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate that `word` is most likely a misspelling of."""
     import difflib  # only mistakes need it

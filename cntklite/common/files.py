@@ -1,8 +1,10 @@
 """Reading and writing users' files, with errors that say which file was meant."""
 
+import fcntl
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,7 +45,7 @@ def read_lines(path: Path, role: str, named_at: Location | None = None) -> list[
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    temporary = Path(f"{path}.{os.getpid()}.tmp")
+    temporary = Path(f"{path}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -54,3 +56,52 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise CntkError(f"cannot write '{path}': {error.strerror}.") from None
+
+
+def remove_leftovers(path: Path, endings: str = "") -> None:
+    """Removes what killed processes were writing in place of `path`, with any ending that the pattern matches."""
+    leftover = re.compile(rf"{re.escape(path.name)}{endings}\.[0-9a-f]{{8}}\.tmp")
+    for file in path.parent.iterdir() if path.parent.is_dir() else ():
+        if leftover.fullmatch(file.name):
+            file.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def locked(path: Path, if_held: str) -> Iterator[None]:
+    """Holds a lock, which the system releases if the process is killed. The file and new, empty folders go with it."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    try:
+        file = _lock(path)
+    except BlockingIOError:
+        raise CntkError(if_held) from None
+    except OSError as error:
+        raise CntkError(f"cannot write '{path}': {error.strerror}.") from None
+    with file:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+                for folder in new_folders:
+                    folder.rmdir()
+
+
+def _lock(path: Path) -> BinaryIO:
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise
+        except OSError:  # some cluster file systems have no locks
+            return file
+        if os.fstat(file.fileno()).st_nlink:  # or its last holder has removed it meanwhile
+            return file
+        file.close()

@@ -1,11 +1,12 @@
 """The log of a job."""
 
-import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 from cntklite.common.errors import CntkError, Location
+from cntklite.common.progress import print_above
 
 
 class Log:
@@ -13,13 +14,20 @@ class Log:
 
     def __init__(self) -> None:
         self.timestamping = False
+        self.uses_stderr = True  # of several ranks, only one does
         self.warning_count = 0
         self._file: TextIO | None = None
         self._warned: set[str] = set()
 
     def line(self, text: str = "") -> None:
         stamp = time.strftime("%m/%d/%Y %H:%M:%S: ") if self.timestamping and text else ""
-        print(stamp + text, file=self._file or sys.stderr, flush=True)
+        if self._file:
+            try:
+                print(stamp + text, file=self._file, flush=True)
+            except OSError as error:
+                raise CntkError(f"cannot write the log '{self._file.name}': {error.strerror}.") from None
+        elif self.uses_stderr:
+            print_above(stamp + text)
 
     def warn(self, message: str, location: Location | None = None) -> None:
         text = f"WARNING: {location}: {message}" if location else f"WARNING: {message}"
@@ -36,12 +44,12 @@ class Log:
         except OSError as error:
             raise CntkError(f"cannot write the log '{path}': {error.strerror}.") from None
 
-    def close(self, failure: CntkError | None = None) -> None:
-        """Ends a log file, with the error that ended the job if there was one."""
+    def close(self, last_words: str = "") -> None:
+        """Ends a log file. A full disk must not hide the error that ended the job."""
         if self._file:
-            if failure:
-                self.line(failure_line(failure))
-            self._file.close()
+            with suppress(CntkError, OSError), self._file:
+                if last_words:
+                    self.line(last_words)
             self._file = None
 
 

@@ -100,13 +100,28 @@ class Plan:
         stage = self._whole.main
         return stage.executable.repeater(stage.completed(layouts, fed), fed, results)
 
-    def _continued(self, window: Window) -> StagedProgram:
-        if not self._truncated or self._truncated[0].slots != window.slots:
+    @property
+    def slots(self) -> int:
+        """Of the last truncated minibatch, or 0."""
+        return self._truncated[0].slots if self._truncated else 0
+
+    def carried_state(self, slots: int) -> list[Array]:
+        """What one truncated minibatch leaves for the next. Writing to it takes effect."""
+        continuity, staged = self._truncated_to(slots)
+        shared = set(self._whole.main.executable.buffers)
+        histories = [buffer.resident for buffer in staged.main.executable.buffers if buffer not in shared]
+        return [continuity.steps_done, *(history.array for history in histories if history)]
+
+    def _truncated_to(self, slots: int) -> tuple[Continuity, StagedProgram]:
+        if not self._truncated or self._truncated[0].slots != slots:
             if error := obstacle(self._recording):
                 raise error
-            program = with_carried_state(self._recording.program, window.slots)
-            self._truncated = Continuity(window.slots), StagedProgram(program, self._backend, self._nodes)
-        continuity, staged = self._truncated
+            program = with_carried_state(self._recording.program, slots)
+            self._truncated = Continuity(slots), StagedProgram(program, self._backend, self._nodes)
+        return self._truncated
+
+    def _continued(self, window: Window) -> StagedProgram:
+        continuity, staged = self._truncated_to(window.slots)
         continuity.advance(window)
         return staged
 

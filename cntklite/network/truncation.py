@@ -26,16 +26,16 @@ class Continuity:
 
     def __init__(self, slots: int) -> None:
         self.slots = slots
-        self._steps_done = np.zeros(slots, INDEX)
+        self.steps_done = np.zeros(slots, INDEX)
 
     def advance(self, window: Window) -> None:
-        is_broken = (window.steps_before > 0) & (window.steps_before != self._steps_done[window.slot])
+        is_broken = (window.steps_before > 0) & (window.steps_before != self.steps_done[window.slot])
         if is_broken.any():
             slot, claimed = window.slot[is_broken][0], window.steps_before[is_broken][0]
             raise CntkError(
                 f"the sequence in slot {slot} goes on after {claimed} steps, but the last minibatch left that slot "
-                f"after {self._steps_done[slot]}."
+                f"after {self.steps_done[slot]}."
             )
         goes_on = window.steps_after > 0
-        self._steps_done[:] = 0
-        self._steps_done[window.slot[goes_on]] = window.steps_so_far[goes_on]
+        self.steps_done[:] = 0
+        self.steps_done[window.slot[goes_on]] = window.steps_so_far[goes_on]

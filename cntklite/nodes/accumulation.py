@@ -24,7 +24,7 @@ class EpochAccumulator(ComputationNode):
 
     def _start(self, name: str) -> None:
         super()._start(name)
-        self._held: list[Resident] = []  # the mean, and its number of samples
+        self.held: list[Resident] = []  # the mean, and its number of samples
 
     def Validate(self, final: bool) -> None:
         self.shape = self.inputs[0].shape
@@ -34,8 +34,8 @@ class EpochAccumulator(ComputationNode):
     def _advanced(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The mean and the count, each before and after this minibatch."""
         program = x.program
-        self._held = self._held or [Resident(np.zeros(size, program.dtype)) for size in (math.prod(self.shape), 1)]
-        mean, count = program.state(self._held[0], self.shape), program.state(self._held[1])
+        self.held = self.held or [Resident(np.zeros(size, program.dtype)) for size in (math.prod(self.shape), 1)]
+        mean, count = program.state(self.held[0], self.shape), program.state(self.held[1])
         frames, total = ops.frame_count(x), ops.reduce("sum", x, self.shape, over_frames=True)
         shift = (total - frames * mean) * ops.apply("reciprocal", count + frames)
         return [(mean, (mean + shift).reshape(self.shape)), (count, count + frames)]
@@ -49,7 +49,7 @@ class EpochAccumulator(ComputationNode):
             x.program.assign(old, new)
 
     def reset(self) -> None:
-        for held in self._held:
+        for held in self.held:
             held.array[:] = 0
 
 

@@ -171,12 +171,12 @@ class Dropout(ComputationNode):
     def _start(self, name: str) -> None:
         super()._start(name)
         self.rate = 0.0
-        self._generator = Resident(MersenneTwister64.seeded(0).state)
+        self.generator = Resident(MersenneTwister64.seeded(0).state)
 
     def start_epoch(self, rate: float, seed: int) -> None:
         """The seed takes effect at once, and the rate in Programs that are recorded from now on."""
         self.rate = rate
-        self._generator.array[:] = MersenneTwister64.seeded(seed).state
+        self.generator.array[:] = MersenneTwister64.seeded(seed).state
 
     def Load(self, reader: BinaryReader, version: int) -> None:
         """In version 16 the seed is an unsigned long, which has 4 bytes on Windows. What follows tells which."""
@@ -189,7 +189,7 @@ class Dropout(ComputationNode):
     def _masked(self, x: Tensor) -> Tensor:
         if not (x.program.training and self.rate):
             return x
-        return x * ops.select(ops.uniform(x, self._generator) <= self.rate, 0, 1 / (1 - self.rate))
+        return x * ops.select(ops.uniform(x, self.generator) <= self.rate, 0, 1 / (1 - self.rate))
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return self._masked(inputs[0])

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
+from cntklite.common import progress
 from cntklite.common.cores import thread_count
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.files import require_file
@@ -107,11 +108,12 @@ class Reader(ABC):
         """Parses the file, unless it has been parsed for these inputs."""
         if not inputs:
             raise CntkError("nothing that is asked for depends on an Input, so there is no data to read.")
-        self.prepare(inputs)
-        wanted = set(self.streams_for(inputs).values())
-        if self._corpus is None or not wanted.issubset(self._corpus.stream_names()):
-            self._corpus = None  # or both would be in memory at once
-            self._corpus = self._read(wanted)
+        with progress.task(f"Reading {self.path.name}", "B"):
+            self.prepare(inputs)
+            wanted = set(self.streams_for(inputs).values())
+            if self._corpus is None or not wanted.issubset(self._corpus.stream_names()):
+                self._corpus = None  # or both would be in memory at once
+                self._corpus = self._read(wanted)
         return self._corpus
 
     def batches(

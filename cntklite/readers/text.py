@@ -22,6 +22,7 @@ import numpy as np
 from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.files import decode, require_file
 from cntklite.common.native import load_library
+from cntklite.common.progress import note_bytes_read
 from cntklite.common.types import DType
 from cntklite.readers.threads import in_order
 
@@ -184,7 +185,10 @@ class TextFile:
 
     def parse_blocks(self, parse: Callable[[Block], T], start: Mark, end: Mark) -> Iterator[T]:
         """Parses several at a time, and gives the results and any error in the file's order."""
-        return in_order(lambda span: parse(self.block(*span)), self.spans(start, end), self.threads)
+        spans = self.spans(start, end)
+        for index, result in enumerate(in_order(lambda span: parse(self.block(*span)), spans, self.threads)):
+            note_bytes_read(spans[index][1].offset, self.marks[-1].offset)
+            yield result
 
     def mark_after(self, offset: int) -> Mark:
         """The first start of a block from this offset on, or else the file's end."""

@@ -33,6 +33,13 @@ def settings_for(options: SGDOptions, progress: Progress, epoch: int) -> EpochSe
     return replace(settings, learning_rate=progress.adjusted_rate)
 
 
+def note_choice(options: SGDOptions, progress: Progress, epoch: int, settings: EpochSettings) -> None:
+    """Later searches start from what this epoch was trained with."""
+    progress.minibatch_size = settings.minibatch_size
+    if options.search and options.search.seeks_rate and epoch >= options.scheduled_epochs:
+        progress.found_rates = [*progress.found_rates, settings.learning_rate][-options.search.remembered_rates :]
+
+
 def may_roll_back(options: SGDOptions, epoch: int) -> bool:
     """Whether this epoch is undone if it turns out badly. At the same rate, it would turn out the same for ever."""
     adjustment = options.adjustment
@@ -56,7 +63,7 @@ def judge(options: SGDOptions, progress: Progress, epoch: int, rate: float, crit
         progress.last_undone_epoch = epoch
     elif not math.isnan(mean):
         progress.previous_criterion = mean
-    if epoch < options.scheduled_epochs:
+    if epoch < options.scheduled_epochs or not adjustment.is_after_epoch:
         return Verdict()
 
     undone, gain, is_comparable = adjustment.interval * rolls_back, previous - mean, math.isfinite(previous)

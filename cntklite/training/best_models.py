@@ -1,9 +1,11 @@
 """saveBestModelPerCriterion: for each criterion, a copy of the model with the lowest validation figure."""
 
 import math
+from pathlib import Path
 
-from cntklite.common.files import read_bytes, replacing
+from cntklite.common.files import read_bytes, remove_leftovers, replacing
 from cntklite.common.log import Log
+from cntklite.network.network import Network
 from cntklite.training.checkpoints import ModelFiles, Progress
 from cntklite.training.criteria import Figures
 
@@ -18,10 +20,19 @@ def note_best_epochs(progress: Progress, validation: Figures, epochs_done: int, 
     log.line(f"Best epoch per criterion so far: [Validate] {'; '.join(parts)}")
 
 
-def copy_best_models(progress: Progress, files: ModelFiles, log: Log) -> None:
+def copy_model(source: Path, target: Path) -> None:
+    model = read_bytes(source, "model")
+    with replacing(target) as file:
+        file.write(model)
+
+
+def copy_best_models(progress: Progress, files: ModelFiles, last: Network, log: Log) -> None:
+    """The last epoch's model is saved after these, since a run is over once that exists."""
     for name, (_, epoch) in sorted(progress.best_epochs.items()):
         source, target = files.model(epoch), files.best(name)
-        model = read_bytes(source, "model")
-        with replacing(target) as file:
-            file.write(model)
+        remove_leftovers(target)
+        if epoch == files.max_epochs:
+            last.Save(target)
+        else:
+            copy_model(source, target)
         log.line(f"Best epoch for criterion '{name}' is {epoch} and model {source} copied to {target}")

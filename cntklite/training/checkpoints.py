@@ -4,7 +4,8 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,15 @@ class ModelFiles:
     def checkpoint(self, epochs_done: int) -> Path:
         return Path(f"{self.model(epochs_done)}.ckp")
 
+    @property
+    def partial(self) -> Path:
+        """The state of an epoch that was interrupted."""
+        return Path(f"{self.path}.partial")
+
+    @property
+    def lock(self) -> Path:
+        return Path(f"{self.path}.lock")
+
     def best(self, criterion: str) -> Path:
         return Path(f"{self.path}_{criterion}")
 
@@ -58,13 +68,19 @@ class Progress:
     recent_criteria: list[float] = field(default_factory=list)  # one for each epoch of this interval
     has_stalled: bool = False  # for continueReduce
     best_epochs: dict[str, tuple[float, int]] = field(default_factory=dict)  # by criterion: its lowest, and when
+    found_rates: list[float] = field(default_factory=list)  # by the last few searches
+    minibatch_size: int = 0  # of the last epoch
+    record: tuple[float, int] = (math.inf, 0)  # for early stopping: the lowest figure, and its epoch
+    ending: str = ""  # the log's line, once training has ended early
+    kept_epoch: int | None = None  # whose model is then the final one, if not the last
+    curves: list[tuple[int, dict[str, float], dict[str, float]]] = field(default_factory=list)  # only for a plot
 
 
 def save_checkpoint(path: Path, progress: Progress, learner: Learner) -> None:
     """A NumPy .npz file. The version comes first, by which the model reader tells a checkpoint from a model."""
     entries: dict[str, Any] = {
         "checkpoint_version": CHECKPOINT_VERSION,
-        "progress": json.dumps(asdict(progress)),
+        "progress": json.dumps(vars(progress)),
         "rule": learner.options.kind,
         "counts": json.dumps(asdict(learner.counts)),
         "unregularised": np.array(sorted(learner.unregularised), str),  # a model does not say
@@ -72,6 +88,8 @@ def save_checkpoint(path: Path, progress: Progress, learner: Learner) -> None:
     }
     for index, state in enumerate(learner.state.values()):
         entries |= {f"{name}_{index}": resident.array for name, resident in state.items()}
+    if learner.block_velocity is not None:
+        entries["block_velocity"] = learner.block_velocity
     with replacing(path) as file:
         np.savez(file, **entries)
 
@@ -83,24 +101,31 @@ def load_checkpoint(path: Path, learner: Learner, log: Log) -> Progress:
         reason = "does not exist" if data is None else "is CNTK's own, which cannot be read"
         log.warn(f"the checkpoint '{path}' {reason}, so momentum starts again from zero, and the rate as scheduled.")
         return Progress()
+    with opened(path, data, "without its momentum") as entries:
+        version = int(entries["checkpoint_version"])
+        if (rule := "None" if version == 1 else str(entries["rule"])) == learner.options.kind:
+            _fill_state(learner, entries)
+        else:
+            log.warn(f"the checkpoint '{path}' is of gradUpdateType={rule}, so the learner starts afresh.")
+        if version == 1:
+            return Progress(int(entries["samples_seen"]))
+        learner.unregularised.update(entries["unregularised"].tolist())
+        return Progress(**json.loads(str(entries["progress"])))
+
+
+@contextmanager
+def opened(path: Path, data: bytes, remedy: str) -> Iterator[Mapping[str, Array]]:
+    """The entries of a checkpoint. Whatever goes wrong in taking them is put down to the file."""
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as entries:
-            version = int(entries["checkpoint_version"])
-            if version > CHECKPOINT_VERSION:
+            if (version := int(entries["checkpoint_version"])) > CHECKPOINT_VERSION:
                 problem = (
                     f"the checkpoint has format version {version}; this cntklite reads up to {CHECKPOINT_VERSION}."
                 )
                 raise CntkError(problem, Location(str(path)))
-            if (rule := "None" if version == 1 else str(entries["rule"])) == learner.options.kind:
-                _fill_state(learner, entries)
-            else:
-                log.warn(f"the checkpoint '{path}' is of gradUpdateType={rule}, so the learner starts afresh.")
-            if version == 1:
-                return Progress(int(entries["samples_seen"]))
-            learner.unregularised.update(entries["unregularised"].tolist())
-            return Progress(**json.loads(str(entries["progress"])))
+            yield entries
     except (zipfile.BadZipFile, ValueError, TypeError, KeyError, EOFError, OSError, RuntimeError):
-        problem = "the checkpoint is damaged, or belongs to another model. Delete it to go on without its momentum."
+        problem = f"the checkpoint is damaged, or belongs to another model. Delete it to go on {remedy}."
         raise CntkError(problem, Location(str(path))) from None
 
 
@@ -109,6 +134,8 @@ def _fill_state(learner: Learner, entries: Mapping[str, Array]) -> None:
     if "counts" in entries:
         learner.counts = Counts(**json.loads(str(entries["counts"])))
     stored = set(entries)
+    if learner.block_velocity is not None and "block_velocity" in stored:
+        learner.block_velocity[:] = entries["block_velocity"].reshape(learner.block_velocity.shape)
     for index, parameter in enumerate(entries["parameter_names"].tolist()):
         for name, resident in learner.state.get(parameter, {}).items():
             if f"{name}_{index}" in stored:

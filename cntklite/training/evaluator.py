@@ -2,24 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 
+from cntklite.common import progress
+from cntklite.common.ranks import Ranks
 from cntklite.network.network import Network
 from cntklite.network.plan import Plan
 from cntklite.network.recording import Recording
 from cntklite.nodes.node import ComputationNode
 from cntklite.readers.reader import Reader
-from cntklite.training.criteria import CriterionSums
+from cntklite.training.criteria import CriterionSums, format_briefly
 
 
 class Evaluator:
-    def __init__(self, network: Network, nodes: Sequence[ComputationNode]) -> None:
-        self.sums = CriterionSums(nodes)
+    def __init__(self, network: Network, nodes: Sequence[ComputationNode], ranks: Ranks) -> None:
+        self.sums, self._ranks = CriterionSums(nodes), ranks
         recording = Recording(nodes, network.dtype)
         self.sums.record(recording)
         self.plan = Plan(recording, network.backend)
 
     def run(self, reader: Reader, size: int, epoch_size: int = 0) -> Iterator[int]:
-        """Starts the sums afresh, and yields the number of each minibatch, from 1, once it is in them."""
+        """Starts the sums afresh, and yields the number of each minibatch, from 1, once this rank's share is in."""
         self.sums.reset()
-        for number, (minibatch, _) in enumerate(reader.minibatches(self.plan.input_sizes, size, 0, epoch_size), 1):
-            self.sums.count(self.plan.run(minibatch))
-            yield number
+        inputs = self.plan.input_sizes
+        with progress.task("Evaluating", " samples") as bar:
+            for number, batch in enumerate(reader.batches(inputs, size, 0, epoch_size, self._ranks.subset), 1):
+                if batch.streams:
+                    self.sums.count(self.plan.run(batch.streams))
+                if bar and bar.is_due(done := max(self.sums.samples)):
+                    total = epoch_size or reader.load(inputs).sample_count
+                    bar.show(done, total, format_briefly(self.sums.figures()))
+                yield number
+
+    def finish(self) -> None:
+        """Makes the sums those of all ranks."""
+        if self._ranks.count > 1:
+            from cntklite.training.parallel.figures import combine
+
+            combine(self.sums, self._ranks)

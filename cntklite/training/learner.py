@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cntklite.common.random import MersenneTwister64
 from cntklite.common.resident import Resident
-from cntklite.common.types import DType, aligned_zeros
+from cntklite.common.types import Array, DType, aligned_zeros
 from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.parameters import LearnableParameter
@@ -26,12 +26,13 @@ class Learner:
             node.name: {name: Resident(aligned_zeros(math.prod(node.shape), dtype)) for name in self.rule.state_names}
             for node in parameters
         }
+        self.block_velocity: Array | None = None  # of BlockMomentumSGD, for all the parameters in a row
         noisy = parameters if options.noise_deviation else ()
-        self._generators = {node.name: Resident(MersenneTwister64.seeded(0).state) for node in noisy}
+        self.generators = {node.name: Resident(MersenneTwister64.seeded(0).state) for node in noisy}
         self._scalars = aligned_zeros(len(Scalars._fields), dtype)
 
     def start_epoch(self, epoch: int) -> None:
-        for seed, generator in enumerate(self._generators.values(), _FIRST_NOISE_SEED * (epoch + 1)):
+        for seed, generator in enumerate(self.generators.values(), _FIRST_NOISE_SEED * (epoch + 1)):
             generator.array[:] = MersenneTwister64.seeded(seed).state
 
     def prepare_step(self, settings: EpochSettings, samples: int) -> None:
@@ -84,7 +85,7 @@ class Learner:
         step, new_state = self.rule.step(gradient, state, scalars, touched)
         weights -= step
         if self.options.noise_deviation:
-            weights += self.options.noise_deviation * _standard_normal(weights, self._generators[node.name])
+            weights += self.options.noise_deviation * _standard_normal(weights, self.generators[node.name])
         if l1_weight:
             threshold = scalars.rate * l1_weight * scalars.samples
             weights -= ops.apply("clip", weights, -threshold, threshold)

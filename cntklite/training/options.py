@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,12 @@ T = TypeVar("T")
 # These cannot change a result: they tune CNTK's memory use or diagnostics, or belong to features that are refused.
 _WITHOUT_EFFECT = (
     "executionEngine", "maxSamplesInRAM", "numSubminibatches", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile",
-    "packThresholdSizeInKB", "ParallelTrain", "sigFigs",
+    "packThresholdSizeInKB", "sigFigs",
+    "ParallelTrain",  # unless parallelTrain is true
+    "adaptationRegType", "adaptationRegWeight",  # unless the action is adapt
     "truncated",  # the reader's option of this name decides
 )  # fmt: skip
-_SEARCH_OPTIONS = (
-    "numMiniBatch4LRSearch", "numSamples4Search", "numPrevLearnRates", "numBestSearchEpoch",
-    "minibatchSizeTuningFrequency", "minibatchSizeTuningMax", "minibatchSearchCriterionErrorMargin",
-)  # fmt: skip
+_SEARCHED_MINIBATCHES = 500
 
 
 def at_epoch(schedule: Sequence[T], epoch: int) -> T:
@@ -77,6 +76,26 @@ class Adjustment:
     loads_best_model: bool
     follows_validation: bool  # if there is any, rather than training
     follows_evaluation: bool  # the first evaluation node if there is one, rather than the criterion
+    is_after_epoch: bool = True  # otherwise the rate is sought before each epoch, and the criterion only noted
+
+
+class SearchOptions(NamedTuple):
+    """How the rate and the minibatch size are sought, by training on the start of an epoch."""
+
+    seeks_rate: bool
+    seeks_size: bool
+    samples: list[int]  # a schedule
+    remembered_rates: int
+    thorough_epochs: int  # in which the best rate is sought, rather than the highest that will do
+    size_interval: int  # in epochs
+    largest_size: int
+    size_margin: float  # by which a larger size may make the criterion worse, relatively
+
+
+class EarlyStopping(NamedTuple):
+    patience: int  # in epochs
+    least_improvement: float  # relative
+    node_name: str
 
 
 class SGDOptions:
@@ -104,14 +123,15 @@ class SGDOptions:
             config, {"momentumPerMB": 1, "momentumPerSample": 1, "momentumAsTimeConstant": math.inf}
         ) or ("momentumPerMB", [0.9])
         self.rule = _update_rule(config, uses_momentum=any(self._momenta))
-        self.adjustment = _adjustment(config.section("AutoAdjust", required=False))
+        self.adjustment, self.search = _auto_adjust(config.section("AutoAdjust", required=False), self._minibatch_sizes)
+        self.early_stopping = _early_stopping(config.section("EarlyStopping")) if config.has("EarlyStopping") else None
         rates = _one_schedule_of(config, dict.fromkeys(["learningRatesPerSample", "learningRatesPerMB"], 1e38))
         config.ignore(*_WITHOUT_EFFECT)
         _refuse_unsupported(config)
-        if rates is None:
+        if rates is None and not (self.search and self.search.seeks_rate):
             raise CntkError("SGD needs learningRatesPerSample or learningRatesPerMB.", config.location)
-        self._rate_key, self._rates = rates
-        self.scheduled_epochs = len(self._rates)
+        self._rate_key, self._rates = rates or ("learningRatesPerMB", [0.5])  # which only the search's sizes go by
+        self.scheduled_epochs, self.scheduled_sizes = len(self._rates) if rates else 0, len(self._minibatch_sizes)
 
     def for_epoch(self, epoch: int) -> EpochSettings:
         """CNTK holds its schedules as float32. That rounding shows in its logs, so it is kept."""
@@ -127,6 +147,15 @@ class SGDOptions:
             at_epoch(self._dropout_rates, epoch),
             *(_changes(schedule, epoch) for schedule in self._time_constants),
         )
+
+
+def has_parallel_section(config: Section) -> bool:
+    """Keys ignore case, so the switch parallelTrain and the section ParallelTrain differ only in their values."""
+    return config.has("ParallelTrain") and config.source("ParallelTrain").text.startswith(("[", "{", "("))
+
+
+def is_parallel(root: Section, default: bool) -> bool:
+    return default if has_parallel_section(root) else root.boolean("parallelTrain", default)
 
 
 def _one_schedule_of(config: Section, limits: dict[str, float]) -> tuple[str, list[float]] | None:
@@ -187,22 +216,45 @@ def _update_rule(config: Section, *, uses_momentum: bool) -> UpdateRule:
     )
 
 
-def _adjustment(config: Section) -> Adjustment | None:
-    """The AutoAdjust section, if it is switched on."""
+def _auto_adjust(config: Section, sizes: list[int]) -> tuple[Adjustment | None, SearchOptions | None]:
+    """The parts of the AutoAdjust section that are switched on."""
     aliases = (
         dict.fromkeys(["", "false", "normal", "simple"], "None")
         | dict.fromkeys(["after", "afterepoch"], "adjustAfterEpoch")
         | dict.fromkeys(["before", "beforeepoch"], "searchBeforeEpoch")
     )
     mode = _named(config, "autoAdjustLR", ["None", "adjustAfterEpoch", "searchBeforeEpoch"], aliases)
-    if mode == "searchBeforeEpoch":
-        raise config.unsupported("autoAdjustLR")
-    if config.boolean("autoAdjustMinibatch", False):
-        raise config.unsupported("autoAdjustMinibatch")
-    config.ignore(*_SEARCH_OPTIONS)
-    if mode == "None":
+    seeks_size = config.boolean("autoAdjustMinibatch", False)
+    if mode == "None" and not seeks_size:
         config.ignore(*config.own_keys())
-        return None
+        return None, None
+    adjustment = _adjustment(config, is_after_epoch=mode == "adjustAfterEpoch")
+    search = _search(config, sizes, seeks_rate=mode == "searchBeforeEpoch", seeks_size=seeks_size)
+    return None if mode == "None" else adjustment, search if search.seeks_rate or seeks_size else None
+
+
+def _search(config: Section, sizes: list[int], *, seeks_rate: bool, seeks_size: bool) -> SearchOptions:
+    samples = config.integers("numSamples4Search", [_SEARCHED_MINIBATCHES * size for size in sizes], lowest=1)
+    if counts := config.integers("numMiniBatch4LRSearch", [], lowest=1):
+        samples = [count * at_epoch(sizes, epoch) for epoch, count in enumerate(counts)]
+    return SearchOptions(
+        seeks_rate,
+        seeks_size,
+        samples,
+        remembered_rates=config.integer("numPrevLearnRates", 5, lowest=1),
+        thorough_epochs=config.integer("numBestSearchEpoch", 1),
+        size_interval=config.integer("minibatchSizeTuningFrequency", 1, lowest=1),
+        largest_size=config.integer("minibatchSizeTuningMax", 1 << 20, lowest=1),
+        size_margin=config.number("minibatchSearchCriterionErrorMargin", 1) / 100,
+    )
+
+
+def _early_stopping(config: Section) -> EarlyStopping:
+    patience, name = config.integer("patience", 3, lowest=1), config.text("nodeName", "")
+    return EarlyStopping(patience, _fraction(config, "minImprovement", 0), name)
+
+
+def _adjustment(config: Section, *, is_after_epoch: bool) -> Adjustment:
     return Adjustment(
         interval=max(config.integer("learnRateAdjustInterval", 1), 1),
         reduce_below=config.number("reduceLearnRateIfImproveLessThan", 0, lowest=-math.inf),
@@ -210,9 +262,10 @@ def _adjustment(config: Section) -> Adjustment | None:
         decrease_factor=_fraction(config, "learnRateDecreaseFactor", 0.618),
         increase_factor=config.number("learnRateIncreaseFactor", 1.382, lowest=1),
         keeps_reducing=config.boolean("continueReduce", False),
-        loads_best_model=config.boolean("loadBestModel", True),
+        loads_best_model=config.boolean("loadBestModel", True) and is_after_epoch,
         follows_validation=config.boolean("useCVSetControlLRIfCVExists", True),
         follows_evaluation=config.boolean("useEvalCriterionControlLR", False),
+        is_after_epoch=is_after_epoch,
     )
 
 

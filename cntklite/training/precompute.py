@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cntklite.common import progress
 from cntklite.common.errors import CntkError
 from cntklite.common.types import Array
 from cntklite.network.network import Network
@@ -44,11 +45,14 @@ def precompute(network: Network, reader: Reader, size: int, epoch_size: int) -> 
             raise pending[0].error("its input depends on its own value.")
         plan, answers = network.query(list(dict.fromkeys(node.inputs[0] for node in ready)))
         moments = {source: _Moments(math.prod(source.shape)) for source in answers}
-        with np.errstate(all="ignore"):
+        total = epoch_size or reader.load(plan.input_sizes).sample_count
+        with np.errstate(all="ignore"), progress.task("Precomputing", " samples") as bar:
             for minibatch, _ in reader.minibatches(plan.input_sizes, size, 0, epoch_size):
                 plan.run(minibatch)
                 for source, tensor in answers.items():
                     moments[source].add(plan.read(tensor))
+                if bar and bar.is_due(done := max(found.count for found in moments.values())):
+                    bar.show(done, total)
         for node in ready:
             found = moments[node.inputs[0]]
             if not found.count:

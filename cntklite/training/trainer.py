@@ -1,9 +1,15 @@
 """One training step: forward, backward, update and criterion sums, as one Program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
 from functools import partial
+from itertools import islice
 
+import numpy as np
+
+from cntklite.common.interruption import Interruption
 from cntklite.common.layout import MBLayout
+from cntklite.common.log import Log
 from cntklite.common.minibatch import Minibatch
 from cntklite.common.types import Array
 from cntklite.network.network import Network
@@ -12,15 +18,20 @@ from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.normalization import BatchNormalization, record_running_statistics
+from cntklite.nodes.parameters import ValueHolder
 from cntklite.nodes.training import Dropout
 from cntklite.training.criteria import CriterionSums
+from cntklite.training.feed import Feed
 from cntklite.training.learner import Learner
 from cntklite.training.options import EpochSettings, UpdateRule
+from cntklite.training.rules import Counts
 from cntklite.training.sparse_gradients import sparse_products, touched_columns, touched_mask
 
 
 class Trainer:
     plan: Plan
+    method: object = None  # of sharing the work with other ranks
+    has_own_model = False  # whether its parameters may differ from the main rank's within this epoch
 
     def __init__(
         self, network: Network, criterion: ComputationNode, evaluations: Sequence[ComputationNode], rule: UpdateRule
@@ -28,7 +39,9 @@ class Trainer:
         self.network, self.criterion = network, criterion
         self._nodes = evaluation_order([criterion])
         self.normalizations = [node for node in self._nodes if isinstance(node, BatchNormalization)]
+        self._dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
         running = {source for node in self.normalizations for source in node.inputs[3:]}  # whatever their multiplier
+        self.statistics = [node for node in self._nodes if node in running and isinstance(node, ValueHolder)]
         self.parameters = [node for node in network.learnable_parameters(criterion) if node not in running]
         self.learner = Learner(rule, self.parameters, network.dtype)
         self.sums = CriterionSums([criterion, *evaluations])
@@ -38,12 +51,11 @@ class Trainer:
         self._recorded_for: object = None
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
-        self.settings = settings
+        self.epoch, self.settings, self.minibatches_done = epoch, settings, 0
         self.sums.reset()
         self.learner.start_epoch(epoch)
-        dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
-        for index, node in enumerate(dropouts):
-            node.start_epoch(settings.dropout_rate, epoch * len(dropouts) + index)
+        for seed, node in enumerate(self._dropouts, self._seed_base() * len(self._dropouts)):
+            node.start_epoch(settings.dropout_rate, seed)
         time_constants = {
             "normalizationTimeConstant": settings.normalization_time_constant,
             "blendTimeConstant": settings.blend_time_constant,
@@ -56,14 +68,60 @@ class Trainer:
             self._record()
             self._recorded_for = conditions
 
+    def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
+        """Trains on the rest of the epoch. After each step it yields whether a signal has come, which is not 0."""
+        for minibatch in self._minibatches(feed, (0, 1)):
+            self.step(minibatch)
+            self.minibatches_done += 1
+            yield interruption.signal_number
+
+    def end_epoch(self) -> None:
+        """Call it after the last step, also of an epoch that is cut short."""
+
+    def log_method(self, log: Log) -> None:
+        """Says how this epoch's work is shared."""
+
     def step(self, minibatch: Minibatch) -> None:
         if self._features:  # as in CNTK, the size of the minibatch includes its gaps
             samples = max([minibatch[name].layout.column_count for name in self._features])
-            self.learner.prepare_step(self.settings, samples)
+            self._prepare(samples)
         self.sums.count(self.plan.run(minibatch))
 
+    def model_arrays(self) -> list[Array]:
+        """The parameters and the learner's state. Writing to them takes effect."""
+        state = [resident.array for each in self.learner.state.values() for resident in each.values()]
+        block = [] if self.learner.block_velocity is None else [self.learner.block_velocity]
+        return [*(node.elements for node in self.parameters), *state, *block]
+
+    def snapshot(self) -> list[Array]:
+        """With `model_arrays`, all that training has changed since `start_epoch`, or had changed before."""
+        counts = [self.minibatches_done, self.plan.slots, *astuple(self.learner.counts), *self.sums.samples]
+        return [np.array(counts, np.float64), *(array.copy() for array in self._own_arrays(self.plan.slots))]
+
+    def restore(self, snapshot: Sequence[Array]) -> None:
+        done, slots, steps, smoothed_samples, *samples = snapshot[0].tolist()
+        self.minibatches_done, self.learner.counts = int(done), Counts(int(steps), smoothed_samples)
+        self.sums.samples = [int(count) for count in samples]
+        overwrite(self._own_arrays(int(slots)), snapshot[1:])
+
+    def _own_arrays(self, slots: int) -> list[Array]:
+        generators = [*(node.generator for node in self._dropouts), *self.learner.generators.values()]
+        residents = [*generators, *(node.resident for node in self.statistics)]
+        carried = self.plan.carried_state(slots) if slots else []
+        return [*(resident.array for resident in residents), *self.sums.arrays(), *carried]
+
+    def _minibatches(self, feed: Feed, subset: tuple[int, int]) -> Iterator[Minibatch]:
+        minibatches = feed.minibatches(self.plan.input_sizes, self.settings.minibatch_size, self.epoch, subset)
+        return islice(minibatches, self.minibatches_done, None)
+
+    def _seed_base(self) -> int:
+        return self.epoch
+
+    def _prepare(self, samples: int) -> None:
+        self.learner.prepare_step(self.settings, samples)
+
     def _prepare_for_samples_of(self, axis: str, layouts: Mapping[str, MBLayout]) -> list[Array]:
-        self.learner.prepare_step(self.settings, layouts[axis].frame_count)
+        self._prepare(layouts[axis].frame_count)
         return []
 
     def _record(self) -> None:
@@ -94,3 +152,8 @@ class Trainer:
             else:
                 touched = touched_mask(recording, products, gradients[node]) if products else None
                 self.learner.record_update(node, gradients[node], touched)
+
+
+def overwrite(arrays: Sequence[Array], values: Sequence[Array]) -> None:
+    for array, value in zip(arrays, values, strict=True):
+        array[...] = value.reshape(array.shape)

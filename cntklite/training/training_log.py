@@ -58,9 +58,11 @@ class EpochLog:
                 f"momentum as time constant = {time_constant:.1f} samples"
             )
 
+    def resumed(self, number: int, sums: CriterionSums) -> None:
+        self._log.line(f"Resuming {self._title} after minibatch {number}.")
+        self._reported, self._reported_number = sums.figures(), number
+
     def progress(self, number: int, sums: CriterionSums) -> None:
-        if self._options.trace_level == 0:
-            return
         figures, now = sums.figures(self._reported), time.perf_counter()  # the figures wait for a GPU to catch up
         seconds, samples, percentage = now - self._reported_at, next(iter(figures.values())).samples, ""
         if self._minibatches:
@@ -74,10 +76,11 @@ class EpochLog:
         self._reported, self._reported_number, self._reported_at = sums.figures(), number, now
 
     def trained(self, figures: Figures, samples_seen: int) -> None:
+        self.seconds = time.perf_counter() - self._started
         self._log.line(
             f"Finished {self._title}: [Training] {format_figures(figures)}; totalSamplesSeen = {samples_seen}; "
             f"learningRatePerSample = {self._settings.learning_rate:.8g}; "
-            f"epochTime={time.perf_counter() - self._started:.6g}s"
+            f"epochTime={self.seconds:.6g}s"
         )
 
     def validated(self, figures: Figures) -> None:

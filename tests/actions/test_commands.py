@@ -165,9 +165,6 @@ def test_check_builds_the_network_of_a_config_that_is_only_for_eval(capsys):
         cntklite.run(*arguments)
 
 
-def test_parallel_training_in_one_process_is_plain_training(monkeypatch):
+def test_parallel_training_in_one_process_is_plain_training():
     arguments = [*DIGITS, "command=train", "makeMode=false", "numCPUThreads=1", "train=[SGD=[maxEpochs=1]]"]
     assert cntklite.run(*arguments, "parallelTrain=true")[0].figures == cntklite.run(*arguments)[0].figures
-    monkeypatch.setenv("PMI_SIZE", "2")
-    with pytest.raises(CntkError, match="parallelTrain with 2 processes is not supported"):
-        cntklite.run(*arguments, "parallelTrain=true")

@@ -7,8 +7,8 @@ import pytest
 
 from cntklite import CntkError, Network
 from cntklite.common.log import Log
-from cntklite.training import sgd as sgd_module
 from cntklite.training.checkpoints import Progress, load_checkpoint
+from cntklite.training.epochs import Epochs
 from cntklite.training.learner import Learner
 from cntklite.training.options import UpdateRule
 from cntklite.training.rules import Counts
@@ -32,7 +32,7 @@ def test_a_run_that_is_stopped_before_every_epoch_ends_as_an_unbroken_one(kind, 
     arguments = (f"{EVERYTHING} ; gradUpdateType = {kind}", CV_READER, f"deviceId={device}")
     unbroken = train(*arguments, "modelPath=unbroken/model", network=NORMALISED).epochs
     assert len({figures.epoch for figures in unbroken}) < len(unbroken)  # some were undone
-    run_epoch, broken = sgd_module.SGD._run_epoch, []
+    run_epoch, broken = Epochs.finish, []
 
     def run_only_one(self, *args, is_first):
         if not is_first:
@@ -41,7 +41,7 @@ def test_a_run_that_is_stopped_before_every_epoch_ends_as_an_unbroken_one(kind, 
         broken.append(outcome[0])
         return outcome
 
-    monkeypatch.setattr(sgd_module.SGD, "_run_epoch", run_only_one)
+    monkeypatch.setattr(Epochs, "finish", run_only_one)
     for _ in unbroken[1:]:
         with pytest.raises(InterruptedError):
             train(*arguments, network=NORMALISED)

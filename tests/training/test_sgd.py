@@ -205,9 +205,9 @@ def test_figures_are_formatted_as_cntk_does(name, total, text):
         ("learningRatesPerMB = 1 ; gradUpdateType = AdaDelta", "expected one of None, AdaGrad, RmsProp, FSAdaGrad"),
         ("learningRatesPerMB = 1 ; rms_gamma = 2", "rms_gamma is 2; expected a number from 0 to 1"),
         ("learningRatesPerMB = 1 ; batchNormalizationTimeConstant = 5:x", r"a\.cntk.*Constant is 'x'"),
-        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustMinibatch = true ]", "not supported"),
+        ("learningRatesPerMB = 1 ; EarlyStopping = [ nodeName = z ]", "EarlyStopping is 'z'; expected sq"),
         ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = after ; learnRateIncreaseFactor = 0.5 ]", "from 1"),
-        ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = searchBeforeEpoch ]", "not supported"),
+        ("learningRatesPerMB = 1 ; plotFile = curves.txt", r"expected a name that ends in \.png"),
         ("learningRatesPerMB = 1 ; trainCriterionNodeName = z", "a criterion must be one number"),
     ],
 )
@@ -244,10 +244,3 @@ def test_a_recurrent_net_learns_what_needs_memory_from_ragged_sequences(device):
     )
     assert result[0].epochs[0].training["errs"].mean > 0.2
     assert result[1].figures["errs"] == (0, len(lines))
-
-
-def test_parallel_training_is_refused_with_several_processes(monkeypatch):
-    monkeypatch.setenv("PMI_SIZE", "2")
-    with pytest.raises(CntkError, match=r"parallelTrain.* is not supported"):
-        train("learningRatesPerMB = 1", "parallelTrain=true")
-    assert not Path("out").exists()

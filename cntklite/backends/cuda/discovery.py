@@ -25,6 +25,13 @@ def _driver() -> Any:
     return driver
 
 
+def gpu_count() -> int:
+    try:
+        return int(_driver().Device.count())
+    except UnavailableError:
+        return 0
+
+
 def open_device(number: int | None) -> Device:
     """That GPU, or with None the first that works. Where none can be used, this raises UnavailableError."""
     if any(device.is_inherited for device in list(_opened.values())):

@@ -1,0 +1,142 @@
+"""One epoch: what it starts from, its steps, and its validation."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cntklite.common.errors import CntkError
+from cntklite.common.interruption import Interruption
+from cntklite.common.log import Log
+from cntklite.common.ranks import Ranks
+from cntklite.network.network import Network
+from cntklite.network.plan import input_sizes
+from cntklite.nodes.node import ComputationNode
+from cntklite.readers.reader import Reader
+from cntklite.training.adjustment import may_roll_back, settings_for
+from cntklite.training.checkpoints import ModelFiles, Progress
+from cntklite.training.criteria import EpochFigures, Figures, require_scalar
+from cntklite.training.evaluator import Evaluator
+from cntklite.training.feed import Feed
+from cntklite.training.options import EpochSettings, SGDOptions, UpdateRule, at_epoch
+from cntklite.training.partial_epoch import PartialEpoch
+from cntklite.training.trainer import Trainer
+from cntklite.training.training_log import EpochLog, is_report_due
+from cntklite.training.watchers import Watchers
+
+TrainerMaker = Callable[[Network, ComputationNode, Sequence[ComputationNode], UpdateRule], Trainer]
+
+
+class Run(NamedTuple):
+    """What stays the same through a training."""
+
+    options: SGDOptions
+    files: ModelFiles
+    feed: Feed
+    cv_reader: Reader | None
+    make_trainer: TrainerMaker
+    ranks: Ranks
+    log: Log
+    watchers: Watchers
+    interruption: Interruption
+
+
+class Outcome(NamedTuple):
+    figures: EpochFigures
+    has_diverged: bool
+    seconds: float  # without the validation
+
+
+def training_criteria(network: Network, criterion_name: str = "", evaluation_name: str = "") -> list[ComputationNode]:
+    """The criterion to train on, and then those to report beside it."""
+    criteria = [network[criterion_name]] if criterion_name else network.groups["criteria"]
+    if not criteria:
+        raise CntkError("the network has no criterion to train on; list one in criterionNodes.")
+    evaluations = [network[evaluation_name]] if evaluation_name else network.groups["evaluations"]
+    nodes = [criteria[0], *(node for node in evaluations if node not in criteria)]
+    require_scalar(nodes)
+    return nodes
+
+
+class Epochs:
+    """Those of one network."""
+
+    def __init__(self, run: Run, network: Network) -> None:
+        self._run, self.network, options = run, network, run.options
+        self.nodes = training_criteria(network, options.criterion_name, options.evaluation_name)
+        self.trainer = run.make_trainer(network, self.nodes[0], self.nodes[1:], options.rule)
+        self._inputs = input_sizes(self.nodes)
+        self._evaluator: Evaluator | None = None
+
+    def conditions(self, epoch: int, progress: Progress) -> object:
+        """What decides the course of an epoch, apart from the model."""
+        options, samples = self._run.options, self._run.feed.epoch_samples(self._inputs)
+        scheduled = settings_for(options, progress, epoch)
+        return astuple(scheduled), astuple(options.rule), samples, progress.samples_seen, self.trainer.method
+
+    def _partial(self, epoch: int, progress: Progress) -> PartialEpoch:
+        return PartialEpoch(self._run.files, self._run.ranks, epoch, self.conditions(epoch, progress))
+
+    def start(self, epoch: int, progress: Progress, *, may_resume: bool) -> EpochSettings:
+        run, trainer = self._run, self.trainer
+        settings = settings_for(run.options, progress, epoch)
+        if may_resume and self._partial(epoch, progress).resume(trainer, settings, run.log):
+            return trainer.settings
+        if run.options.search:
+            from cntklite.training.search import Search, trial_for
+
+            samples = min(at_epoch(run.options.search.samples, epoch), run.feed.epoch_samples(self._inputs))
+            trial = trial_for(trainer, run.feed, epoch, samples, run.interruption, run.log)
+            settings = Search(run.options, progress, epoch, samples, trial, run.log).choose(settings)
+        trainer.start_epoch(epoch, settings)
+        return settings
+
+    def finish(self, progress: Progress, *, is_first: bool) -> Outcome:
+        """Trains on what is left of the epoch that was started."""
+        run, options, trainer, sums = self._run, self._run.options, self.trainer, self.trainer.sums
+        epoch, samples = trainer.epoch, run.feed.epoch_samples(self._inputs)
+        log = EpochLog(run.log, options, epoch, trainer.settings, options.epoch_size if is_first else samples)
+        trainer.log_method(run.log)
+        if trainer.minibatches_done:
+            log.resumed(trainer.minibatches_done, sums)
+        for is_interrupted in trainer.steps(run.feed, run.interruption):
+            number = trainer.minibatches_done
+            if options.trace_level and is_report_due(number, options.report_interval, options.first_reports):
+                log.progress(number, sums)
+            if run.watchers.bar:
+                run.watchers.stepped(trainer, samples)
+            if sums.has_diverged(number):
+                break
+            if is_interrupted:
+                self._partial(epoch, progress).save(trainer)
+                run.interruption.stop_if_asked(f"after minibatch {number} of epoch {epoch + 1}")
+        trainer.end_epoch()
+        has_diverged, training = self._has_diverged(), sums.figures()
+        progress.samples_seen += training[trainer.criterion.name].samples
+        log.trained(training, progress.samples_seen)
+        validation = self._validate(run.cv_reader) if run.cv_reader and not has_diverged else {}
+        if validation:
+            log.validated(validation)
+        return Outcome(EpochFigures(epoch + 1, training, validation), has_diverged, log.seconds)
+
+    def _validate(self, reader: Reader) -> Figures:
+        evaluator = self._evaluator = self._evaluator or Evaluator(self.network, self.nodes, self._run.ranks)
+        deque(evaluator.run(reader, self.trainer.settings.minibatch_size), maxlen=0)
+        evaluator.finish()
+        return evaluator.sums.figures()
+
+    def _has_diverged(self) -> bool:
+        """That is an error, unless AutoAdjust is going to undo the epoch."""
+        trainer, name = self.trainer, self.trainer.criterion.name
+        values: dict[str, Any] = {name: trainer.sums.figures()[name].total}
+        values |= {node.name: node.elements for node in trainer.parameters}  # the last update shows in no criterion
+        broken = next((name for name, value in values.items() if not np.isfinite(value).all()), None)
+        if broken and not may_roll_back(self._run.options, trainer.epoch):
+            raise CntkError(
+                f"training diverged in epoch {trainer.epoch + 1}: '{broken}' is not finite after minibatch "
+                f"{trainer.minibatches_done}. Try a lower learning rate. "
+                f"The last good model is '{self._run.files.model(trainer.epoch)}'."
+            )
+        return bool(broken)

@@ -1,0 +1,22 @@
+"""The data that a network is trained on."""
+
+from collections.abc import Iterator, Mapping
+
+from cntklite.common.minibatch import Minibatch
+from cntklite.readers.reader import Reader
+
+
+class Feed:
+    def __init__(self, reader: Reader, epoch_size: int) -> None:
+        self.reader, self._epoch_size = reader, epoch_size
+
+    def epoch_samples(self, inputs: Mapping[str, int]) -> int:
+        """It loads the data, unless that has been done."""
+        sweep = self.reader.load(inputs).sample_count
+        return self._epoch_size or sweep
+
+    def minibatches(
+        self, inputs: Mapping[str, int], size: int, epoch: int, subset: tuple[int, int]
+    ) -> Iterator[Minibatch]:
+        """One is empty where a rank's subset has no sequence."""
+        return (batch.streams for batch in self.reader.batches(inputs, size, epoch, self._epoch_size, subset))

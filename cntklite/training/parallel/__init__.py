@@ -1,0 +1,1 @@
+"""Training on several MPI ranks. A job on one process imports none of this."""

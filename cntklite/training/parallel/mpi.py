@@ -1,0 +1,135 @@
+"""Ranks that talk through mpi4py."""
+
+import atexit
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cntklite.common.cores import share_cores_among, usable_cores
+from cntklite.common.errors import CntkError, SharedError
+from cntklite.common.interruption import Interrupted
+from cntklite.common.ranks import Ranks
+from cntklite.common.types import Array
+
+_YIELDING_SECONDS = 0.002  # after which a waiting rank sleeps
+_LONGEST_SLEEP_SECONDS = 0.01
+_GRACE_SECONDS = 3  # for the other ranks to meet the same error
+
+
+@cache
+def join(launched: int) -> "MpiRanks":
+    """MPI starts once for each process, and ends with it."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        atexit.register(_tell_launcher)
+        problem = f"{launched} processes were launched, but MPI cannot be used ({str(error).splitlines()[0]})."
+        raise CntkError(f"{problem} It comes with pip install 'cntklite[mpi]'.") from None
+    if MPI.COMM_WORLD.size != launched:
+        raise CntkError(
+            f"{launched} processes were launched, but this one sees {MPI.COMM_WORLD.size}: the launcher belongs to "
+            f"another MPI than mpi4py's {MPI.get_vendor()[0]}. Use the mpiexec beside this Python, or have "
+            "MPI4PY_LIBMPI name the launcher's libmpi."
+        )
+    return MpiRanks(MPI)
+
+
+def _tell_launcher() -> None:
+    """MPICH's launcher takes no notice of a rank that exits before it has started MPI, and the others wait for ever."""
+    with suppress(KeyError, ValueError, OSError):
+        os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
+
+
+def _wait(request: Any, limit: float = np.inf) -> bool:
+    """MPI's own waiting spins, which starves the rank that is waited for wherever there are more ranks than cores."""
+    start = time.monotonic()
+    while not request.Test():
+        waited = time.monotonic() - start
+        if waited > limit:
+            return False
+        if waited < _YIELDING_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 50, _LONGEST_SLEEP_SECONDS))
+            _hurry(request)
+    return True
+
+
+def _hurry(request: Any) -> None:
+    """A large message moves one piece for each test, so one test between two sleeps would make it crawl."""
+    for _ in range(16):
+        if request.Test():
+            return
+
+
+class MpiRanks(Ranks):
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self.rank, self.count = mpi, mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
+        self._world, self._failures = self._new_channel(), self._new_channel()
+        host = mpi.Get_processor_name()
+        hosts, cores = (self.each(zlib.crc32(ascii(key).encode())) for key in (host, (host, usable_cores())))
+        self._rank_on_host = hosts[: self.rank].count(hosts[self.rank])
+        share_cores_among(cores.count(cores[self.rank]))  # a launcher may have given each rank cores of its own
+
+    def _new_channel(self) -> Any:
+        channel, request = self._mpi.COMM_WORLD.Idup()
+        _wait(request)
+        return channel
+
+    def device(self, asked: str) -> str:
+        if asked.lower() != "auto":
+            return asked
+        from cntklite.backends.cuda.discovery import gpu_count
+
+        return str(self._rank_on_host % gpus) if (gpus := gpu_count()) else asked
+
+    def add_up(self, array: Array) -> None:
+        _wait(self._world.Iallreduce(self._mpi.IN_PLACE, array))
+
+    def broadcast(self, array: Array) -> None:
+        _wait(self._world.Ibcast(array))
+
+    def gather(self, data: bytes) -> Iterator[bytes]:
+        sizes = self.each(len(data))
+        if not self.is_main:
+            _wait(self._world.Isend(data, 0))
+            return
+        yield data
+        for rank in range(1, self.count):
+            _wait(self._world.Irecv(received := bytearray(sizes[rank]), rank))
+            yield bytes(received)
+
+    def transposed(self, rows: Array) -> Array:
+        """Sends row k to rank k, and returns a row from each rank."""
+        _wait(self._world.Ialltoall(rows, received := np.empty_like(rows)))
+        return received
+
+    def stacked(self, row: Array) -> Array:
+        """The row of each rank."""
+        _wait(self._world.Iallgather(row, received := np.empty((self.count, len(row)), row.dtype)))
+        return received
+
+    def fail(self, error: BaseException) -> BaseException:
+        """If all ranks have failed, they end in good order. Otherwise this one aborts the job when it exits."""
+        if isinstance(error, Interrupted):
+            return error
+        own, all_ranks = np.array([zlib.crc32(ascii(error).encode())]), np.zeros(self.count, np.int64)
+        self._unfinished = own, all_ranks  # MPI may still write to them
+        if _wait(self._failures.Iallgather(own, all_ranks), _GRACE_SECONDS):
+            is_shared = all_ranks[0] == own[0]
+            if is_shared and not self.is_main:
+                return SharedError(str(error))
+        else:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(1)
+            is_shared = False
+        if isinstance(error, CntkError) and not is_shared:
+            error.message += f" (Rank {self.rank} of {self.count}.)"
+        return error
