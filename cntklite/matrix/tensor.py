@@ -119,11 +119,24 @@ class Tensor:
     def reshape(self, shape: TensorShape) -> Tensor:
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
-        if self.buffer.keeps_order and self.squeeze().shape == tuple(size for size in shape if size != 1):
-            strides = iter(self.squeeze().strides)
-            return replace(self, shape=shape, strides=tuple(0 if size == 1 else next(strides) for size in shape))
+        if self.buffer.keeps_order and (view := self.viewed_as(shape)) is not None:
+            return view
         source = self if self._has_dense_samples else self.whole()
         return replace(source, shape=shape, strides=dense_strides(shape))
+
+    def viewed_as(self, shape: TensorShape) -> Tensor | None:
+        """A reshape that copies nothing, if there is one: only dimensions that are adjacent in memory can merge."""
+        squeezed, strides = self.squeeze(), []
+        pending, left, stride = list(zip(squeezed.shape, squeezed.strides, strict=True)), 1, 0
+        for size in shape:
+            while left % size:
+                more, step = pending.pop(0)
+                if left > 1 and step != left * stride:
+                    return None
+                left, stride = left * more, stride if left > 1 else step
+            strides.append(stride if size > 1 else 0)
+            left, stride = left // size, stride * size
+        return replace(self, shape=shape, strides=tuple(strides))
 
     def expand(self, shape: TensorShape, axis: str | None) -> Tensor:
         """Repeats dimensions of size 1 to fill `shape`, and a static tensor along `axis`."""

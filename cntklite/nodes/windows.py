@@ -81,7 +81,8 @@ class Regrouping(NamedTuple):
     target: TensorShape
 
     def apply(self, x: Tensor) -> Tensor:
-        return x.reshape(self.parts).transpose(self.order).reshape(self.target)
+        view = x.viewed_as(self.parts)
+        return (x.reshape(self.parts) if view is None else view).transpose(self.order).reshape(self.target)
 
     def undo(self, x: Tensor) -> Tensor:
         return x.reshape(tuple(self.parts[k] for k in self.order)).transpose_back(self.order).reshape(self.source)
