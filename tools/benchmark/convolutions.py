@@ -1,6 +1,6 @@
 """Compares single convolutional layers of many kinds with PyTorch's.
 
-    python tools/benchmark/convolutions.py --env DIR [--threads 2] [--only REGEX]
+    python tools/benchmark/convolutions.py --env DIR [--threads 2] [--rounds 3] [--only REGEX]
 
 A case is a convolution with bias and ReLU, an average over the image, and cross entropy. It is timed as a training
 step and as an evaluation. An image of more than 3 channels stands for a hidden layer's: its channels are adjacent, as
@@ -15,13 +15,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 LEAST_RATIO = 0.9
-SECONDS, FEWEST_CALLS = 0.05, 3
+SECONDS, FEWEST_CALLS = 0.03, 2
 Calls = tuple[Callable[[], Any], Callable[[], Any]]  # a training step, and an evaluation
 
 
@@ -149,11 +150,17 @@ def best_seconds(call: Callable[[], Any]) -> float:
 
 def serve(peer: str) -> None:
     """Answers the number of a case with its two times."""
+    calls_for = lru_cache(maxsize=1)(torch_calls if peer == "torch" else cntklite_calls)
     for line in sys.stdin:
-        idioms = (torch_calls if peer == "torch" else cntklite_calls)(CASES[int(line)])
+        idioms = calls_for(CASES[int(line)])
         times = [min(map(best_seconds, calls)) for calls in zip(*idioms, strict=True)]
         time.sleep(0.02)  # until its threads have stopped spinning
         print(*times, flush=True)
+
+
+def ask(peer: subprocess.Popen[str], number: int) -> list[float]:
+    print(number, file=peer.stdin, flush=True)
+    return list(map(float, peer.stdout.readline().split()))
 
 
 def main() -> int:
@@ -162,6 +169,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--env", required=True, type=Path, help="the DIR given to setup.sh")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each; the best counts")
     parser.add_argument("--only", default="", help="the cases whose description matches this")
     parser.set_defaults(corpus=Path(), seconds=SECONDS)
     args, ratios = parser.parse_args(), []
@@ -178,10 +186,7 @@ def main() -> int:
     print(f"{'':66}{'step, ms':>9}{'ratio':>7}{'evaluation, ms':>16}{'ratio':>7}")
     for number, case in enumerate(CASES):
         if re.search(args.only, str(case)):
-            times = []
-            for peer in peers:
-                print(number, file=peer.stdin, flush=True)
-                times.append(np.array(peer.stdout.readline().split(), float))
+            times = np.min([[ask(peer, number) for peer in peers] for _ in range(args.rounds)], axis=0)
             own, ratio = 1000 * times[0], times[1] / times[0]
             ratios += list(ratio)
             print(f"{case!s:66}{own[0]:9.2f}{ratio[0]:7.2f}{own[1]:16.2f}{ratio[1]:7.2f}", flush=True)

@@ -18,7 +18,8 @@ from cntklite.matrix.image_ops import Window
 from cntklite.matrix.instructions import Instruction, Op
 
 _BLOCK_BYTES = 48 << 10  # of one panel's results: about the first-level cache
-_SOURCE_BYTES = 384 << 10  # of the cells that a block reads: within the second-level cache
+_CACHED_BYTES = 256 << 10  # of what a block reads and writes: well within the second-level cache
+_MOST_WAITING_COLUMNS = 256
 _FEWEST_PIXELS = 192  # of a block, which must be worth reading all the weights for
 _CONFLICTING_PITCH_BYTES = 512  # pixels that are a multiple of this apart fall into few sets of the cache
 _MOST_PARTS, _MOST_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
@@ -109,13 +110,12 @@ class ConvolutionPlan:
             self._sizes, self._targets = self._targets, self._sizes
         self._choose_panels(SETTINGS[item.op](item))
         self._is_winograd = self._suits_winograd()
+        self._choose_targets(has_epilogue=getattr(item, "epilogue", None) is not None)
         self._choose_staging()
         self._choose_blocks()
-        has_epilogue = getattr(item, "epilogue", None) is not None
-        self._is_direct = not has_epilogue and self._group_columns % machine.lanes == 0
-        self._target_pitch = self._groups * self._group_columns if self._is_direct else self._panel_width
         self._write_passes()
-        self._patches = self._points_size = self._products_size = 0
+        self._patches = self._points_size = 0
+        self._products_size = self._block_pixels * self._panel_width if self._op is Op.CORRELATE else 0
         if self._is_winograd:
             self._write_patches()
 
@@ -130,7 +130,7 @@ class ConvolutionPlan:
         self._channels, self._group_channels = groups * channels, channels
         self._is_depthwise = channels == maps == 1 and groups > 1  # then each lane of a vector is a group
         self._groups, self._group_columns = (1, groups) if self._is_depthwise else (groups, maps)
-        lanes, most = self._machine.lanes, 1 if self._is_depthwise else self._machine.tile_vectors
+        lanes, most = self._machine.lanes, 2 if self._is_depthwise else self._machine.tile_vectors
         self._panel_width = _equal_run(math.ceil(self._group_columns / lanes), most) * lanes
 
     def _suits_winograd(self) -> bool:
@@ -148,25 +148,41 @@ class ConvolutionPlan:
             targets = [_rounded_up(targets[0], 2), 1, _rounded_up(targets[2], 2)]
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
 
+    def _choose_targets(self, *, has_epilogue: bool) -> None:
+        """Tiles write whole vectors: to the target itself, or to where they wait for the epilogue or a copy."""
+        columns, width = self._groups * self._group_columns, self._panel_width
+        self._is_direct = not has_epilogue and self._group_columns % self._machine.lanes == 0
+        if self._is_direct or self._op is Op.CORRELATE:
+            self._target_pitch = columns
+        else:
+            last_panel = columns - 1 - (self._group_columns - 1) % width
+            self._target_pitch = self._unconflicting(min(last_panel + width, _MOST_WAITING_COLUMNS))
+
+    def _unconflicting(self, pitch: int) -> int:
+        conflicts = pitch * self._machine.element_bytes % _CONFLICTING_PITCH_BYTES == 0
+        return pitch + conflicts * self._in_lines(1)
+
     def _choose_staging(self) -> None:
         read = map(_cells_read, self._phases(self._targets))
         is_inside = all(cells.start >= 0 and cells.stop <= size for cells, size in zip(read, self._sizes, strict=True))
-        self._is_staged = self._is_depthwise or self._is_winograd or not is_inside
-        self._pitch, element_bytes = self._channels, self._machine.element_bytes
-        if self._is_staged and self._channels * element_bytes % _CONFLICTING_PITCH_BYTES == 0:
-            self._pitch += CACHE_LINE // element_bytes
+        pitch = self._unconflicting(self._channels)
+        # The weights' gradient walks from pixel to pixel, once for each panel.
+        conflicts = pitch != self._channels and self._op is Op.CORRELATE and self._group_columns > self._panel_width
+        self._is_staged = self._is_depthwise or self._is_winograd or conflicts or not is_inside
+        self._pitch = pitch if self._is_staged else self._channels
 
     def _choose_blocks(self) -> None:
         targets, stride, element_bytes = self._targets, self._windows[2].stride, self._machine.element_bytes
         self._image_pixels = math.prod(targets)
         image_bytes = math.prod(len(_cells_read(each)) for each in self._phases(targets)) * self._pitch * element_bytes
         wanted = _BLOCK_BYTES // element_bytes // self._panel_width // (4 if self._is_winograd else 1)
-        wanted = min(wanted, max(_FEWEST_PIXELS, _SOURCE_BYTES * self._image_pixels // image_bytes))
+        pixel_bytes = image_bytes // self._image_pixels + self._target_pitch * element_bytes
+        wanted = min(wanted, max(_FEWEST_PIXELS, _CACHED_BYTES // pixel_bytes))
         rows = _equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
         rows = min(targets[2], _rounded_up(rows, 2 if self._is_winograd else stride if self._is_backward else 1))
         self._band_step = rows // stride if self._is_backward else rows * stride
         self._band, self._bands = [*targets[:2], rows], math.ceil(targets[2] / rows)
-        self._block_frames = max(1, min(wanted // self._image_pixels, 8 * _SOURCE_BYTES // image_bytes))
+        self._block_frames = max(1, min(wanted // self._image_pixels, 8 * _CACHED_BYTES // image_bytes))
         self._block_pixels = self._block_frames * math.prod(self._band)
         self._cells = list(map(_cells_read, self._phases(self._band)) if self._is_staged else map(range, self._sizes))
         self._source_strides = _strides(self._pitch, map(len, self._cells))
@@ -231,7 +247,8 @@ class ConvolutionPlan:
     def _room(self) -> list[int]:
         """Where the parts of a share's room end. Whole vectors are read from the staged block, also at its end."""
         staged = self._is_staged * (self._block_frames * self._source_strides[-1] + self._machine.lanes)
-        sizes = staged, self._points_size, self._products_size, self._block_pixels * self._panel_width
+        waiting = 0 if self._is_direct or self._op is Op.CORRELATE else self._block_pixels * self._target_pitch
+        sizes = staged, self._points_size, self._products_size, waiting
         return list(accumulate(map(self._in_lines, sizes)))
 
     def scratch_bytes(self, threads: int) -> int:
@@ -277,5 +294,5 @@ class ConvolutionPlan:
             "share_size": share_size,
             "points_offset": staged_end,
             "products_offset": points_end,
-            "panel_offset": products_end,
+            "waiting_offset": products_end,
         }

@@ -44,7 +44,7 @@ typedef struct {
     int64_t most_parts;
     const int64_t *panel_rows;
     int64_t common_size, share_size; /* the scratch has the weights or their partial sums, then room for each share */
-    int64_t points_offset, products_offset, panel_offset; /* within that room, which starts with the staged block */
+    int64_t points_offset, products_offset, waiting_offset; /* within that room, which starts with the staged block */
     real *const *scratch;
     const Map *epilogue; /* its operand 0 is the result, and the others follow the factors among the call's */
 } Plan;
@@ -125,29 +125,41 @@ static real *begin_share(const Plan *plan, int64_t share)
 
 static real *panel_weights(const Plan *plan, int64_t number) { return *plan->scratch + number * plan->panel_size; }
 
-/* Copies between the weights and their panel, in either direction. Terms that are adjacent go as squares. */
-ALWAYS_INLINE void move_weights(const bool packs, const Plan *plan, real *weights, int64_t columns, real *packed)
+/* Copies up to SIDE columns between the weights and their panel. Terms that are adjacent go as squares. */
+ALWAYS_INLINE void move_columns(const bool packs, const Plan *plan, const Term *term, const Term *end, real *weights,
+                                int64_t columns, real *packed)
 {
     const int64_t stride = plan->column_weights, width = plan->panel_width;
-    const Term *const end = plan->terms + plan->term_count;
-    for (const Term *term = plan->terms; term < end;) {
-        const bool is_square = end - term >= SIDE && term[SIDE - 1].offset == term->offset + SIDE - 1;
-        real *const own = weights + term->offset;
-        int64_t done = 0;
-        for (; done + SIDE <= columns && is_square; done += SIDE) {
+    while (term < end) {
+        real *const own = weights + term->offset, *const row = packed + term->row * width;
+        if (columns == SIDE && end - term >= SIDE && term[SIDE - 1].offset == term->offset + SIDE - 1 && stride > 1) {
             square_row rows[SIDE];
             UNROLLED for (int k = 0; k < SIDE; k++)
-                rows[k] = *(square_row *)(packs ? own + (done + k) * stride : packed + term[k].row * width + done);
+                rows[k] = *(square_row *)(packs ? own + k * stride : packed + term[k].row * width);
             transpose_rows(rows);
             UNROLLED for (int k = 0; k < SIDE; k++)
-                *(square_row *)(packs ? packed + term[k].row * width + done : own + (done + k) * stride) = rows[k];
+                *(square_row *)(packs ? packed + term[k].row * width : own + k * stride) = rows[k];
+            term += SIDE;
+            continue;
         }
-        for (const Term *const next = term + (is_square ? SIDE : 1); term < next; term++) {
-            real *const row = packed + term->row * width, *const first = weights + term->offset;
-            for (int64_t column = done; column < columns; column++)
-                *(packs ? row + column : first + column * stride) = packs ? first[column * stride] : row[column];
-        }
+        if (columns == SIDE && stride == 1)
+            *(square_row *)(packs ? row : own) = *(square_row *)(packs ? own : row);
+        else
+            UNROLLED for (int k = 0; k < SIDE; k++)
+                if (k < columns)
+                    *(packs ? row + k : own + k * stride) = packs ? own[k * stride] : row[k];
+        term++;
     }
+}
+
+/* A run of terms at a time, so that the lines on both sides stay in the cache until they are done with. */
+ALWAYS_INLINE void move_weights(const bool packs, const Plan *plan, real *weights, int64_t columns, real *packed)
+{
+    const int64_t run = plan->column_weights == 1 ? 8 : 144;
+    for (int64_t first = 0; first < plan->term_count; first += run)
+        for (int64_t column = 0; column < columns; column += SIDE)
+            move_columns(packs, plan, plan->terms + first, plan->terms + smaller(first + run, plan->term_count),
+                         weights + column * plan->column_weights, smaller(SIDE, columns - column), packed + column);
 }
 
 static void pack_panel(const Call *call, int64_t number, real *packed)
@@ -168,17 +180,18 @@ static void pack_panels(const void *job, int64_t begin, int64_t end, Workspace *
         pack_panel(call, number, panel_weights(call->settings, number));
 }
 
-static void finish_panel(const Job *job, const Block *block, Panel panel, real *results, Workspace *workspace)
+/* Hands some columns of a block, which wait in its room, to the epilogue. */
+static void finish_columns(const Job *job, const Block *block, int64_t first, int64_t columns, Workspace *workspace)
 {
     const Plan *plan = job->plan;
     void *const *operands = job->call->operand + 1;
-    const int64_t rows = TILE_CAPACITY / 2 / panel.columns;
+    const int64_t rows = TILE_CAPACITY / 2 / columns;
     Place places[MAX_PLACES];
-    map_begin(plan->epilogue, operands, places, panel.columns, workspace);
+    map_begin(plan->epilogue, operands, places, columns, workspace);
     for (int64_t row = 0; row < block->pixels; row += rows) {
-        places[0] = (Place){results + row * plan->panel_width, plan->panel_width, 1};
-        map_seek(plan->epilogue, operands, places, 1, (int64_t[]){panel.column, block->first_pixel + row});
-        map_tile(plan->epilogue, places, smaller(rows, block->pixels - row), panel.columns);
+        places[0] = (Place){block->room + plan->waiting_offset + row * plan->target_pitch, plan->target_pitch, 1};
+        map_seek(plan->epilogue, operands, places, 1, (int64_t[]){first, block->first_pixel + row});
+        map_tile(plan->epilogue, places, smaller(rows, block->pixels - row), columns);
     }
 }
 
@@ -189,13 +202,9 @@ static Indirect product_for(const Plan *plan, const Block *block, Panel panel)
                       .is_depthwise = plan->is_depthwise};
 }
 
-static void convolve_panel(const Job *job, const Block *block, int64_t number, const real *weights, Workspace *workspace)
+static void convolve_panel(const Plan *plan, const Block *block, Panel panel, const real *weights, real *results)
 {
-    const Plan *plan = job->plan;
-    const Panel panel = panel_of(plan, number);
-    real *results = block->room + plan->panel_offset, *products = block->room + plan->products_offset;
-    if (plan->is_direct)
-        results = (real *)job->call->operand[2] + block->first_pixel * plan->target_pitch + panel.column;
+    real *products = block->room + plan->products_offset;
     Indirect product = product_for(plan, block, panel);
     product.b = weights, product.c = plan->patches ? products : results;
     for (const Pass *pass = plan->passes; pass < plan->passes + plan->pass_count; pass++) {
@@ -212,24 +221,37 @@ static void convolve_panel(const Job *job, const Block *block, int64_t number, c
     }
     if (plan->patches)
         points_to_results(&block->patches, products, results, block->pixels, plan->target_pitch, panel.columns);
-    if (!plan->is_direct)
-        finish_panel(job, block, panel, results, workspace);
 }
 
-/* If there is only one block, each panel is packed just before its use, over the one before it. */
+/* Panels wait side by side for the epilogue, which then reads and writes long rows. The lanes past one panel's end
+ * are overwritten by the next. If there is only one block, each panel is packed just before its use, all in one place.
+ */
 static void convolve_share(const void *data, int64_t share, int64_t next_share, Workspace *workspace)
 {
     const Job *job = data;
+    const Plan *plan = job->plan;
     const int64_t items = job->blocks * job->panels, begin = items * share / job->shares, end = items * next_share / job->shares;
-    real *room = begin_share(job->plan, share);
+    real *room = begin_share(plan, share);
     for (int64_t item = begin; item < end;) {
         const Block block = stage_block(job, item / job->panels, room);
-        do {
-            real *weights = panel_weights(job->plan, job->blocks == 1 ? begin : item % job->panels);
+        const int64_t first = item % job->panels, last = smaller(job->panels, first + end - item) - 1;
+        for (int64_t number = first, waiting = 0; number <= last; number++, item++) {
+            const Panel panel = panel_of(plan, number);
+            real *weights = panel_weights(plan, job->blocks == 1 ? begin : number);
             if (job->blocks == 1)
-                pack_panel(job->call, item, weights);
-            convolve_panel(job, &block, item % job->panels, weights, workspace);
-        } while (++item < end && item % job->panels);
+                pack_panel(job->call, number, weights);
+            if (plan->is_direct) {
+                real *target = (real *)job->call->operand[2] + block.first_pixel * plan->target_pitch;
+                convolve_panel(plan, &block, panel, weights, target + panel.column);
+                continue;
+            }
+            convolve_panel(plan, &block, panel, weights, room + plan->waiting_offset + waiting);
+            waiting += panel.columns;
+            if (number == last || waiting + plan->panel_width > plan->target_pitch) {
+                finish_columns(job, &block, panel.column + panel.columns - waiting, waiting, workspace);
+                waiting = 0;
+            }
+        }
     }
 }
 
@@ -263,7 +285,7 @@ static void correlate_panel(const Job *job, const Block *block, int64_t number, 
     const Panel panel = panel_of(plan, number);
     const int64_t pitch = plan->groups * plan->group_columns, width = plan->panel_width;
     const real *maps = (const real *)job->call->operand[1] + block->first_pixel * pitch + panel.column;
-    real *packed = block->room + (plan->patches ? plan->products_offset : plan->panel_offset);
+    real *packed = block->room + plan->products_offset;
     Indirect product = product_for(plan, block, panel);
     product.rows = pass->terms, product.row_count = pass->term_count;
     product.steps = pass->sources, product.depth = plan->patches ? block->patches.count : block->pixels;

@@ -2,7 +2,7 @@
 
 enum {
     SUMS = VECTOR_BYTES == 64 ? 24 : 12,
-    MOST_ROWS = 12,           /* each takes an integer register */
+    MOST_ROWS = 10,           /* each takes an integer register */
     BLOCK_BYTES = 24 * 1024, /* of b, which all rows meet while it is in the first-level cache */
 };
 
@@ -10,6 +10,7 @@ enum {
 ALWAYS_INLINE void multiply_tiles(const int rows, const int vectors, const bool is_depthwise, const Indirect *product,
                                   int64_t first, int64_t tiles)
 {
+    const int64_t width = product->width, *const steps = product->steps, *const end = steps + product->depth;
     for (int64_t top = first; top < first + tiles * rows; top += rows) {
         vector sums[MOST_ROWS][TILE_VECTORS], b_row[TILE_VECTORS];
         const real *a[MOST_ROWS], *b = product->b;
@@ -19,13 +20,13 @@ ALWAYS_INLINE void multiply_tiles(const int rows, const int vectors, const bool 
             UNROLLED for (int v = 0; v < vectors; v++)
                 sums[row][v] = (vector){0};
         }
-        NOT_UNROLLED for (const int64_t *step = product->steps; step < product->steps + product->depth; step++) {
+        NOT_UNROLLED for (const int64_t *step = steps; step < end; step++) {
             UNROLLED for (int v = 0; v < vectors; v++)
                 b_row[v] = ((const vector *)b)[v];
-            b += product->width;
+            b += width;
             UNROLLED for (int row = 0; row < rows; row++) {
                 UNROLLED for (int v = 0; v < vectors; v++)
-                    sums[row][v] += is_depthwise ? *(const vector *)(a[row] + *step) * b_row[v] : a[row][*step] * b_row[v];
+                    sums[row][v] += is_depthwise ? ((const vector *)(a[row] + *step))[v] * b_row[v] : a[row][*step] * b_row[v];
             }
         }
         real *const c = product->c;
@@ -42,44 +43,43 @@ ALWAYS_INLINE void multiply_tiles(const int rows, const int vectors, const bool 
     }
 }
 
-#define ROWS_CASE(rows, vectors, is_depthwise)                                \
-    case rows:                                                                   \
-        if (vectors <= TILE_VECTORS && rows * vectors <= SUMS)                   \
+#define ROWS_CASE(rows, vectors, is_depthwise)                              \
+    case rows:                                                              \
+        if (vectors <= TILE_VECTORS && rows * vectors <= SUMS)              \
             multiply_tiles(rows, vectors, is_depthwise, product, first, tiles); \
         break;
 
-#define TILES(name, v, d)                                                                                      \
+#define TILES(name, v, d)                                                                                       \
     static void name(const Indirect *product, int64_t rows, int64_t first, int64_t tiles)                       \
     {                                                                                                           \
         switch (rows) {                                                                                         \
-            ROWS_CASE(1, v, d) ROWS_CASE(2, v, d) ROWS_CASE(3, v, d)                       \
-            ROWS_CASE(4, v, d) ROWS_CASE(5, v, d) ROWS_CASE(6, v, d)                       \
-            ROWS_CASE(7, v, d) ROWS_CASE(8, v, d) ROWS_CASE(9, v, d)                       \
-            ROWS_CASE(10, v, d) ROWS_CASE(11, v, d) ROWS_CASE(12, v, d)                    \
+            ROWS_CASE(1, v, d) ROWS_CASE(2, v, d) ROWS_CASE(3, v, d) ROWS_CASE(4, v, d) ROWS_CASE(5, v, d)      \
+            ROWS_CASE(6, v, d) ROWS_CASE(7, v, d) ROWS_CASE(8, v, d) ROWS_CASE(9, v, d) ROWS_CASE(10, v, d)     \
         }                                                                                                       \
     }
 
-TILES(depthwise_tiles, 1, true)
 TILES(tiles_of_1, 1, false)
 TILES(tiles_of_2, 2, false)
 TILES(tiles_of_3, 3, false)
 TILES(tiles_of_4, 4, false)
+TILES(depthwise_tiles_of_1, 1, true)
+TILES(depthwise_tiles_of_2, 2, true)
 
 void multiply_indirectly(Indirect product)
 {
-    static void (*const by_vectors[])(const Indirect *, int64_t, int64_t, int64_t) = {
-        depthwise_tiles, tiles_of_1, tiles_of_2, tiles_of_3, tiles_of_4};
+    static void (*const kinds[2][4])(const Indirect *, int64_t, int64_t, int64_t) = {
+        {tiles_of_1, tiles_of_2, tiles_of_3, tiles_of_4}, {depthwise_tiles_of_1, depthwise_tiles_of_2}};
     if (!product.row_count)
         return;
-    const int64_t vectors = divide_up(product.columns, LANES), kind = product.is_depthwise ? 0 : vectors;
+    const int64_t vectors = divide_up(product.columns, LANES);
     /* Tiles of nearly equal height, since a short one would wait for its own sums. */
     const int64_t tiles = divide_up(product.row_count, smaller(MOST_ROWS, SUMS / vectors));
     const int64_t rows = product.row_count / tiles, taller = product.row_count % tiles;
     const int64_t blocks = larger(1, divide_up(product.depth * product.width * sizeof(real), BLOCK_BYTES));
     for (int64_t block = 0, left = product.depth; block < blocks; block++) {
         product.depth = left / (blocks - block);
-        by_vectors[kind](&product, rows + 1, 0, taller);
-        by_vectors[kind](&product, rows, taller * (rows + 1), tiles - taller);
+        kinds[product.is_depthwise][vectors - 1](&product, rows + 1, 0, taller);
+        kinds[product.is_depthwise][vectors - 1](&product, rows, taller * (rows + 1), tiles - taller);
         left -= product.depth;
         product.steps += product.depth;
         product.b += product.depth * product.width;

@@ -16,7 +16,7 @@ typedef struct {
     real *c;
     const int64_t *targets;
     bool accumulates;
-    bool is_depthwise; /* then there is one vector of columns, and the column is added to a's offset too */
+    bool is_depthwise; /* then there are two vectors of columns at most, and the column is added to a's offset too */
 } Indirect;
 
 void multiply_indirectly(Indirect product);

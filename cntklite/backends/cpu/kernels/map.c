@@ -43,6 +43,13 @@ EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, in
 {
     const Place target = places[step->target], source = places[step->source[0]];
     const bool transposes = source.row_stride == 1 && target.column_stride == 1;
+    if (columns < SIDE && source.column_stride) { /* such as the colours of a picture */
+        for (int64_t column = 0; column < columns; column++)
+            UNROLLED for (int64_t row = 0; row < rows; row++)
+                target.data[row * target.row_stride + column * target.column_stride] =
+                    source.data[row * source.row_stride + column * source.column_stride];
+        return;
+    }
     const int64_t square_rows = transposes ? rows / SIDE * SIDE : 0, square_columns = columns / SIDE * SIDE;
     for (int64_t column = 0; column < square_columns && transposes; column += SIDE)
         for (int64_t row = 0; row < square_rows; row += SIDE)

@@ -68,23 +68,36 @@ ALWAYS_INLINE void find_maxima(const real *image, int64_t origin, int64_t channe
     }
 }
 
-static void find_means(const real *image, int64_t channels, int64_t width, int64_t height, Box cells, real count, real *means)
+/* A few cells at a time, so that a large window is read in order, and several sums are under way. */
+static void find_means(const real *image, int64_t channels, int64_t width, int64_t height, Box cells, real count,
+                       real *restrict means)
 {
-    if (channels >= LANES) {
-        FOR_VECTORS(channel, channels) {
-            vector sum = {0};
-            FOR_BOX(cells)
-                sum += *(const vector *)(image + (x + width * (y + height * z)) * channels + channel);
-            *(vector *)(means + channel) = sum / count;
+    enum { RUN = 8 };
+    for (int64_t channel = 0; channel < channels; channel++)
+        means[channel] = 0;
+    for (int64_t z = cells.z.begin; z < cells.z.end; z++) {
+        for (int64_t y = cells.y.begin; y < cells.y.end; y++) {
+            for (int64_t x = cells.x.begin; x < cells.x.end; x += RUN) {
+                const real *first = image + (x + width * (y + height * z)) * channels;
+                const int64_t end = smaller(RUN, cells.x.end - x) * channels;
+                int64_t channel = 0;
+                for (; channel + LANES <= channels; channel += LANES) {
+                    vector sum = {0};
+                    for (int64_t at = channel; at < end; at += channels)
+                        sum += *(const vector *)(first + at);
+                    *(vector *)(means + channel) += sum;
+                }
+                for (; channel < channels; channel++) {
+                    real sum = 0;
+                    for (int64_t at = channel; at < end; at += channels)
+                        sum += first[at];
+                    means[channel] += sum;
+                }
+            }
         }
-        return;
     }
-    for (int64_t channel = 0; channel < channels; channel++) {
-        real sum = 0;
-        FOR_BOX(cells)
-            sum += image[(x + width * (y + height * z)) * channels + channel];
-        means[channel] = sum / count;
-    }
+    for (int64_t channel = 0; channel < channels; channel++)
+        means[channel] /= count;
 }
 
 /* The items are rows of windows. */
