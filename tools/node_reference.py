@@ -70,9 +70,10 @@ def family(node: type[ComputationNode]) -> str:
 
 
 def page() -> str:
-    classes = sorted(dict.fromkeys(REGISTRY.values()), key=lambda node: list(FAMILIES).index(family(node)))
+    titles = FAMILIES | {name: name.capitalize() for name in map(family, REGISTRY.values()) if name not in FAMILIES}
+    classes = sorted(dict.fromkeys(REGISTRY.values()), key=lambda node: list(titles).index(family(node)))
     sections = [
-        f"\n## {FAMILIES[name]}\n\n| Node | Value |\n|---|---|\n" + "".join(map(row, members))
+        f"\n## {titles[name]}\n\n| Node | Value |\n|---|---|\n" + "".join(map(row, members))
         for name, members in groupby(classes, family)
     ]
     return INTRODUCTION + "".join(sections)

@@ -175,7 +175,8 @@ class Setting(Generic[T]):
     def __init__(
         self, key: str, kind: Kind[T], default: T | None = None, *, since: int = 1, saved: bool = True
     ) -> None:
-        self.key, self.kind, self.default, self.since, self.saved = key, kind, default, since, saved
+        self.key, self.kind, self.since, self.saved = key, kind, since, saved
+        self.default = None if default is None else kind.convert(default)  # as a model file would give it back
 
     def __set_name__(self, owner: type, attribute: str) -> None:
         self.attribute = attribute

@@ -133,3 +133,7 @@ def test_compiled_equals_reference(operation, backends, data, precision):
 
 def test_every_registered_node_is_public():
     assert set(OPERATIONS) <= set(nodes.__all__)
+
+
+def test_a_default_is_rounded_as_a_saved_setting_would_be():
+    assert nodes.Setting("slope", nodes.settings.FLOAT32, 0.01).default == float(np.float32(0.01))
