@@ -7,9 +7,11 @@ from setuptools import Extension, setup
 
 # No -march=native: a wheel holds a build for each instruction set, and one is picked at run time.
 INSTRUCTION_SETS = {"portable": (16, [])}
+PARSER_BUILDS: dict[str, list[str]] = {"_parsers": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     INSTRUCTION_SETS["avx2"] = (32, ["-mavx2", "-mfma"])
     INSTRUCTION_SETS["avx512"] = (64, ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512"])
+    PARSER_BUILDS["_parsers_avx2"] = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 
 COMMON_FLAGS = ["-std=gnu11", "-O3", "-g0", "-fvisibility=hidden", "-Wall"]
 # These let loops vectorise. Unlike -ffast-math, they keep NaNs and the order of sums.
@@ -37,4 +39,7 @@ kernels = [
     for name, (vector_bytes, flags) in INSTRUCTION_SETS.items()
     for precision, precision_flags in (("float", []), ("double", ["-DDOUBLE_PRECISION"]))
 ]
-setup(ext_modules=[*kernels, library("cntklite.readers._parsers", "cntklite/readers/parsers", [])])
+parsers = [
+    library(f"cntklite.readers.{name}", "cntklite/readers/parsers", flags) for name, flags in PARSER_BUILDS.items()
+]
+setup(ext_modules=[*kernels, *parsers])

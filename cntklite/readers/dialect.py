@@ -58,12 +58,15 @@ class Dialect:
         if b'"' not in line and not self.blanks_split:
             return [field.strip(BLANKS) for field in line.split(self.delimiter, most)[:most]]
         if b'"' not in line and not self.delimiter and len(line) <= _SHORT_LINE_BYTES:
-            return _WORD.findall(line)[:most] or [b""]
+            splits_alike = b"\v" not in line and b"\f" not in line  # which are blanks only to `split`
+            return (line.split() if splits_alike else _WORD.findall(line))[:most] or [b""]
         return list(islice(self.each_field(line), most))
 
     def count_fields(self, line: bytes) -> int:
         if b'"' not in line and not self.blanks_split:
             return line.count(self.delimiter) + 1
+        if len(line) <= _SHORT_LINE_BYTES:
+            return len(self.fields(line))
         return sum(1 for _ in self.each_field(line))
 
 

@@ -90,7 +90,7 @@ class BlockParser:
         """A row of numbers and a row of classes for each row of the block."""
         cursor, dialect = block.cursor, self.dialect
         capacity = min(block.line_count, block.size // self.columns + 1)
-        numbers = np.empty((capacity, len(self.numeric)), block.dtype)
+        numbers = block.empty_rows(capacity, len(self.numeric))
         classes = np.empty((capacity, len(self.labels)), INDEX)
         table = _Table(
             dialect.delimiter[0] if dialect.delimiter else _NO_DELIMITER,

@@ -12,6 +12,7 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cache
 from io import BufferedIOBase, BufferedReader
 from itertools import pairwise
 from pathlib import Path
@@ -23,7 +24,7 @@ from cntklite.common.errors import CntkError, Location, quoted
 from cntklite.common.files import decode, require_file
 from cntklite.common.native import load_library
 from cntklite.common.progress import note_bytes_read
-from cntklite.common.types import DType
+from cntklite.common.types import Array, DType
 from cntklite.readers.threads import in_order
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ BLANKS = b" \t\r"
 MAX_LINE_BYTES = 64 << 20
 BLOCK_BYTES = 1 << 20
 OVERHANG = 128  # as in parsers/text.h
+SPARE_VALUES = 8  # as in parsers/lanes.h
 
 _NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
@@ -39,8 +41,10 @@ _FEW_BLOCKS = 8  # which one thread counts sooner than others can start
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
+@cache
 def parser_library() -> ctypes.CDLL | None:
-    return load_library(f"{__package__}._parsers")
+    portable = load_library(f"{__package__}._parsers")
+    return (portable and portable.supports_avx2() and load_library(f"{__package__}._parsers_avx2")) or portable
 
 
 def to_number(text: bytes, dtype: DType, decimal_point: bytes = b".") -> float | None:
@@ -87,6 +91,10 @@ class Block:
             end = self.text.index(b"\n", cursor.position)
             cursor.rows += parse_line(self.text[cursor.position : end])
             cursor.position, cursor.line = end + 1, cursor.line + 1
+
+    def empty_rows(self, count: int, width: int) -> Array:
+        """Room for numbers, with the spare elements after it that C may overwrite."""
+        return np.empty(count * width + SPARE_VALUES, self.dtype)[: count * width].reshape(count, width)
 
     def location(self) -> Location:
         """Of the line that is being parsed."""

@@ -82,13 +82,15 @@ class _Storage:
     """One stream's arrays, and the structure through which C fills them."""
 
     def __init__(self, stream: StreamFormat, state: _Stream, block: Block) -> None:
-        self.stream, self.state = stream, state
+        self.stream, self.state, self._block = stream, state, block
         state.alias, state.alias_length = stream.alias, len(stream.alias)
         state.dimension, state.is_sparse = stream.dimension, stream.is_sparse
         # A number takes two bytes at least, so only samples that need padding can make a dense stream outgrow this.
         state.capacity = min(block.line_count, block.size // (1 if stream.is_sparse else 2 * stream.dimension))
         most_entries = block.size // _SHORTEST_ENTRY + 1 if stream.is_sparse else 0
-        self.values = np.empty(most_entries or (state.capacity, stream.dimension), block.dtype)
+        self.values = (
+            np.empty(most_entries, block.dtype) if most_entries else block.empty_rows(state.capacity, stream.dimension)
+        )
         self.indices = np.empty(most_entries, INDEX)
         self.sizes, self.rows = np.empty(block.line_count, INDEX), np.empty(block.line_count, INDEX)
         state.values, state.indices = self.values.ctypes.data, self.indices.ctypes.data
@@ -102,8 +104,8 @@ class _Storage:
         else:
             if state.samples == state.capacity:
                 state.capacity = min(2 * state.capacity + 1, len(self.rows))
-                self.values = np.pad(self.values, [(0, state.capacity - state.samples), (0, 0)])
-                state.values = self.values.ctypes.data
+                earlier, self.values = self.values, self._block.empty_rows(state.capacity, self.stream.dimension)
+                self.values[: state.samples], state.values = earlier, self.values.ctypes.data
             self.values[state.samples, : len(values)], self.values[state.samples, len(values) :] = values, 0
         self.sizes[state.samples], self.rows[state.samples] = len(values), row
         state.samples += 1

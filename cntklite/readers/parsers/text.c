@@ -1,15 +1,24 @@
-/* Counts lines, for text.py. */
+/* Picks a build and counts lines, for text.py. */
 #include "text.h"
+
+EXPORT int supports_avx2(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}
 
 EXPORT int64_t count_lines(const char *text, int64_t size)
 {
-    enum { STEP = 240 }; /* whole vectors, and few enough that a byte holds their count, so that the loop vectorises */
     int64_t lines = 0, done = 0;
-    for (; done + STEP <= size; done += STEP) {
-        unsigned char count = 0;
-        for (int index = 0; index < STEP; index++)
-            count += text[done + index] == '\n';
-        lines += count;
+    while (done + VECTOR_BYTES <= size) {
+        Bytes counts = {0};
+        for (int step = 0; step < UINT8_MAX && done + VECTOR_BYTES <= size; step++, done += VECTOR_BYTES)
+            counts -= (Bytes)(load_bytes(text + done) == '\n'); /* true is -1 */
+        for (int index = 0; index < VECTOR_BYTES; index++)
+            lines += counts[index];
     }
     for (; done < size; done++)
         lines += text[done] == '\n';

@@ -11,7 +11,13 @@
 #include <string.h>
 
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
+#endif
+
+#ifdef __AVX2__
+enum { VECTOR_BYTES = 32 };
+#else
+enum { VECTOR_BYTES = 16 };
 #endif
 
 #define EXPORT __attribute__((visibility("default")))
@@ -29,8 +35,8 @@ typedef struct {
     int64_t is_double;
 } Cursor;
 
-typedef unsigned char Bytes __attribute__((vector_size(16)));
-typedef signed char Comparison __attribute__((vector_size(16)));
+typedef unsigned char Bytes __attribute__((vector_size(VECTOR_BYTES)));
+typedef signed char Comparison __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE Bytes load_bytes(const char *at)
 {
@@ -42,7 +48,9 @@ INLINE Bytes load_bytes(const char *at)
 /* A bit for each byte for which it holds. */
 INLINE uint64_t bits_of(Comparison comparison)
 {
-#ifdef __SSE2__
+#if defined(__AVX2__)
+    return (unsigned)_mm256_movemask_epi8((__m256i)comparison);
+#elif defined(__SSE2__)
     return (unsigned)_mm_movemask_epi8((__m128i)comparison);
 #else
     /* Multiplying adds up a word's bytes, in either byte order, and these have no bit in common. */

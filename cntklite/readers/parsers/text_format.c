@@ -39,7 +39,9 @@ static const char *parse_sparse(const Cursor *cursor, Stream *stream, const char
         if (!(at = parse_index(at, &index)) || index >= stream->dimension || *at++ != ':')
             return NULL;
         stream->indices[next] = index;
-        if (!(at = parse_number(at, '.', stream->values, next, cursor->is_double)) || !ends_value(*at))
+        if (is_digit(at[0]) && ends_value(at[1])) /* as in every one-hot sample */
+            store(stream->values, next, *at++ - '0', cursor->is_double);
+        else if (!(at = parse_number(at, '.', stream->values, next, cursor->is_double)) || !ends_value(*at))
             return NULL;
     }
     stream->sample_sizes[stream->samples] = next - stream->entries;
@@ -88,6 +90,10 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
         return NULL;
     while (*at == '|') {
         const char *name = ++at;
+        if (*name == '#') { /* a comment */
+            at = skip_sample(at);
+            continue;
+        }
         while (!ends_value(*at))
             at++;
         Stream *stream = streams;
@@ -103,7 +109,7 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
         } else if (at == name) {
             return NULL;
         } else {
-            at = skip_sample(at); /* a comment, or a stream that the config does not list */
+            at = skip_sample(at); /* a stream that the config does not list */
         }
     }
     return at;
