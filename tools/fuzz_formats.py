@@ -1,6 +1,6 @@
-"""Feeds damaged LibSVM, IDX or SystemDS files, or tables for `init`, to cntklite. Only a CntkError may come of it.
+"""Feeds cntklite damaged LibSVM, IDX, SystemDS or image files, or tables for `init`. Only a CntkError may come of it.
 
-    python tools/fuzz_formats.py libsvm|idx|systemds|init [SECONDS [SEED]]
+    python tools/fuzz_formats.py libsvm|idx|systemds|init|images [SECONDS [SEED]]
 
 For LibSVM it builds the C parser with the address sanitizer, and requires the same result of it as of its Python twin.
 A failure keeps its input, and says where.
@@ -16,22 +16,22 @@ import random
 import resource
 import shutil
 import struct
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from fuzz_parsers import LIBRARY_VARIABLE, run_sanitized, usual_build
+from PIL import Image
 
 import cntklite
 from cntklite.readers import text
 
-PARSERS = Path(cntklite.__file__).parent / "readers/parsers"
-SANITIZED = "CNTKLITE_SANITIZED_PARSER"
 MOST_SECONDS, MOST_BYTES = 5, 4 << 30
 
 WORDS = [
@@ -83,7 +83,7 @@ def fuzz_libsvm() -> Any:
     params = {"data_libsvm": write("data", "\n".join(rows).encode(), WORDS), "data_shape": 50}
     params["dtype"], text.BLOCK_BYTES = random.choice(["float32", "float64"]), random.choice([16, 100, 1 << 20])
     results = []
-    for library in (ctypes.CDLL(os.environ[SANITIZED]), None):
+    for library in (ctypes.CDLL(os.environ[LIBRARY_VARIABLE]), None):
         text.parser_library = lambda library=library: library
         results.append(outcome("LibSVMIter", **params, numCPUThreads=1))
     assert results[0] == results[1]
@@ -139,20 +139,20 @@ def fuzz_init() -> Any:
     return cntklite.run("configFile=t.cntk", "train=[SGD=[maxEpochs=1;epochSize=0]]", "numCPUThreads=1")
 
 
-def restart_sanitized() -> int:
-    """The sanitizer's runtime must be loaded first, and must see Python's allocations."""
-    with tempfile.TemporaryDirectory() as folder:
-        library, compiler = f"{folder}/parsers.so", os.environ.get("CC", "cc")
-        flags = ["-shared", "-fPIC", "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-        subprocess.run([compiler, *flags, *PARSERS.glob("*.c"), "-o", library], check=True)
-        runtime = subprocess.check_output([compiler, "-print-file-name=libasan.so"], text=True).strip()
-        settings = {
-            SANITIZED: library,
-            "LD_PRELOAD": runtime,
-            "ASAN_OPTIONS": "detect_leaks=0",
-            "PYTHONMALLOC": "malloc",
-        }
-        return subprocess.run([sys.executable, *sys.argv], env=os.environ | settings).returncode
+def fuzz_images() -> Any:
+    mode, kind = random.choice([("RGB", "JPEG"), ("CMYK", "TIFF"), ("P", "GIF"), ("RGBA", "WebP"), ("1", "BMP")])
+    image = io.BytesIO()
+    Image.frombytes("RGB", (5, 4), random.randbytes(60)).convert(mode).save(image, random.choice([kind, kind, "TIFF"]))
+    with zipfile.ZipFile("all.zip", "w", random.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])) as container:
+        container.writestr("a", image.getvalue())
+    write("all.zip", Path("all.zip").read_bytes(), NUMBERS, may_pack=False)
+    write("a.png", image.getvalue(), NUMBERS, may_pack=False)
+    lines = random.choice([b"a.png\t1\n", b"7 .../A.png 0\n8 a.png 2", b'"all.zip@/a",2\r\n'])
+    features = {"width": 3, "height": 2, "channels": random.choice([1, 3])}
+    return outcome("ImageReader", file=write("map", lines, WORDS), x=features, y={"labelDim": 3})
+
+
+TARGETS = {"libsvm": fuzz_libsvm, "idx": fuzz_idx, "systemds": fuzz_systemds, "init": fuzz_init, "images": fuzz_images}
 
 
 def fuzz(target: Callable[[], Any], seconds: float) -> None:
@@ -173,12 +173,12 @@ def fuzz(target: Callable[[], Any], seconds: float) -> None:
 
 
 def main(name: str, seconds: str = "600", seed: str = "0") -> int:
-    if name == "libsvm" and SANITIZED not in os.environ:
-        return restart_sanitized()
+    if name == "libsvm" and LIBRARY_VARIABLE not in os.environ:
+        return run_sanitized(usual_build())
     if name != "libsvm":  # the sanitizer reserves terabytes
         resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
     random.seed(seed)
-    fuzz({"libsvm": fuzz_libsvm, "idx": fuzz_idx, "systemds": fuzz_systemds, "init": fuzz_init}[name], float(seconds))
+    fuzz(TARGETS[name], float(seconds))
     return 0
 
 

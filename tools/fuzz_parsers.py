@@ -30,6 +30,7 @@ from cntklite.common.minibatch import SparseRows
 from cntklite.common.types import PRECISIONS
 from cntklite.readers import shuffling, text
 from cntklite.readers.dialect import candidate_dialects
+from cntklite.readers.images import scaling
 from cntklite.readers.table import LabelColumn, TableParser
 from cntklite.readers.text_format_file import TextFormat, TextFormatFile
 from cntklite.readers.text_format_parser import StreamFormat
@@ -37,6 +38,8 @@ from cntklite.readers.text_format_parser import StreamFormat
 Case = Callable[[], Any]  # it is called once with C and once without
 
 LIBRARY_VARIABLE = "CNTKLITE_FUZZED_LIBRARY"
+# The first two are setup.py's. The last has on x86-64 the code that other processors run.
+BUILDS = {"avx2": ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"], "plain": [], "portable": ["-U__SSE2__"]}
 SPLINTERS = [
     *(bytes([byte]) for byte in b' \t\r\n,;|:."#-+eE09\0\xff'),
     *(b"\t\t", b'""', b"|#", b"nan", b"1e999", b"1e-999", b"3.5e38", b"9" * 19, b"0" * 70, b"\xef\xbb\xbf"),
@@ -71,6 +74,7 @@ def number_maker(chance: random.Random) -> Callable[[], bytes]:
     forms = [
         lambda: digits(chance, 1, chance.choice([1, 1, 4])),
         lambda: digits(chance, 1, 5),
+        lambda: str(chance.randint(0, 256)),
         lambda: f"{chance.choice(['', '-'])}{digits(chance, 1, 3)}.{digits(chance, 1, 8)}",
         lambda: f"{chance.choice(['', '-'])}{digits(chance, 1, 1)}.{digits(chance, 1, 2)}",
         lambda: f"{chance.choice(['', '-', '+'])}{digits(chance, 0, 4)}.{digits(chance, 1, 9)}",
@@ -158,7 +162,17 @@ def shuffle(chance: random.Random, _: Path) -> Case:
     return lambda: list(randomizer.order(seed))
 
 
-TARGETS = {"table": table, "text-format": text_format, "shuffle": shuffle}
+def scale(chance: random.Random, _: Path) -> Case:
+    channels, taps = chance.choice([1, 3]), chance.choice(list(scaling.TAPS.values()))
+    rows, columns, height, width = (chance.randint(1, 40) for _ in range(4))
+    image = np.frombuffer(chance.randbytes(rows * columns * channels), np.uint8).reshape(rows, columns, channels).copy()
+    image = image.transpose(2, 0, 1)[:: chance.choice([1, -1]), :, :: chance.choice([1, -1])]
+    down = scaling._filter(rows, height, chance.randint(1, height), taps, is_across=False)
+    across = scaling._filter(columns, width, chance.randint(1, width), taps, is_across=True)
+    return lambda: scaling._resized(image, down, across)
+
+
+TARGETS = {"table": table, "text-format": text_format, "shuffle": shuffle, "scale": scale}
 
 
 def comparable(value: Any) -> Any:
@@ -198,18 +212,23 @@ def fuzz(target: str, first_seed: int, seconds: float, library_path: Path) -> No
             return
 
 
-def run_sanitized(*, is_portable: bool) -> int:
+def usual_build() -> str:
+    library = text.parser_library()
+    return "avx2" if library and library.supports_avx2() else "plain"
+
+
+def run_sanitized(build: str) -> int:
     """Builds the library, and runs this script again in a process that has the sanitizer's allocator."""
     with tempfile.TemporaryDirectory() as folder:
         library, sources = Path(folder, "parsers.so"), Path(text.__file__).with_name("parsers").glob("*.c")
         flags = ["-std=gnu11", "-O2", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-        flags += ["-U__SSE2__"] * is_portable
-        subprocess.run(["gcc", "-shared", "-fPIC", *flags, *sources, "-o", library], check=True)
+        subprocess.run(["gcc", "-shared", "-fPIC", *flags, *BUILDS[build], *sources, "-o", library], check=True)
         runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
         settings = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", LIBRARY_VARIABLE: str(library)}
+        settings["PYTHONMALLOC"] = "malloc"
         status = subprocess.run([sys.executable, *sys.argv], env=os.environ | settings, check=False).returncode
         if status and Path(folder, "case").exists():
-            print(f"FAILED. Repeat it with: {Path(folder, 'case').read_text()} --seconds 0")
+            print(f"FAILED. Repeat it with: {Path(folder, 'case').read_text()} --build {build} --seconds 0")
         return status
 
 
@@ -218,10 +237,10 @@ def main() -> int:
     parser.add_argument("targets", nargs="+", choices=list(TARGETS))
     parser.add_argument("--seconds", type=float, default=60, help="for each target")
     parser.add_argument("--seed", type=int, default=random.getrandbits(40), help="of the first case")
-    parser.add_argument("--portable", action="store_true", help="build the code for processors other than x86-64")
+    parser.add_argument("--build", choices=list(BUILDS), default=usual_build())
     options = parser.parse_args()
     if LIBRARY_VARIABLE not in os.environ:
-        return run_sanitized(is_portable=options.portable)
+        return run_sanitized(options.build)
     for target in options.targets:
         fuzz(target, options.seed, options.seconds, Path(os.environ[LIBRARY_VARIABLE]))
     return 0
