@@ -106,7 +106,7 @@ class MBLayout:
         """The frames of the first sequence in time order, then those of the second, and so on."""
         rank = np.empty_like(self.lengths)
         rank[np.argsort(-self.lengths, kind="stable")] = np.arange(len(rank))
-        frames: Array = self.step_starts[self._steps_by_sequence] + np.repeat(rank, self.lengths)
+        frames: Array = self.step_starts.take(self._steps_by_sequence) + rank.repeat(self.lengths)
         return frames
 
     @cached_property
@@ -135,6 +135,10 @@ class MBLayout:
         frames[self.frames_by_sequence] = by_sequence
         return frames
 
+    def rows_from(self, starts: Array) -> Array:
+        """The row of each frame, where each sequence has consecutive rows from its start."""
+        return self.interleave(starts.repeat(self.lengths) + self._steps_by_sequence)
+
     def split(self, frames: Array) -> list[Array]:
         """One array of rows for each sequence."""
         return np.split(frames[self.frames_by_sequence], self.sequence_starts[1:-1])
@@ -159,7 +163,7 @@ class MBLayout:
 
     @cached_property
     def _steps_by_sequence(self) -> Array:
-        return ranges(np.zeros_like(self.lengths), self.lengths)
+        return np.arange(self.frame_count) - self.sequence_starts[:-1].repeat(self.lengths)
 
     @cached_property
     def _grid(self) -> tuple[int, int, Array, Array]:

@@ -54,4 +54,4 @@ class CSVIter(LabelledReader):
                 raise CntkError(problem, Location(file.name, mark.line))
             if any(fields) and not parser.dialect.blanks_split:
                 break
-        return parser.parse()[0]
+        return parser.parse()[0].astype(self.dtype, copy=False)

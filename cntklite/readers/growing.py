@@ -20,8 +20,9 @@ class GrowingArray:
         if not start and (share_read == 1 or not self.count):
             self._rows = rows
             return
-        if not start or self.count > len(self._rows):
-            larger = np.empty((int(1.25 * self.count / max(share_read, _LEAST_SHARE)), *rows.shape[1:]), rows.dtype)
+        dtype = np.promote_types(self._rows.dtype, rows.dtype) if start else rows.dtype
+        if not start or self.count > len(self._rows) or dtype != self._rows.dtype:
+            larger = np.empty((int(1.25 * self.count / max(share_read, _LEAST_SHARE)), *rows.shape[1:]), dtype)
             if start:
                 larger[:start] = self._rows[:start]
             self._rows = larger

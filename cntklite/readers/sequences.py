@@ -33,6 +33,7 @@ class StoredStream(NamedTuple):
     rows: Array | SparseRows
     sequence_starts: Array | None = None  # None if each sequence has one sample
     one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
+    dtype: DType | None = None  # of a minibatch, where dense `rows` may have been narrowed to bytes
 
     def frames(self, sequences: Array | slice) -> tuple[Array | slice, MBLayout]:
         """Which row each frame of a minibatch of these sequences is."""
@@ -41,13 +42,15 @@ class StoredStream(NamedTuple):
             return sequences, MBLayout.of_samples(count)
         starts = self.sequence_starts[:-1][sequences]
         layout = MBLayout(self.sequence_starts[1:][sequences] - starts)
-        return layout.interleave(ranges(starts, layout.lengths)), layout
+        return layout.rows_from(starts), layout
 
     def gather(self, frames: Array | slice, layout: MBLayout) -> Stream:
-        """A slice of dense rows is a read-only view."""
+        """A slice of dense rows may be a read-only view."""
         rows = self.rows[frames]
         if isinstance(rows, np.ndarray) and self.one_hot:
             rows = self.one_hot.rows(rows)
+        elif isinstance(rows, np.ndarray) and rows.dtype == np.uint8:
+            rows = rows.astype(self.dtype)
         elif isinstance(rows, np.ndarray) and isinstance(frames, slice):
             rows.flags.writeable = False
         return Stream(rows, layout)
@@ -62,7 +65,8 @@ class StoredStream(NamedTuple):
             lengths = starts[sequences + 1] - starts[sequences]
             samples, starts = ranges(starts[sequences], lengths), starts_of(lengths)
         rows = self.rows[samples]
-        return StoredStream(SparseRows.joined([rows]) if isinstance(rows, SparseRows) else rows, starts, self.one_hot)
+        rows = SparseRows.joined([rows]) if isinstance(rows, SparseRows) else rows
+        return self._replace(rows=rows, sequence_starts=starts)
 
     def sequence_lengths(self) -> Array:
         return np.ones(self.rows.shape[0], INDEX) if self.sequence_starts is None else np.diff(self.sequence_starts)
@@ -72,7 +76,7 @@ class StoredStream(NamedTuple):
         starts = None
         if any(part.sequence_starts is not None for part in parts):
             starts = starts_of(np.concatenate([part.sequence_lengths() for part in parts]))
-        return StoredStream(joined_rows([part.rows for part in parts]), starts, parts[0].one_hot)
+        return parts[0]._replace(rows=joined_rows([part.rows for part in parts]), sequence_starts=starts)
 
 
 class Batch(NamedTuple):

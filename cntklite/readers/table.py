@@ -54,7 +54,7 @@ class TableParser:
         )
 
     def parse(self, start: Mark | None = None, end: Mark | None = None) -> tuple[Array, list[Array]]:
-        """The numeric columns as one matrix, and the classes in each label column: of these lines, or of all."""
+        """The numeric columns as a matrix, maybe of bytes, and each label column's classes: of these lines, or all."""
         start, end = start or self.start, end or self.file.marks[-1]
         numbers, classes = GrowingArray(), GrowingArray()
         for block_end, (block_numbers, block_classes) in self._blocks(start, end):

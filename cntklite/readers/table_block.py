@@ -13,7 +13,7 @@ from cntklite.common.files import decode
 from cntklite.common.layout import starts_of
 from cntklite.common.types import INDEX, Array
 from cntklite.readers.dialect import Dialect
-from cntklite.readers.text import Block, shown, to_number
+from cntklite.readers.text import Block, narrowed, shown, to_number
 
 _UNUSED, _NO_DELIMITER = -1, 0x100
 _EMPTY_CELL = re.compile(rb"^\t|\t\t")
@@ -87,7 +87,7 @@ class BlockParser:
             table.name_starts, table.classes = starts.ctypes.data, classes.ctypes.data
 
     def parse(self, block: Block) -> tuple[Array, Array]:
-        """A row of numbers and a row of classes for each row of the block."""
+        """A row of numbers, which may be narrowed to bytes, and a row of classes for each row of the block."""
         cursor, dialect = block.cursor, self.dialect
         capacity = min(block.line_count, block.size // self.columns + 1)
         numbers = block.empty_rows(capacity, len(self.numeric))
@@ -123,7 +123,7 @@ class BlockParser:
             quotes = block.text.count(b'"', cursor.position, block.text.index(b"\n", cursor.position))
             hint = " The line has an unpaired quote, and a quoted field may not hold a line break." * (quotes % 2)
             raise CntkError(error.message + hint, block.location()) from None
-        return numbers[: cursor.rows], classes[: cursor.rows]
+        return narrowed(numbers[: cursor.rows]), classes[: cursor.rows]
 
     def _check_size(self, line: bytes, fields: list[bytes]) -> None:
         if len(fields) < self.columns:

@@ -27,7 +27,7 @@ class TableStreams(NamedTuple):
     def sequences(self, arrays: Mapping[str, Array], first_row: int) -> Sequences:
         """`arrays` has a matrix for each numeric stream, and the classes for each of labels."""
         one_hots = {name: OneHot(category.dimension, self.dtype) for name, category in self.categories.items()}
-        streams = {name: StoredStream(rows, None, one_hots.get(name)) for name, rows in arrays.items()}
+        streams = {name: StoredStream(rows, None, one_hots.get(name), self.dtype) for name, rows in arrays.items()}
         return Sequences.of_samples(streams, first_row)
 
 

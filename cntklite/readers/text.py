@@ -155,9 +155,8 @@ class TextFile:
 
         pieces = in_turn(head)
         if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
-            step = 2 * BLOCK_BYTES  # there are enough to share out, and larger ones cost less to hand over
-            offsets = range(0, self._status[0], step)
-            pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), step, at)), offsets, self.threads)
+            offsets = range(0, self._status[0], BLOCK_BYTES)
+            pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
         self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
         if copy:
             copy.flush()
@@ -201,6 +200,16 @@ class TextFile:
     def mark_after(self, offset: int) -> Mark:
         """The first start of a block from this offset on, or else the file's end."""
         return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
+
+
+def narrowed(numbers: Array) -> Array:
+    """A contiguous array as bytes, if all are whole numbers from 0 to 255, like pixels. That saves memory."""
+    small, library = np.empty(numbers.shape, np.uint8), parser_library()
+    if not library:
+        small[:] = numbers.clip(0, 255)
+        return small if small.astype(numbers.dtype).tobytes() == numbers.tobytes() else numbers
+    is_double = numbers.dtype == np.float64
+    return small if library.narrow(numbers.ctypes, ctypes.c_int64(numbers.size), is_double, small.ctypes) else numbers
 
 
 def _count_lines(text: bytes, size: int) -> int:

@@ -101,8 +101,9 @@ class TextFormatFile:
         is_good[parsed.lines.searchsorted([line_of(error) for error in parsed.malformed])] = False
         first_rows, keys = self._sequences(parsed.ids, is_good, first_row)
         bounds = np.append(first_rows, len(parsed.ids))
-        lengths = np.diff(starts_of(is_good)[bounds])
-        has_bad_row, is_kept = lengths < np.diff(bounds), lengths > 0
+        row_counts = np.diff(bounds)
+        lengths = np.diff(starts_of(is_good)[bounds]) if parsed.malformed else row_counts
+        has_bad_row, is_kept = lengths < row_counts, lengths > 0
 
         streams, errors, lost = {}, list(parsed.malformed), list[CntkError]()
         for stream in self._needed:
@@ -122,13 +123,13 @@ class TextFormatFile:
                 problem = f"the sequence that starts here has {counts.max()} samples; frameMode=true expects 1."
                 raise self._at(parsed, first_rows[[counts.argmax()]], problem)[0]
             lengths = counts if stream.name == form.sizing_stream else lengths
-            streams[stream.name] = StoredStream(samples, starts)
+            streams[stream.name] = StoredStream(samples, starts, dtype=self._file.dtype)
 
         sequences, sizes = Sequences(streams, lengths, keys), np.diff(parsed.offsets[first_rows], append=end.offset)
         if not is_kept.all():
             sequences, first_rows, sizes = sequences.take(np.flatnonzero(is_kept)), first_rows[is_kept], sizes[is_kept]
         for name, stored in sequences.streams.items():
-            streams[name] = StoredStream(stored.rows) if stored.rows.shape[0] == len(sizes) else stored
+            streams[name] = stored._replace(sequence_starts=None) if stored.rows.shape[0] == len(sizes) else stored
         return _Part(parsed, sequences._replace(streams=streams), first_rows, sizes, errors, lost)
 
     def _sequences(self, ids: Array, is_good: Array, first_row: int) -> tuple[Array, Array]:
@@ -137,8 +138,8 @@ class TextFormatFile:
             self._has_ids = bool(ids[is_good.argmax()] != NO_ID)
         if not self._has_ids:
             return np.arange(len(ids)), np.arange(first_row, first_row + len(ids))
-        numbered = np.flatnonzero(ids != NO_ID)
-        first_rows = numbered[np.diff(ids[numbered], prepend=NO_ID) != 0]
+        changes = np.flatnonzero(np.append(True, ids[1:] != ids[:-1])[: len(ids)] & (ids != NO_ID))
+        first_rows = changes[np.diff(ids[changes], prepend=NO_ID) != 0]
         return first_rows, ids[first_rows]
 
     def _at(self, parsed: ParsedLines, rows: Array, problem: str) -> list[CntkError]:

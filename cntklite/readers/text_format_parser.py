@@ -14,7 +14,7 @@ from cntklite.common.layout import starts_of
 from cntklite.common.minibatch import SparseRows
 from cntklite.common.types import INDEX, Array
 from cntklite.readers.growing import GrowingArray
-from cntklite.readers.text import BLANKS, Block, Mark, TextFile, shown, to_number
+from cntklite.readers.text import BLANKS, Block, Mark, TextFile, narrowed, shown, to_number
 
 NO_ID = -1
 _INDEX = re.compile(rb"\d{1,18}")
@@ -30,7 +30,7 @@ class StreamFormat(NamedTuple):
 
 
 class ParsedStream(NamedTuple):
-    samples: Array | SparseRows
+    samples: Array | SparseRows  # dense ones may be narrowed to bytes
     sample_sizes: Array  # how many numbers the file gives for each
     sample_rows: Array  # the row that each is on
 
@@ -51,11 +51,12 @@ def parse_lines(
     """It stops early once more than `max_errors` lines are malformed."""
     arrays: defaultdict[tuple[str, str], GrowingArray] = defaultdict(GrowingArray)
     malformed: list[CntkError] = []
-    for parser in file.parse_blocks(lambda block: _BlockParser(block, streams, max_errors), start, end):
-        share_read = (parser.block.start.offset + parser.block.size - start.offset) / (end.offset - start.offset)
-        for key, array in parser.arrays(first_row=arrays["", "ids"].count).items():
-            arrays[key].append(array, share_read)
-        malformed += parser.malformed
+    blocks = file.parse_blocks(lambda block: _BlockParser(block, streams, max_errors).result(), start, end)
+    for block_end, block_arrays, block_malformed in blocks:
+        share_read, first_row = (block_end - start.offset) / (end.offset - start.offset), arrays["", "ids"].count
+        for (name, part), array in block_arrays.items():
+            arrays[name, part].append(array + first_row if part == "rows" else array, share_read)
+        malformed += block_malformed
         if len(malformed) > max_errors:
             break
     parsed = {}
@@ -110,14 +111,20 @@ class _Storage:
         self.sizes[state.samples], self.rows[state.samples] = len(values), row
         state.samples += 1
 
-    def arrays(self, first_row: int) -> dict[str, Array]:
+    def arrays(self) -> dict[str, Array]:
         count, entries = self.state.samples, self.state.entries
         return {
-            "values": self.values[: entries if self.stream.is_sparse else count],
+            "values": self.values[:entries] if self.stream.is_sparse else narrowed(self.values[:count]),
             "indices": self.indices[:entries],
             "sizes": self.sizes[:count],
-            "rows": self.rows[:count] + first_row,
+            "rows": self.rows[:count],
         }
+
+
+class _ParsedBlock(NamedTuple):
+    end: int  # its offset
+    arrays: dict[tuple[str, str], Array]  # by stream, or by none for those of the rows, and by part
+    malformed: list[CntkError]
 
 
 class _TooManyErrors(Exception):
@@ -129,7 +136,7 @@ class _BlockParser:
 
     def __init__(self, block: Block, streams: Sequence[StreamFormat], max_errors: int) -> None:
         self.block, self._max_errors = block, max_errors
-        self.malformed: list[CntkError] = []
+        self._malformed: list[CntkError] = []
         self._rows = [np.empty(block.line_count, INDEX) for _ in ("ids", "offsets", "lines")]
         states = (_Stream * len(streams))()
         self._storage = {
@@ -140,13 +147,12 @@ class _BlockParser:
         with suppress(_TooManyErrors):
             block.parse(lambda library: library.parse_text_format(*arguments), self._parse_line)
 
-    def arrays(self, first_row: int) -> dict[tuple[str, str], Array]:
-        """By stream, or by none for those of the rows, and by part."""
+    def result(self) -> _ParsedBlock:
         ids, offsets, lines = (table[: self.block.cursor.rows] for table in self._rows)
         arrays = {("", "ids"): ids, ("", "offsets"): offsets + self.block.start.offset, ("", "lines"): lines}
         for storage in self._storage.values():
-            arrays |= {(storage.stream.name, part): array for part, array in storage.arrays(first_row).items()}
-        return arrays
+            arrays |= {(storage.stream.name, part): array for part, array in storage.arrays().items()}
+        return _ParsedBlock(self.block.start.offset + self.block.size, arrays, self._malformed)
 
     def _parse_line(self, line: bytes) -> bool:
         cursor = self.block.cursor
@@ -164,8 +170,8 @@ class _BlockParser:
                 )
             samples = self._samples(fields)
         except CntkError as error:
-            self.malformed.append(CntkError(error.message, self.block.location()))
-            if len(self.malformed) > self._max_errors:
+            self._malformed.append(CntkError(error.message, self.block.location()))
+            if len(self._malformed) > self._max_errors:
                 raise _TooManyErrors from None
             return True
         for alias, sample in samples.items():

@@ -25,6 +25,8 @@ typedef struct {
     Lanes whole, first, second;
 } Decimals;
 
+INLINE size_t value_size(bool is_double) { return is_double ? sizeof(double) : sizeof(float); }
+
 /* Takes the next ones out of `bits`. Once those run out, it gives places that are safe to read. */
 INLINE Places next_places(const char *window, uint64_t *bits)
 {
@@ -81,20 +83,22 @@ INLINE Lanes after_first_digits(Lanes text)
     return bytes | bytes << 16;
 }
 
-/* The integers with which the lanes end, from this lane on and so many. Returns the place after the first `kept`. */
-INLINE char *store_lanes(char *values, Lanes text, int first, int count, int kept, bool is_double)
+/* Stores `count` of the integers with which the lanes end, from lane `first` on. */
+INLINE void store_lanes(Lanes text, int first, int count, void *values, bool is_double)
 {
     const Integers integers = (Integers)value_of_lanes(text, before_last_digits(text));
     const Doubles doubles = __builtin_convertvector(integers, Doubles);
     const Floats floats = __builtin_convertvector(integers, Floats); /* the compiler drops the one that is not used */
-    const size_t size = is_double ? sizeof(double) : sizeof(float);
+    const size_t size = value_size(is_double);
     memcpy(values, (is_double ? (const char *)&doubles : (const char *)&floats) + first * size, count * size);
-    return values + kept * size;
 }
 
 #ifdef __AVX2__
 
-INLINE __m256i load_halves(const void *low, const void *high) { return _mm256_loadu2_m128i(high, low); }
+INLINE __m256i load_halves(const void *low, const void *high)
+{
+    return _mm256_set_m128i(_mm_loadu_si128(high), _mm_loadu_si128(low));
+}
 
 /* One load brings all of a number. Its point is dropped, and the lanes of four numbers are transposed. */
 INLINE Decimals gather_decimals(Places points)
@@ -128,8 +132,10 @@ INLINE void store_integers(const char *window, uint64_t ends, char *values, bool
         const uint8_t low = (uint8_t)ends, high = (uint8_t)(ends >> 8);
         const __m256i shuffle = load_halves(lanes_for_ends[low], lanes_for_ends[high]);
         const Lanes text = (Lanes)_mm256_shuffle_epi8(load_halves(at, at + 8), shuffle);
-        values = store_lanes(values, text, 0, 4, __builtin_popcount(low), is_double);
-        values = store_lanes(values, text, 4, 4, __builtin_popcount(high), is_double);
+        store_lanes(text, 0, 4, values, is_double);
+        values += __builtin_popcount(low) * value_size(is_double);
+        store_lanes(text, 4, 4, values, is_double);
+        values += __builtin_popcount(high) * value_size(is_double);
     }
 }
 
@@ -155,8 +161,8 @@ INLINE Decimals gather_decimals(Places points)
 
 INLINE void store_integers(const char *window, uint64_t ends, char *values, bool is_double)
 {
-    while (ends)
-        values = store_lanes(values, gather(next_places(window, &ends), -LANE_BYTES), 0, LANES, LANES, is_double);
+    for (; ends; values += LANES * value_size(is_double))
+        store_lanes(gather(next_places(window, &ends), -LANE_BYTES), 0, LANES, values, is_double);
 }
 
 #endif

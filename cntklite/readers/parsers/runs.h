@@ -45,7 +45,7 @@ INLINE uint64_t short_decimal_ends(uint64_t digits, uint64_t separators, uint64_
 INLINE const char *parse_typed_run(const char *at, char separator, char decimal_point, char *values, int64_t *next,
                                    int64_t stop, bool is_double)
 {
-    const size_t size = is_double ? sizeof(double) : sizeof(float);
+    const size_t size = value_size(is_double);
     int64_t index = *next;
     while (index < stop) {
         const char *window = at;
@@ -58,10 +58,12 @@ INLINE const char *parse_typed_run(const char *at, char separator, char decimal_
             int64_t count = __builtin_popcountll(ends);
             for (; count > stop - index; count--)
                 ends ^= UINT64_C(1) << last_of(ends);
-            if (!has_decimals)
-                store_integers(window, ends, values + index * size, is_double);
-            for (int64_t done = 0; has_decimals && done < count; done += LANES)
-                store_decimals(gather_decimals(next_places(window, &points)), values + (index + done) * size, is_double);
+            char *place = values + index * size;
+            if (has_decimals)
+                for (int64_t done = 0; done < count; done += LANES)
+                    store_decimals(gather_decimals(next_places(window, &points)), place + done * size, is_double);
+            else
+                store_integers(window, ends, place, is_double);
             at = window + last_of(ends) + 1;
             index += count;
             continue;
