@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 from cntklite.common.graph import order_within, ordered_components
 from cntklite.common.shape import MAX_ELEMENTS, MAX_RANK, describe
+from cntklite.nodes.convolution import Convolution
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 
 # The elements that a sample of any node may have. What goes beyond comes out of a reserve that all nodes share.
 PER_INPUT_ELEMENT, PER_FILE_BYTE, RESERVE = 1024, 16, 2**24
 MOST_PASSES_OVER_A_LOOP = 32
+# A convolution copies its image with the padding, which a dilation can make vast while the result stays small.
+PADDED_PER_IMAGE_ELEMENT, PADDED_ANYWAY = 64, 2**18
 
 
 def check_sizes(nodes: Sequence[ComputationNode], file_size: int) -> None:
@@ -23,6 +26,18 @@ def check_sizes(nodes: Sequence[ComputationNode], file_size: int) -> None:
             reserve -= max(math.prod(node.shape) - allowance, 0)
             if reserve < 0:
                 raise _too_large(node)
+            if isinstance(node, Convolution) and hasattr(node, "geometry"):
+                _check_padding(node)
+
+
+def _check_padding(node: Convolution) -> None:
+    image = node.geometry.input_shape
+    padded = tuple(max(window.size, window.reach) for window in node.geometry.windows)
+    if math.prod(padded) > max(PADDED_PER_IMAGE_ELEMENT * math.prod(image), PADDED_ANYWAY):
+        raise node.error(
+            f"padding makes its image {describe(image)} into {describe(padded)}, which is past the limit of "
+            f"{PADDED_PER_IMAGE_ELEMENT} times as large, so the model is probably damaged."
+        )
 
 
 def _settle(members: list[ComputationNode], largest: int) -> None:

@@ -4,6 +4,10 @@ import runpy
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
+import cntklite
+from cntklite import nodes
 from tests.support import DATA, ROOT
 
 TOOL = runpy.run_path(str(ROOT / "tools/damage_models.py"))
@@ -26,3 +30,14 @@ def test_a_damaged_trained_model_loads_or_is_refused():
     outcomes = outcomes_for([(DATA / "recurrent-float.dnn", {})], 100)
     assert "FAILED" not in outcomes
     assert outcomes["evaluated"] > 5
+
+
+def test_a_dilation_cannot_make_a_padded_image_huge():
+    def saved(dilation):
+        weights, image = nodes.Parameter((3, 3, 1, 1)), nodes.Input((4, 4, 1))
+        cntklite.Network(nodes.Convolution(weights, image, (3, 3), dimDilation=(dilation, dilation))).save("model.dnn")
+        return "model.dnn"
+
+    assert list(cntklite.load_model(saved(200)).outputs.values()) == [(1, 4, 4)]
+    with pytest.raises(cntklite.CntkError, match=r"its image \[4 x 4 x 1\] into \[8004 x 8004 x 1\], which is past"):
+        cntklite.load_model(saved(4000))
