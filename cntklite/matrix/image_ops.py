@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntklite.matrix import ops
 from cntklite.matrix.instructions import Op, Product
 from cntklite.matrix.program import Result
 from cntklite.matrix.tensor import Tensor, Unpooled
@@ -129,12 +130,12 @@ def max_pool_gradient(gradient: Tensor, x: Tensor, windows: Windows) -> Tensor:
 
 
 def where_positive(gradient: Tensor, y: Tensor) -> Tensor:
-    """`gradient * (y > 0)`. If it comes from a max pooling of `y`, only the maxima are looked at."""
+    """The gradient where a ReLU's result `y` is not 0. If it comes from max pooling `y`, only the maxima matter."""
     unpooled = gradient.buffer.unpooled
     if not unpooled or not unpooled.cells.is_whole or y != replace(gradient, buffer=unpooled.cells.buffer):
-        return gradient * (y > 0)
+        return ops.select(y, gradient, 0)
     values, cells, windows = unpooled
-    masked = max_pool_gradient(values * (max_pool(cells, windows)[0] > 0), cells, windows)
+    masked = max_pool_gradient(ops.select(max_pool(cells, windows)[0], values, 0), cells, windows)
     return replace(gradient, buffer=masked.buffer)
 
 

@@ -12,6 +12,16 @@ from cntklite.matrix.program import Program
 from tests.support import PLAIN, assert_close, build, gpu_backend, poison_arena
 
 THREADS = (1, 2, 3, 16)
+# The first few are applied in registers, and the others only look like those.
+EPILOGUES = [
+    lambda sums, bias, image: sums,
+    lambda sums, bias, image: bias + sums,
+    lambda sums, bias, image: ops.apply("relu", sums),
+    lambda sums, bias, image: ops.apply("relu", sums + bias),
+    lambda sums, bias, image: ops.apply("relu", sums) + bias,
+    lambda sums, bias, image: ops.apply("relu", sums + image),
+    lambda sums, bias, image: sums + sums,
+]
 
 
 @pytest.fixture(params=["c", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -91,13 +101,12 @@ def test_winograds_method(families, seed, monkeypatch):
 def check_convolutions(families, rng, monkeypatch, windows, groups, channels, maps):
     # Small blocks cut even these images into bands.
     monkeypatch.setattr(convolution, "_BLOCK_BYTES", pick(rng, 1 << 10, 1 << 12, convolution._BLOCK_BYTES))
-    has_epilogue = pick(rng, False, True)
+    epilogues = pick(rng, *EPILOGUES), pick(rng, *EPILOGUES)
 
-    def record(x, weights, gradient, bias):
+    def record(x, weights, gradient, bias, x_bias):
         result = image_ops.convolve(x, weights, windows, groups)
         back = image_ops.convolve_back(gradient, weights, windows, groups)
-        if has_epilogue:
-            result, back = ops.apply("relu", result + bias), back + x
+        result, back = epilogues[0](result, bias, gradient), epilogues[1](back, x_bias, x)
         return result, back, image_ops.correlate(x, gradient, windows, groups)
 
     check(
@@ -108,6 +117,7 @@ def check_convolutions(families, rng, monkeypatch, windows, groups, channels, ma
         ((int(np.prod([window.kernel for window in windows])), channels, groups * maps), None),
         ((groups * maps, *(window.count for window in windows)), "*"),
         ((groups * maps,), None),
+        ((groups * channels,), None),
     )
 
 

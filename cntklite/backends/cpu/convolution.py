@@ -6,6 +6,7 @@ cover one block: a band of an image, or a few small images. A block that needs p
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import accumulate, product
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from cntklite.backends.geometry import SETTINGS
 from cntklite.common.types import CACHE_LINE, Array
 from cntklite.matrix.image_ops import Window
-from cntklite.matrix.instructions import Instruction, Op
+from cntklite.matrix.instructions import Instruction, Op, Product, matrix_strides
 
 _BLOCK_BYTES = 48 << 10  # of one panel's results: about the first-level cache
 _CACHED_BYTES = 256 << 10  # of what a block reads and writes: well within the second-level cache
@@ -88,6 +89,25 @@ def _equal_run(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
+class _Ending(NamedTuple):
+    has_bias: bool = False
+    rectifies: bool = False
+
+
+def _ending_of(item: Product) -> _Ending | None:
+    """The epilogue as the register tile applies it, if it is no more than a bias for each column and a ReLU."""
+    rows, (epilogue, sums, loads) = item.product.shape[0], item.as_epilogue()
+    formulas = [step.formula for step in epilogue.steps if step.formula != "copy"]
+    has_bias = [matrix_strides(load, rows) for load in loads] == [(1, 0)]
+    ending = _Ending(has_bias, "relu" in formulas)
+    first_arguments = Counter(epilogue.steps[0].arguments)
+    is_usual = formulas == ["add"] * ending.has_bias + ["relu"] * ending.rectifies and first_arguments == Counter(
+        [sums, *loads]
+    )
+    is_dense = [matrix_strides(view, rows) for view in epilogue.outputs] == [(1, rows)]
+    return ending if is_usual and is_dense and len(loads) == has_bias else None
+
+
 class _Pass(NamedTuple):
     """One product: the offsets of its rows in the source and in the target, and of its terms in the source."""
 
@@ -110,7 +130,7 @@ class ConvolutionPlan:
             self._sizes, self._targets = self._targets, self._sizes
         self._choose_panels(SETTINGS[item.op](item))
         self._is_winograd = self._suits_winograd()
-        self._choose_targets(has_epilogue=getattr(item, "epilogue", None) is not None)
+        self._choose_targets(_ending_of(item) if isinstance(item, Product) else None)
         self._choose_staging()
         self._choose_blocks()
         self._write_passes()
@@ -148,10 +168,11 @@ class ConvolutionPlan:
             targets = [_rounded_up(targets[0], 2), 1, _rounded_up(targets[2], 2)]
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
 
-    def _choose_targets(self, *, has_epilogue: bool) -> None:
+    def _choose_targets(self, ending: _Ending | None) -> None:
         """Tiles write whole vectors: to the target itself, or to where they wait for the epilogue or a copy."""
         columns, width = self._groups * self._group_columns, self._panel_width
-        self._is_direct = not has_epilogue and self._group_columns % self._machine.lanes == 0
+        self._is_direct = ending is not None and self._group_columns % self._machine.lanes == 0
+        self._ending = ending or _Ending()
         if self._is_direct or self._op is Op.CORRELATE:
             self._target_pitch = columns
         else:
@@ -288,6 +309,7 @@ class ConvolutionPlan:
             "patches": self._patches,
             "is_direct": self._is_direct,
             "target_pitch": self._target_pitch,
+            **self._ending._asdict(),
             "most_parts": self._most_parts,
             "panel_rows": store(np.arange(len(rows) if self._op is Op.CORRELATE else 0) * self._panel_width),
             "common_size": self._common_size,

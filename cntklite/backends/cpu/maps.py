@@ -32,9 +32,13 @@ class Assembly:
         last_read = {term: index for index, step in enumerate(instruction.steps) for term in step.arguments}
         pending = dict(enumerate(instruction.stores.items(), len(inputs)))
         for index, step in enumerate(instruction.steps):
+            function = f"formula_{step.formula}"
             for term in step.arguments:
                 if self._place[term] < len(inputs) and strides[self._place[term]][0] != 1:
-                    self._load(term)
+                    if step.formula == "copy":
+                        function = "strided_copy"
+                    else:
+                        self._load(term)
             sources = tuple(self._place[term] for term in step.arguments)
             awaited = {stored for _, stored in pending.values()}
             self._release([term for term in step.arguments if last_read[term] == index and term not in awaited])
@@ -46,7 +50,7 @@ class Assembly:
             ]
             self._place[step] = direct[0] if direct else self._allocate()
             pending.pop(self._place[step], None)
-            self.steps.append(MachineStep(f"formula_{step.formula}", self._place[step], sources))
+            self.steps.append(MachineStep(function, self._place[step], sources))
         for operand, (_, step) in pending.items():
             function = "formula_copy" if strides[operand][0] == 1 else "strided_copy"
             self.steps.append(MachineStep(function, operand, (self._place[step],)))

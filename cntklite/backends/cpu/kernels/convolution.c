@@ -41,6 +41,7 @@ typedef struct {
     const Pass *passes;
     const Patches *patches;          /* for Winograd's method, whose one pass is repeated for each point */
     int64_t is_direct, target_pitch; /* whether results go to the target itself, rather than to an epilogue */
+    int64_t has_bias, rectifies;     /* if they do */
     int64_t most_parts;
     const int64_t *panel_rows;
     int64_t common_size, share_size; /* the scratch has the weights or their partial sums, then room for each share */
@@ -202,11 +203,13 @@ static Indirect product_for(const Plan *plan, const Block *block, Panel panel)
                       .is_depthwise = plan->is_depthwise};
 }
 
-static void convolve_panel(const Plan *plan, const Block *block, Panel panel, const real *weights, real *results)
+static void convolve_panel(const Plan *plan, const Block *block, Panel panel, const real *weights, Ending ending,
+                           real *results)
 {
     real *products = block->room + plan->products_offset;
     Indirect product = product_for(plan, block, panel);
     product.b = weights, product.c = plan->patches ? products : results;
+    product.ending = plan->patches ? (Ending){0} : ending;
     for (const Pass *pass = plan->passes; pass < plan->passes + plan->pass_count; pass++) {
         product.rows = pass->sources, product.targets = pass->targets;
         product.steps = pass->terms, product.depth = pass->term_count;
@@ -220,7 +223,7 @@ static void convolve_panel(const Plan *plan, const Block *block, Panel panel, co
         }
     }
     if (plan->patches)
-        points_to_results(&block->patches, products, results, block->pixels, plan->target_pitch, panel.columns);
+        points_to_results(&block->patches, products, ending, results, block->pixels, plan->target_pitch, panel.columns);
 }
 
 /* Panels wait side by side for the epilogue, which then reads and writes long rows. The lanes past one panel's end
@@ -241,11 +244,12 @@ static void convolve_share(const void *data, int64_t share, int64_t next_share, 
             if (job->blocks == 1)
                 pack_panel(job->call, number, weights);
             if (plan->is_direct) {
-                real *target = (real *)job->call->operand[2] + block.first_pixel * plan->target_pitch;
-                convolve_panel(plan, &block, panel, weights, target + panel.column);
+                const real *bias = plan->has_bias ? (const real *)job->call->operand[2] + panel.column : NULL;
+                real *target = (real *)job->call->operand[2 + plan->has_bias] + block.first_pixel * plan->target_pitch;
+                convolve_panel(plan, &block, panel, weights, (Ending){bias, plan->rectifies}, target + panel.column);
                 continue;
             }
-            convolve_panel(plan, &block, panel, weights, room + plan->waiting_offset + waiting);
+            convolve_panel(plan, &block, panel, weights, (Ending){0}, room + plan->waiting_offset + waiting);
             waiting += panel.columns;
             if (number == last || waiting + plan->panel_width > plan->target_pitch) {
                 finish_columns(job, &block, panel.column + panel.columns - waiting, waiting, workspace);

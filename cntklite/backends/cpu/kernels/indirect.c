@@ -35,6 +35,14 @@ ALWAYS_INLINE void multiply_tiles(const int rows, const int vectors, const bool 
             UNROLLED for (int row = 0; row < rows; row++)
                 UNROLLED for (int v = 0; v < vectors; v++)
                     sums[row][v] += ((vector *)(c + targets[row]))[v];
+        if (product->ending.bias)
+            UNROLLED for (int row = 0; row < rows; row++)
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[row][v] += ((const vector *)product->ending.bias)[v];
+        if (product->ending.rectifies)
+            UNROLLED for (int row = 0; row < rows; row++)
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[row][v] = rectified(sums[row][v]);
         UNROLLED for (int row = 0; row < rows; row++) {
             vector *const target = (vector *)(c + targets[row]);
             UNROLLED for (int v = 0; v < vectors; v++)
@@ -76,8 +84,10 @@ void multiply_indirectly(Indirect product)
     const int64_t tiles = divide_up(product.row_count, smaller(MOST_ROWS, SUMS / vectors));
     const int64_t rows = product.row_count / tiles, taller = product.row_count % tiles;
     const int64_t blocks = larger(1, divide_up(product.depth * product.width * sizeof(real), BLOCK_BYTES));
+    const Ending ending = product.ending;
     for (int64_t block = 0, left = product.depth; block < blocks; block++) {
         product.depth = left / (blocks - block);
+        product.ending = block == blocks - 1 ? ending : (Ending){0};
         kinds[product.is_depthwise][vectors - 1](&product, rows + 1, 0, taller);
         kinds[product.is_depthwise][vectors - 1](&product, rows, taller * (rows + 1), tiles - taller);
         left -= product.depth;

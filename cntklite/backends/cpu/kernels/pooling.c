@@ -30,33 +30,34 @@ static Pooling pooling_of(const Call *call)
     for (int64_t next = 0, channel = 0; next < (channels); next += LANES, channel = smaller(next, (channels) - LANES))
 
 /* `width` and `height` are the image's. The cells are numbered from `origin`, where `image` points. */
-ALWAYS_INLINE void find_maxima(const real *image, int64_t origin, int64_t channels, int64_t width, int64_t height,
-                               Box cells, real *maxima, int32_t *positions)
+ALWAYS_INLINE void find_maxima_by_vectors(const real *image, int64_t origin, int64_t channels, int64_t width,
+                                          int64_t height, Box cells, real *maxima, int32_t *positions)
 {
-    if (!volume(cells)) {
-        for (int64_t channel = 0; channel < channels; channel++)
-            maxima[channel] = 0, positions[channel] = NO_POSITION;
-        return;
-    }
-    const int64_t first = cells.x.begin + width * (cells.y.begin + height * cells.z.begin);
-    if (channels >= LANES) {
-        FOR_VECTORS(channel, channels) {
-            vector best = (vector){0} - (real)INFINITY;
-            mask where = (mask){0} + (real_bits)first;
-            FOR_BOX(cells) {
-                const int64_t cell = x + width * (y + height * z);
-                const vector values = *(const vector *)(image + cell * channels + channel);
-                const mask wins = (mask)(values > best);
-                best = (vector)blend(wins, (mask)values, (mask)best);
-                where = blend(wins, (mask){0} + (real_bits)cell, where);
-            }
-            *(vector *)(maxima + channel) = best;
-            *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector) + (int32_t)origin;
+    FOR_VECTORS(channel, channels) {
+        vector best = (vector){0} - (real)INFINITY;
+        mask where = (mask){0} + (real_bits)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
+        FOR_BOX(cells) {
+            const int64_t cell = x + width * (y + height * z);
+            const vector values = *(const vector *)(image + cell * channels + channel);
+            const mask wins = (mask)(values > best);
+            best = (vector)blend(wins, (mask)values, (mask)best);
+            where = blend(wins, (mask){0} + (real_bits)cell, where);
         }
+        *(vector *)(maxima + channel) = best;
+        *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector) + (int32_t)origin;
+    }
+}
+
+static void find_maxima(const real *image, int64_t channels, int64_t width, int64_t height, Box cells, real *maxima,
+                        int32_t *positions)
+{
+    if (volume(cells) && channels >= LANES) {
+        find_maxima_by_vectors(image, 0, channels, width, height, cells, maxima, positions);
         return;
     }
+    const int64_t first = volume(cells) ? cells.x.begin + width * (cells.y.begin + height * cells.z.begin) : NO_POSITION;
     for (int64_t channel = 0; channel < channels; channel++) {
-        real best = -INFINITY;
+        real best = first == NO_POSITION ? 0 : -INFINITY;
         int64_t where = first;
         FOR_BOX(cells) {
             const int64_t cell = x + width * (y + height * z);
@@ -64,9 +65,21 @@ ALWAYS_INLINE void find_maxima(const real *image, int64_t origin, int64_t channe
             where = value > best ? cell : where;
             best = value > best ? value : best;
         }
-        maxima[channel] = best, positions[channel] = (int32_t)(origin + where);
+        maxima[channel] = best, positions[channel] = (int32_t)where;
     }
 }
+
+/* A run of square windows that lie within the image. With their side a constant, its loops unroll. */
+#define SQUARE_MAXIMA(side)                                                                                          \
+    static __attribute__((noinline)) void maxima_of_squares_##side(const real *image, int64_t corner, Window across, \
+                                                                   int64_t channels, real *maxima, int32_t *positions) \
+    {                                                                                                                \
+        for (int64_t done = 0; done < across.count; done++, corner += across.stride)                                 \
+            find_maxima_by_vectors(image + corner * channels, corner, channels, across.size, 0,                      \
+                                   (Box){{0, side}, {0, side}, {0, 1}}, maxima + done * channels, positions + done * channels); \
+    }
+SQUARE_MAXIMA(2)
+SQUARE_MAXIMA(3)
 
 /* A few cells at a time, so that a large window is read in order, and several sums are under way. */
 static void find_means(const real *image, int64_t channels, int64_t width, int64_t height, Box cells, real count,
@@ -113,20 +126,22 @@ ALWAYS_INLINE void pool_rows(const bool is_max, const Call *call, int64_t begin,
         int32_t *positions = is_max ? (int32_t *)call->operand[2] + row * windows[0].count * channels : NULL;
         Box cells = cells_of(windows, 0, row % windows[1].count, plane % windows[2].count);
         const int64_t side = cells.z.end - cells.z.begin == 1 ? cells.y.end - cells.y.begin : 0;
-        for (int64_t column = 0, start = 0; column < windows[0].count; column++, start += channels) {
+        const bool has_squares = is_max && channels >= LANES && (side == 2 || side == 3) && windows[0].kernel == side;
+        for (int64_t column = 0; column < windows[0].count; column++) {
+            const int64_t start = column * channels;
             cells.x = cells_along(&windows[0], column);
-            const int64_t corner = cells.x.begin + width * (cells.y.begin + height * cells.z.begin);
-            /* The usual squares are constants, so that their loops unroll. */
-#define FIND_MAXIMA(origin, ...) \
-    find_maxima(image + (origin) * channels, origin, channels, width, height, __VA_ARGS__, results + start, positions + start)
-            if (!is_max)
+            if (has_squares && cells.x.end - cells.x.begin == side) {
+                Window run = windows[0];
+                run.count = smaller(run.count - column, (width - cells.x.end) / run.stride + 1);
+                (side == 2 ? maxima_of_squares_2 : maxima_of_squares_3)(
+                    image, cells.x.begin + width * (cells.y.begin + height * cells.z.begin), run, channels,
+                    results + start, positions + start);
+                column += run.count - 1;
+            } else if (is_max) {
+                find_maxima(image, channels, width, height, cells, results + start, positions + start);
+            } else {
                 find_means(image, channels, width, height, cells, divisor(windows, cells, pooling.option), results + start);
-            else if (side == 2 && cells.x.end - cells.x.begin == 2)
-                FIND_MAXIMA(corner, (Box){{0, 2}, {0, 2}, {0, 1}});
-            else if (side == 3 && cells.x.end - cells.x.begin == 3)
-                FIND_MAXIMA(corner, (Box){{0, 3}, {0, 3}, {0, 1}});
-            else
-                FIND_MAXIMA(0, cells);
+            }
         }
     }
 }
@@ -210,9 +225,8 @@ static void scatter(const Call *call, Positions sizes, bool adds)
 }
 
 /* Where windows tile the image, each writes all its cells, and a vector at a time. The items are rows of windows. */
-static void fill_tiles(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+ALWAYS_INLINE void fill_rows(const int64_t kernel, const Call *call, int64_t begin, int64_t end)
 {
-    const Call *call = job;
     const Pooling pooling = pooling_of(call);
     const Window across = pooling.windows[0], down = pooling.windows[1];
     const int64_t channels = pooling.channels;
@@ -226,13 +240,22 @@ static void fill_tiles(const void *job, int64_t begin, int64_t end, Workspace *w
                 FOR_VECTORS(channel, channels) {
                     const mask where = __builtin_convertvector(*(const position_vector *)(positions + channel) - cell, mask);
                     const mask value = (mask)(*(const vector *)(values + channel));
-                    for (int64_t x = 0; x < across.kernel; x++)
+                    for (int64_t x = 0; x < kernel; x++)
                         *(vector *)(cells + x * channels + channel) = (vector)(value & (mask)(where == (real_bits)x));
                 }
-                cell += across.kernel, cells += across.kernel * channels;
+                cell += kernel, cells += kernel * channels;
             }
         }
     }
+}
+
+static void fill_tiles(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+{
+    const int64_t kernel = pooling_of(job).windows[0].kernel;
+    if (kernel == 2) /* the usual one, as a constant */
+        fill_rows(2, job, begin, end);
+    else
+        fill_rows(kernel, job, begin, end);
 }
 
 static bool tiles(Window window)
@@ -289,7 +312,7 @@ static void pool_regions(const void *job, int64_t begin, int64_t end, Workspace 
                 const Box cells = {bin_along(corners[0], corners[2], scale, column, sizes.columns, sizes.width),
                                    bin_along(corners[1], corners[3], scale, row, sizes.rows, sizes.height), {0, 1}};
                 const int64_t start = ((region * sizes.rows + row) * sizes.columns + column) * sizes.channels;
-                find_maxima(image, 0, sizes.channels, sizes.width, sizes.height, cells, (real *)call->operand[3] + start,
+                find_maxima(image, sizes.channels, sizes.width, sizes.height, cells, (real *)call->operand[3] + start,
                             (int32_t *)call->operand[4] + start);
             }
         }

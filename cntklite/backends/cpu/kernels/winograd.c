@@ -1,7 +1,5 @@
 #include "winograd.h"
 
-#include "vectors.h"
-
 #define AT(pointer) (*(vector *)(pointer))
 #define FOR(index, count) UNROLLED for (int index = 0; index < count; index++)
 
@@ -46,7 +44,8 @@ void cells_to_points(const Patches *patches, const real *staged, real *points)
     }
 }
 
-void points_to_results(const Patches *patches, const real *points, real *results, int64_t pixels, int64_t pitch, int64_t columns)
+void points_to_results(const Patches *patches, const real *points, Ending ending, real *results, int64_t pixels,
+                       int64_t pitch, int64_t columns)
 {
     const Patches all = *patches;
     const int64_t step = all.panel_pitch;
@@ -59,15 +58,22 @@ void points_to_results(const Patches *patches, const real *points, real *results
             }
             FOR(x, 2) {
                 const Line pair = to_results(rows[0].at[x], rows[1].at[x], rows[2].at[x], rows[3].at[x]);
-                FOR(y, 2)
+                FOR(y, 2) {
+                    vector sum = pair.at[y];
+                    if (ending.bias)
+                        sum += AT(ending.bias + column);
+                    if (ending.rectifies)
+                        sum = rectified(sum);
                     if (patch->pixels[2 * y + x] < pixels)
-                        AT(results + patch->pixels[2 * y + x] * pitch + column) = pair.at[y];
+                        AT(results + patch->pixels[2 * y + x] * pitch + column) = sum;
+                }
             }
         }
     }
 }
 
-void results_to_points(const Patches *patches, const real *results, int64_t pixels, int64_t pitch, int64_t columns, real *points)
+void results_to_points(const Patches *patches, const real *results, int64_t pixels, int64_t pitch, int64_t columns,
+                       real *points)
 {
     const Patches all = *patches;
     for (const Patch *patch = all.patches; patch < all.patches + all.count; patch++, points += all.width) {

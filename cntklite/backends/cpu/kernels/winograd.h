@@ -6,7 +6,7 @@
 #ifndef CNTKLITE_WINOGRAD_H
 #define CNTKLITE_WINOGRAD_H
 
-#include "kernels.h"
+#include "indirect.h"
 
 enum { POINTS = 16 };
 
@@ -30,8 +30,10 @@ Patches patches_within(const Patches *all, int64_t pixels);
 void cells_to_points(const Patches *patches, const real *staged, real *points);
 
 /* The results have `pixels` rows, `pitch` apart. Only `points_to_results` may write whole vectors past `columns`. */
-void points_to_results(const Patches *patches, const real *points, real *results, int64_t pixels, int64_t pitch, int64_t columns);
-void results_to_points(const Patches *patches, const real *results, int64_t pixels, int64_t pitch, int64_t columns, real *points);
+void points_to_results(const Patches *patches, const real *points, Ending ending, real *results, int64_t pixels,
+                       int64_t pitch, int64_t columns);
+void results_to_points(const Patches *patches, const real *results, int64_t pixels, int64_t pitch, int64_t columns,
+                       real *points);
 
 /* In place. Each tap, or each point, is a run of `size` elements. */
 void taps_to_points(real *weights, int64_t size);
