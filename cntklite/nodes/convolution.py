@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cntklite.common.binary import BinaryReader, BinaryWriter
 from cntklite.common.shape import TensorShape, describe, is_known
+from cntklite.matrix.image_ops import IMAGE_RANK
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.filters import Filter
@@ -18,6 +19,8 @@ from cntklite.nodes.windows import (
     place_windows,
     width_height_channels,
 )
+
+_LONGEST_UNFOLDING = 1024
 
 
 @register
@@ -62,6 +65,11 @@ class Convolution(WindowNode):
                 f"found {self.describe_all(self.inputs)}; expected the weights to be {describe(expected)}, "
                 f"for {count} kernels of {describe(kernel)}."
             )
+        if final and self._filter.longest_unfolding > _LONGEST_UNFOLDING:
+            raise self.error(
+                f"its kernel is {describe(kernel)}; without sharing, or in more than {IMAGE_RANK} dimensions, "
+                f"the limit is {_LONGEST_UNFOLDING} along each."
+            )
 
     def _geometry_for(self, shape: TensorShape) -> Geometry:
         given_kernel, given_stride = self.kernel_shape, self.stride_shape
@@ -87,7 +95,8 @@ class Convolution(WindowNode):
             larger = shape
         if self.groups > 1 and kernel[-1] * self.groups == larger[-1]:
             kernel, stride = (*kernel[:-1], larger[-1]), (*stride[:-1], larger[-1])
-        geometry = Geometry(place_windows(self, larger, kernel, stride, dilation, padding), maps, sharing, self.groups)
+        windows = place_windows(self, larger, kernel, stride, dilation, padding, maps=math.prod(maps))
+        geometry = Geometry(windows, maps, sharing, self.groups)
         if self.transpose and geometry.output_shape != shape:
             raise self.error(
                 f"its input is {describe(shape)}, but a convolution of {describe(larger)} with these settings "

@@ -52,7 +52,9 @@ class Filter:
         listed = [k for k in cut if k not in apart]
 
         self._unfoldings, shape = [], list(self._shape)
-        for k in (k for k in cut if not windows[k].tiles):
+        unfolded = [k for k in cut if not windows[k].tiles]
+        self.longest_unfolding = max((windows[k].kernel for k in unfolded), default=0)  # each costs its square
+        for k in unfolded:
             self._unfoldings.append(_Unfolding(math.prod(shape[:k]), windows[k], math.prod(shape[k + 1 :])))
             shape[k] = windows[k].kernel * windows[k].count
 

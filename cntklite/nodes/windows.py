@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 IMAGE_LAYOUT = choice(["HWC", "CHW"], legacy="HWC", cudnn="CHW")
 SAMPLE_COUNT = integer("Q", 0, 2**63)
+_MOST_GROWTH, _MOST_PADDED = 64, 2**25  # padding takes memory, so it must stay within one of these
 
 # All three nodes save every field, each with its kind and the first format version that has it.
 _PAYLOAD: dict[str, tuple[Kind[Any], int]] = {
@@ -143,6 +144,7 @@ def place_windows(
     padding: list[tuple[bool, int, int]],
     *,
     ceil: bool = False,
+    maps: int = 1,
 ) -> Windows:
     """Automatic padding centres a window on every `stride`th cell, and centres those among all cells."""
     for key, values in (("kernel", kernel), ("stride", stride), ("dilation", dilation)):
@@ -158,8 +160,10 @@ def place_windows(
         centred = (span - 1) // 2 - math.trunc((size - 1 - (count - 1) * step) / 2)
         windows.append(Window(size, taps, step, gap if taps > 1 else 1, centred if automatic else front, count))
     with_padding = tuple(max(window.size, window.reach) for window in windows)
-    if math.prod(with_padding) > MAX_PIXELS:
-        raise node.error(f"with its padding the image is {describe(with_padding)}; the limit is {MAX_PIXELS} elements.")
+    # A convolution's gradient pads the maps as the convolution pads the channels.
+    limit = min(MAX_PIXELS, max(_MOST_GROWTH * math.prod(shape), _MOST_PADDED // math.ceil(maps / kernel[-1])))
+    if math.prod(with_padding) > limit:
+        raise node.error(f"with its padding the image is {describe(with_padding)}; the limit is {limit} elements.")
     return tuple(windows)
 
 
