@@ -10,7 +10,7 @@ from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 
 # The elements that a sample of any node may have. What goes beyond comes out of a reserve that all nodes share.
-PER_INPUT_ELEMENT, PER_FILE_BYTE, RESERVE = 1024, 16, 2**24
+PER_INPUT_ELEMENT, PER_FILE_BYTE, RESERVE = 1024, 16, 2**22
 MOST_PASSES_OVER_A_LOOP = 32
 # A convolution copies its image with the padding, which a dilation can make vast while the result stays small.
 PADDED_PER_IMAGE_ELEMENT, PADDED_ANYWAY = 64, 2**18

@@ -262,7 +262,7 @@ def test_settings_cannot_make_a_small_model_huge():
     assert cntklite.load_model(file.write())["n1"].shape == (4000,)
     for level in range(1, 19):
         file.node("RowStack", f"n{level + 1}", f"n{level} n{level}", pack("i", 1))
-    with pytest.raises(CntkError, match=r"node 'n13' \(RowStack\): its shape \[16384000\] is past the limit"):
+    with pytest.raises(CntkError, match=r"node 'n11' \(RowStack\): its shape \[4096000\] is past the limit"):
         cntklite.load_model(file.write())
 
 
