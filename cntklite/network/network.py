@@ -35,6 +35,10 @@ class Query(NamedTuple):
     answers: dict[ComputationNode, Tensor]
 
 
+def _inputs_of(nodes: Sequence[ComputationNode]) -> list[InputValue]:
+    return [node for node in evaluation_order(nodes) if isinstance(node, InputValue)]
+
+
 class _Plans(threading.local):
     """Each thread has its own, over the same weights."""
 
@@ -144,8 +148,7 @@ class Network:
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """The same for the inputs that the default outputs need."""
-        needed = evaluation_order(self._output_nodes(None))
-        return {node.name: node.shape[::-1] for node in needed if isinstance(node, InputValue)}
+        return {node.name: node.shape[::-1] for node in _inputs_of(self._output_nodes(None))}
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self._by_name
@@ -180,8 +183,12 @@ class Network:
         shortcut = self._local.shortcuts.get(asked)
         if shortcut and layout is None and shortcut.takes(inputs):
             return shortcut.run()
-        query = self.query(self._output_nodes(asked))
-        results = self._answer(query, inputs, layout)
+        nodes = self._output_nodes(asked)
+        # The data is checked first: compiling can take memory by an input's size, which damage may have made vast.
+        known = self._local.queries.get((None, *nodes))
+        given = self._streams(known.plan.inputs if known else _inputs_of(nodes), inputs, layout)
+        query = known or self.query(nodes)
+        results = self._answer(query, given, layout)
         if layout is None and query.plan.is_repeatable and all(map(is_small_and_dense, inputs.values())):
             call = asked, [(key, data.shape, data.dtype) for key, data in inputs.items()]
             if not shortcut or call == self._local.last_call:
@@ -199,7 +206,8 @@ class Network:
     ) -> Results:
         """The gradient of the sum of `criterion` for each node of `wrt`, by default the learnable parameters."""
         wanted = self.learnable_parameters(criterion) if wrt is None else [self[node] for node in wrt]
-        return self._answer(self.query(wanted, self[criterion]), inputs, layout)
+        query = self.query(wanted, self[criterion])
+        return self._answer(query, self._streams(query.plan.inputs, inputs, layout), layout)
 
     def matrix_pool(self, outputs: NodeOrName | Sequence[NodeOrName] | None = None) -> MatrixPool:
         """The pool that `evaluate` uses for these outputs."""
@@ -227,22 +235,24 @@ class Network:
 
     def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
         shortcut = Shortcut(inputs, self.dtype)
-        minibatch = {name: stream for name, (stream, _) in self._streams(query, shortcut.inputs, None).items()}
+        given = self._streams(query.plan.inputs, shortcut.inputs, None)
+        minibatch = {name: stream for name, (stream, _) in given.items()}
         shortcut.run = query.plan.repeater(minibatch, {node.name: kept for node, kept in query.answers.items()})
         self._local.shortcuts[asked] = shortcut
 
-    def _streams(self, query: Query, inputs: Mapping[Any, Any], layout: MBLayout | None) -> dict[str, arrays.Given]:
+    def _streams(
+        self, needed: Sequence[InputValue], inputs: Mapping[Any, Any], layout: MBLayout | None
+    ) -> dict[str, arrays.Given]:
         given = {self[key]: data for key, data in inputs.items()}
         for node in given:
             if not isinstance(node, InputValue):
                 raise node.error("data was given for it, but it is not an input.")
-        for node in query.plan.inputs:
+        for node in needed:
             if node not in given:
                 raise node.error("no data was given for this input.")
-        return {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in query.plan.inputs}
+        return {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in needed}
 
-    def _answer(self, query: Query, inputs: Mapping[Any, Any], layout: MBLayout | None) -> Results:
-        given = self._streams(query, inputs, layout)
+    def _answer(self, query: Query, given: Mapping[str, arrays.Given], layout: MBLayout | None) -> Results:
         layouts = query.plan.run({name: stream for name, (stream, _) in given.items()})
         listed = {node.axis for node in query.plan.inputs if given[node.name].is_listed}
         given_axes = {node.axis for node in query.plan.inputs}

@@ -39,5 +39,12 @@ def test_a_dilation_cannot_make_a_padded_image_huge():
         return "model.dnn"
 
     assert list(cntklite.load_model(saved(200)).outputs.values()) == [(1, 4, 4)]
-    with pytest.raises(cntklite.CntkError, match=r"its image \[4 x 4 x 1\] into \[8004 x 8004 x 1\], which is past"):
-        cntklite.load_model(saved(4000))
+    with pytest.raises(cntklite.CntkError, match=r"its image \[4 x 4 x 1\] into \[2004 x 2004 x 1\], which is past"):
+        cntklite.load_model(saved(1000))
+
+
+def test_data_that_does_not_fit_is_refused_before_anything_is_compiled(monkeypatch):
+    network = cntklite.Network(nodes.Softmax(nodes.Input(2**31, name="x")))
+    monkeypatch.setattr(network, "query", pytest.fail)
+    with pytest.raises(cntklite.CntkError, match=r"expected \(samples, 2147483648\)"):
+        network.evaluate({"x": [[0.5, 0.5]]})
