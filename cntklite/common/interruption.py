@@ -47,5 +47,5 @@ class Interruption:
     def stop_if_asked(self, place: str) -> None:
         """Raises on all ranks if any has had a signal. Whatever must be saved has been."""
         if number := max(self._ranks.each(self.signal_number)):
-            message = f"Interrupted {place}. Run the same command again to go on from there."
+            message = f"Interrupted {place}. Run the same command again to go on from there, unless makeMode is false."
             raise Interrupted(message * self._ranks.is_main, number)

@@ -48,13 +48,22 @@ class ModelFiles:
         return Path(f"{self.path}_{criterion}")
 
     def latest(self) -> int | None:
-        """The most epochs for which there is a model that is not older than the one before it."""
+        """The most epochs for which there is a model that is not older than the one before it.
+
+        Nor may it be older than one that can be gone on from, which a run with makeMode=false has left.
+        """
         prefix = f"{self.path.name}."
         names = [file.name for file in self.path.parent.iterdir()] if self.path.parent.is_dir() else []
         suffixes = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
         numbers = {int(suffix) for suffix in suffixes if suffix.isdecimal() and int(suffix) < self.max_epochs}
         times = {n: self.model(n).stat().st_mtime_ns for n in numbers | {self.max_epochs} if self.model(n).is_file()}
-        return max((done for done, time in times.items() if time >= times.get(done - 1, 0)), default=None)
+        latest, newest_resumable = None, 0
+        for done, time in sorted(times.items()):
+            if time >= max(times.get(done - 1, 0), newest_resumable):
+                latest = done
+                if self.checkpoint(done).exists() or (done == 0 and self.partial.exists()):
+                    newest_resumable = time
+        return latest
 
 
 @dataclass

@@ -98,7 +98,8 @@ class Epochs:
         run, options, trainer, sums = self._run, self._run.options, self.trainer, self.trainer.sums
         epoch, samples = trainer.epoch, run.feed.epoch_samples(self._inputs)
         log = EpochLog(run.log, options, epoch, trainer.settings, options.epoch_size if is_first else samples)
-        trainer.log_method(run.log)
+        if options.trace_level or is_first:
+            trainer.log_method(run.log)
         if trainer.minibatches_done:
             log.resumed(trainer.minibatches_done, sums)
         for is_interrupted in trainer.steps(run.feed, run.interruption):

@@ -139,6 +139,17 @@ def test_a_damaged_partial_epoch_is_named_and_a_new_run_ignores_it():
     assert len(cntklite.run(*job("out"), "makeMode=false")[0].epochs) == 3
 
 
+@pytest.mark.parametrize("steps", [2, 8])
+def test_a_run_that_replaces_a_finished_one_can_be_resumed(steps):
+    cntklite.run(*job("out", "maxEpochs = 5 ; learningRatesPerSample = 0.001"))
+    for path in Path("out").iterdir():
+        os.utime(path, (1, 1))
+    interrupt(job("out", "maxEpochs = 5", LINEAR, "makeMode=false"), steps)
+    for folder in ("out", "unbroken"):
+        cntklite.run(*job(folder, "maxEpochs = 5"))
+    assert model_bytes("out") == model_bytes("unbroken")
+
+
 def test_a_released_partial_epoch_goes_on(capsys):
     shutil.copytree(DATA / "interrupted-v2", "out")
     for folder in ("out", "unbroken"):

@@ -60,7 +60,12 @@ AS_ONE_PROCESS = {
         LINEAR,
     ),
 }
-BY_HAND = {"one-bit": ONE_BIT, "averaged": AVERAGING, "blocks": BLOCKS, "own": parallel("BlockMomentumSGD", OWN_BLOCKS)}
+BY_HAND = {
+    "one-bit": f"{ONE_BIT} ; minibatchSize = 9",
+    "averaged": AVERAGING,
+    "blocks": BLOCKS,
+    "own": parallel("BlockMomentumSGD", OWN_BLOCKS),
+}
 INTERRUPTED = {
     "one-bit": (f"dropoutRate = 0.2 ; {ONE_BIT}", NOISY),
     "averaged": (f"dropoutRate = 0.2 ; gradUpdateType = FSAdaGrad ; {AVERAGING}", NOISY),
@@ -99,13 +104,13 @@ def test_summed_gradients_give_what_one_process_does(launched, name):
     np.testing.assert_allclose(list(figures[name].values()), list(alone.values()), rtol=1e-7)
 
 
-def shares(epochs=3):
+def shares(size):
     """For each minibatch, each rank's samples, and whether the epoch ends with it."""
-    for _ in range(epochs):
-        for start in range(0, len(X), 8):
-            rows = np.arange(start, min(start + 8, len(X)))
+    for _ in range(3):
+        for start in range(0, len(X), size):
+            rows = np.arange(start, min(start + size, len(X)))
             own = [rows[len(rows) * rank // RANKS : len(rows) * (rank + 1) // RANKS] for rank in range(RANKS)]
-            yield own, start + 8 >= len(X)
+            yield own, start + size >= len(X)
 
 
 def gradient(w, rows):
@@ -120,7 +125,7 @@ def test_one_bit_sums_follow_the_formulas(launched):
         return levels
 
     w, velocity, errors = np.zeros((3, 2)), 0, np.zeros((RANKS + 1, 3, 2))
-    for own, is_last in shares():
+    for own, is_last in shares(9):  # with an empty share, the last bit would decide on which side an error of 0 is
         errors[:RANKS] += [gradient(w, rows) for rows in own]
         errors[RANKS] += sum(map(rounded, errors[:RANKS]))
         momentum = MOMENTUM ** sum(map(len, own))
@@ -140,7 +145,7 @@ def test_one_bit_sums_follow_the_formulas(launched):
 )
 def test_merged_models_follow_the_formulas(launched, name, size, block_momentum, rate, nesterov, resets):
     (w, velocity), (start, block_velocity), counts = np.zeros((2, RANKS, 3, 2)), np.zeros((2, 3, 2)), np.zeros(RANKS)
-    for own, is_last in shares():
+    for own, is_last in shares(8):
         for rank, rows in enumerate(own):
             if len(rows):
                 momentum = MOMENTUM ** len(rows)
@@ -211,8 +216,9 @@ def test_a_rank_without_mpi_leaves_no_other_waiting():
 
 
 @pytest.mark.usefixtures("data")
-def test_a_launcher_of_another_mpi_is_found_out():
-    environment = {**os.environ, "OMPI_COMM_WORLD_SIZE": "2"}
+@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"])
+def test_a_launcher_of_another_mpi_is_found_out(variable):
+    environment = {**os.environ, variable: "2"}
     done = subprocess.run([*CNTKLITE, *job("out")], env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "2 processes were launched" in done.stderr

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import time
 import zlib
 from collections.abc import Iterator
@@ -26,16 +27,23 @@ _GRACE_SECONDS = 3  # for the other ranks to meet the same error
 def join(launched: int) -> "MpiRanks":
     """MPI starts once for each process, and ends with it."""
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         atexit.register(_tell_launcher)
         problem = f"{launched} processes were launched, but MPI cannot be used ({str(error).splitlines()[0]})."
         raise CntkError(f"{problem} It comes with pip install 'cntklite[mpi]'.") from None
-    if MPI.COMM_WORLD.size != launched:
+    vendor = MPI.get_vendor()[0]
+    # Under Open MPI's launcher, the usual MPICH would crash as it starts. In other pairs, each rank is alone.
+    would_crash = "OMPI_COMM_WORLD_SIZE" in os.environ and vendor == "MPICH" and "pmix" not in MPI.Get_library_version()
+    if not (would_crash or MPI.Is_initialized()):
+        MPI.Init_thread()
+    if would_crash or MPI.COMM_WORLD.size != launched:
         raise CntkError(
-            f"{launched} processes were launched, but this one sees {MPI.COMM_WORLD.size}: the launcher belongs to "
-            f"another MPI than mpi4py's {MPI.get_vendor()[0]}. Use the mpiexec beside this Python, or have "
-            "MPI4PY_LIBMPI name the launcher's libmpi."
+            f"{launched} processes were launched, but the launcher belongs to another MPI than mpi4py's {vendor}. "
+            "Use the mpiexec beside this Python, or have MPI4PY_LIBMPI name the launcher's libmpi."
         )
     return MpiRanks(MPI)
 
@@ -117,7 +125,11 @@ class MpiRanks(Ranks):
 
     def fail(self, error: BaseException) -> BaseException:
         """If all ranks have failed, they end in good order. Otherwise this one aborts the job when it exits."""
-        if isinstance(error, Interrupted):
+        from mpi4py.run import set_abort_status
+
+        if isinstance(error, KeyboardInterrupt):
+            if not isinstance(error, Interrupted):  # a message may be under way, with which MPI cannot end
+                set_abort_status(128 + signal.SIGINT)
             return error
         own, all_ranks = np.array([zlib.crc32(ascii(error).encode())]), np.zeros(self.count, np.int64)
         self._unfinished = own, all_ranks  # MPI may still write to them
@@ -126,8 +138,6 @@ class MpiRanks(Ranks):
             if is_shared and not self.is_main:
                 return SharedError(str(error))
         else:
-            from mpi4py.run import set_abort_status
-
             set_abort_status(1)
             is_shared = False
         if isinstance(error, CntkError) and not is_shared:

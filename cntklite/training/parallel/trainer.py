@@ -12,6 +12,7 @@ from cntklite.common.types import Array
 from cntklite.network.network import Network
 from cntklite.network.recording import Recording
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.parameters import LearnableParameter
 from cntklite.training.feed import Feed
 from cntklite.training.options import EpochSettings, UpdateRule, at_epoch
 from cntklite.training.parallel import figures
@@ -45,8 +46,11 @@ class ParallelTrainer(Trainer):
         self._own_samples = 0  # in this step
         if isinstance(options.method, BlockMomentum):
             self.learner.block_velocity = np.zeros_like(joined(self.parameters, network.dtype))
-        ranks.require_same([array.size for array in self.model_arrays()], "their networks")
-        self._copy_main_rank()
+        # Actions that the main rank ran alone may have used up random seeds.
+        values = [node.elements for node in network.nodes if isinstance(node, LearnableParameter)]
+        ranks.require_same([array.size for array in (*values, *self.model_arrays())], "their networks")
+        for array in values:
+            ranks.broadcast(array)
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
         method = self._options.method if epoch >= self._options.first_epoch else None
