@@ -71,16 +71,15 @@ train = [
 """
 
 
-@pytest.mark.parametrize("graphs", ["true", "false"])
-def test_a_convolutional_job_gives_the_cpus_figures(graphs):
+def test_a_convolutional_job_gives_the_cpus_figures_with_graphs_on_and_off():
     """Its minibatches of 19 and 17 do not fill their buckets, and the test uses the running statistics."""
 
-    def run(device):
+    def run(device, graphs):
         config = f"configFile={write('convolutional.cntk', CONVOLUTIONAL)}"
-        options = "command=train:test", f"outputDir=on{device}", f"deviceId={device}", f"cudaGraphs={graphs}"
+        options = "command=train:test", f"outputDir={graphs}{device}", f"deviceId={device}", f"cudaGraphs={graphs}"
         return means(cntklite.run(*DIGITS, config, *options))
 
-    assert run(GPU) == pytest.approx(run(-1), rel=1e-4)
+    assert run(GPU, "true") == run(GPU, "false") == pytest.approx(run(-1, "false"), rel=1e-4)
 
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "auto"), ("auto", "cpu"), (GPU, GPU)])

@@ -26,10 +26,10 @@ EPILOGUES = [
 
 @pytest.fixture(params=["c", pytest.param("cuda", marks=pytest.mark.gpu)])
 def families(request):
-    """Those of a family must give the same bits: a build with any number of threads, or a GPU with graphs or none."""
+    """Those of a family must give the same bits: they are one build, with any number of threads."""
     if request.param == "c":
         return [[Backend(name, threads) for threads in THREADS] for name in instruction_sets()]
-    return [[gpu_backend(), gpu_backend(graphs=False, share_buffers=False)]]
+    return [[gpu_backend(share_buffers=False)]]
 
 
 def pick(rng, *options):

@@ -115,7 +115,7 @@ def test_products_in_loops(backends, seed, width, lengths):
     def gradients(backend):
         return network.CopyTo(device=backend).gradients("loss", data, ["x"])
 
-    for backend in backends:
+    for backend in backends[-1:] if backends[0].gpu else backends:  # a loop never uses cuBLAS
         assert_close(gradients(backend), gradients(PLAIN), tolerance_for(network.precision))
     if backends is C_BUILDS:
         for count in (2, 3, 16):

@@ -1,10 +1,11 @@
 """The properties that hold for every registered node."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cntklite import CntkError, MBLayout, Network, nodes
@@ -12,6 +13,8 @@ from tests.nodes.cases import OPERATIONS, WITHOUT_GRADIENT, make
 from tests.support import FAST_DEVICES, PLAIN, POOLED, assert_close, flat, poison_arenas, tolerance_for
 
 every_node = pytest.mark.parametrize("operation", OPERATIONS)
+# The emulator's second and third passes look for faults in kernels, which a comparison with the reference finds best.
+fewer_when_repeated = settings(max_examples=4) if "CNTKLITE_REPEATED_PASS" in os.environ else settings()
 
 
 def values_and_gradients(operation, case, network, inputs, **options):
@@ -32,6 +35,7 @@ def feed(case, network, lengths):
 
 @every_node
 @FAST_DEVICES
+@fewer_when_repeated
 @given(data=st.data())
 def test_gradient_matches_finite_differences(operation, device, data):
     case, network = make(operation, data, device=device)
@@ -53,6 +57,7 @@ def test_gradient_matches_finite_differences(operation, device, data):
 
 @every_node
 @FAST_DEVICES
+@fewer_when_repeated
 @given(data=st.data(), precision=st.sampled_from(["float", "double"]))
 def test_save_then_load_changes_nothing(operation, device, data, precision):
     case, network = make(operation, data, precision, device)
@@ -67,6 +72,7 @@ def test_save_then_load_changes_nothing(operation, device, data, precision):
 
 @every_node
 @FAST_DEVICES
+@fewer_when_repeated
 @given(data=st.data())
 def test_copy_is_equal_and_independent(operation, device, data):
     case, network = make(operation, data, device=device)
@@ -84,6 +90,7 @@ def test_copy_is_equal_and_independent(operation, device, data):
 
 @every_node
 @FAST_DEVICES
+@fewer_when_repeated
 @given(data=st.data())
 def test_gaps_are_ignored(operation, device, data):
     case, network = make(operation, data, device=device)
