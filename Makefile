@@ -27,8 +27,8 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-conformance: $(VENV)/.installed
-	CNTKLITE=$(abspath $(BIN)/cntklite) $(BIN)/python tools/conformance.py
+conformance: $(VENV)/.tools
+	PATH="$(abspath $(BIN)):$$PATH" CNTKLITE=$(abspath $(BIN)/cntklite) $(BIN)/python tools/conformance.py
 
 docs: $(VENV)/.installed
 	$(BIN)/python tools/node_reference.py > docs/nodes.md
