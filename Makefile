@@ -13,8 +13,10 @@ GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' $(if $(shell command -v nvidia-smi),
 example: $(VENV)/.installed
 	$(BIN)/cntklite configFile=configs/digits.cntk
 
+# Many tests start the command anew, so its bytecode is made once, even where Python is told to write none.
 test: $(VENV)/.tools
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q cntklite
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 test-gpu: $(VENV)/.gpu
 	$(BIN)/python tools/gpu/run_tests.py
