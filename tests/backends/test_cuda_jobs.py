@@ -152,4 +152,4 @@ def test_an_interrupt_is_one_message():
         process.send_signal(signal.SIGINT)
         log = process.stderr.read()
     assert process.returncode == 128 + signal.SIGINT
-    assert log.splitlines()[-1].startswith("Interrupted.")
+    assert log.splitlines()[-1].startswith("Interrupted after ")
