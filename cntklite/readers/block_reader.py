@@ -26,12 +26,15 @@ class BlockReader(Reader):
         self._deserializers = self._configured_deserializers()
         self.path, self.path_location = self._deserializers[0].path, self._deserializers[0].path_location
         self._owners = {name: each for each in self._deserializers for name in each.stream_names}
-        self.dimensions = LazyDimensions(self._owners.keys, self.sample_shape)
 
         self._window, self._window_in_samples = self._configured_window()
         mode = "none" if keeps_order else config.text("randomize", "auto").lower()
         if mode == "none" or (mode != "auto" and not config.boolean("randomize")):
             self._window = 0
+
+    @property
+    def dimensions(self) -> LazyDimensions:
+        return LazyDimensions(self._owners.keys, self.sample_shape)
 
     @abstractmethod
     def _configured_deserializers(self) -> list[Deserializer]: ...

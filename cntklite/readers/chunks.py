@@ -122,8 +122,8 @@ class StreamedCorpus(Timeline):
 
     def _order(self, sweep: int) -> Iterator[tuple[Array, Array]]:
         in_file_order = (np.arange(*bounds) for bounds in pairwise(self._chunks.starts.tolist()))
-        for order in self._shuffle(sweep) if self._shuffle else in_file_order:
-            yield order, self._chunks.lengths_of(order)
+        orders, lengths_of = self._shuffle(sweep) if self._shuffle else in_file_order, self._chunks.lengths_of
+        return ((order, lengths_of(order)) for order in orders)
 
     def _is_shuffled(self) -> bool:
         return self._shuffle is not None

@@ -44,7 +44,6 @@ class Reader(ABC):
 
     path: Path
     path_location: Location
-    dimensions: Mapping[str, int]  # of each stream
 
     def __init__(self, config: Section, dtype: DType, log: Log) -> None:
         self.config, self.dtype, self.log = config, dtype, log
@@ -60,6 +59,11 @@ class Reader(ABC):
         threads = config.integer("numCPUThreads", 0, lowest=-(2**31))
         self.threads = min(thread_count(threads), _MOST_THREADS)
         self._corpus: Timeline | None = None
+
+    @property
+    @abstractmethod
+    def dimensions(self) -> Mapping[str, int]:
+        """Of each stream. Storing a LazyDimensions would make a cycle, which keeps a dropped reader's data alive."""
 
     @abstractmethod
     def _read(self, streams: Collection[str]) -> Timeline:

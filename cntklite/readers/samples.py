@@ -27,11 +27,14 @@ class Samples(NamedTuple):
 class SampleReader(Reader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
         super().__init__(config, dtype, log)
-        self.dimensions = LazyDimensions(self.stream_names, self.sample_shape)
         self._window = 0 if keeps_order else configured_window(config)
         self._parts, self._part = config.integer("num_parts", 1, lowest=1), config.integer("part_index", 0)
         if self._part >= self._parts:
             raise config.error("part_index", f"part_index is {self._part}; expected 0 to {self._parts - 1}.")
+
+    @property
+    def dimensions(self) -> LazyDimensions:
+        return LazyDimensions(self.stream_names, self.sample_shape)
 
     @abstractmethod
     def stream_names(self) -> list[str]: ...
@@ -48,7 +51,8 @@ class SampleReader(Reader):
         return None
 
     def _shuffle(self, count: int) -> Callable[[int], Array] | None:
-        return (lambda sweep: shuffle_in_blocks(count, self._window, self.seed + sweep)) if self._window else None
+        window, seed = self._window, self.seed
+        return (lambda sweep: shuffle_in_blocks(count, window, seed + sweep)) if window else None
 
     def _read(self, streams: Collection[str]) -> Corpus:
         found = self._read_samples([name for name in self.stream_names() if name in streams])

@@ -33,7 +33,17 @@ class _Stretch(NamedTuple):
     starts: Array  # the sample of the sweep at which each sequence starts, and then that at which the last ends
 
 
+def _stretches(parts: Iterable[tuple[Array, Array]]) -> Iterator[_Stretch]:
+    position = 0
+    for order, lengths in parts:
+        starts = position + starts_of(lengths)
+        position = int(starts[-1])
+        yield _Stretch(order, starts)
+
+
 class _Bookmark(NamedTuple):
+    """It must not refer to its timeline, or the data would outlive its reader until Python next looks for cycles."""
+
     sweep: int
     stretch: _Stretch
     following: Iterator[_Stretch]
@@ -76,13 +86,6 @@ class Timeline(ABC):
     @abstractmethod
     def _is_shuffled(self) -> bool: ...
 
-    def _stretches(self, sweep: int) -> Iterator[_Stretch]:
-        position = 0
-        for order, lengths in self._order(sweep):
-            starts = position + starts_of(lengths)
-            position = int(starts[-1])
-            yield _Stretch(order, starts)
-
     def _resume(self, sweep: int, position: int) -> _Bookmark:
         """At or before this sample of the sweep."""
         sweep = sweep if self._is_shuffled() else 0
@@ -92,7 +95,7 @@ class Timeline(ABC):
                 return bookmark
         except IndexError:
             pass
-        following = self._stretches(sweep)
+        following = _stretches(self._order(sweep))
         return _Bookmark(sweep, next(following), following)
 
     def _covering(self, sweep: int, start: int, end: int) -> Iterator[tuple[_Stretch, int, int]]:

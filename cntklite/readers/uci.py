@@ -77,7 +77,7 @@ class UCIFastReader(Reader):
         return section.path("file"), section.where("file")
 
     @property
-    def dimensions(self) -> dict[str, int]:  # type: ignore[override]
+    def dimensions(self) -> dict[str, int]:
         numeric = {name: len(columns) for name, columns in self._numeric.items()}
         return numeric | {name: category.dimension for name, category in self._categories.items()}
 

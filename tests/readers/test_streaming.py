@@ -6,7 +6,7 @@ import os
 import random
 import threading
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +155,33 @@ def test_short_epochs_load_each_chunk_once_and_hold_only_the_window(options, mos
         contents(reader, 4, range(10), 20)
     assert len(loaded) == len(source.lengths) > 20
     assert max(alive) <= most_held
+
+
+@pytest.mark.parametrize(
+    ("options", "data", "inputs"),
+    [
+        (TABLE, "1 2 a", INPUTS),
+        (TEXT_FORMAT, "|x 1 2 |y 0:1", INPUTS),
+        (f"deserializers = ([ type = CNTKTextFormatDeserializer ; input = [ {X} ] ])", "|x 1 2", {"x": 2}),
+        ("readerType = CSVIter ; data_csv = data.txt ; data_shape = 2", "1,2", {"features": 2}),
+        ("readerType = LibSVMIter ; data_libsvm = data.txt ; data_shape = 2", "1 0:2", {"features": 2}),
+    ],
+)
+@pytest.mark.parametrize("sizes", [nullcontext, everything_is_large])
+def test_a_dropped_reader_frees_its_data_at_once(options, data, inputs, sizes):
+    write("labels.txt", "a\nb\nc\n")
+    write("data.txt", data)
+    gc.disable()
+    try:
+        with sizes():
+            reader = reader_for(options, "randomize = 5" * (options == TABLE))
+            gc.collect()  # pyparsing's exceptions leave garbage that refers to its callers
+            assert len(list(reader.batches(inputs, 1))) == 1
+        corpus = weakref.ref(reader.load(inputs))
+        del reader
+        assert corpus() is None
+    finally:
+        gc.enable()
 
 
 def test_keep_data_in_memory_and_shuffling_a_whole_table_do_not_stream():
