@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,6 +16,15 @@ ADDRESSES, INTERFACE = ("192.0.2.1", "192.0.2.2"), "link0"  # the namespaces hav
 
 def _run(command: str) -> str:
     return subprocess.run(command.split(), stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def _wait_until_up(namespace: str) -> None:
+    """The kernel takes up to a second to say so, and until then MPI does not see the interface."""
+    for _ in range(100):
+        if json.loads(_run(f"ip -n {namespace} -json link show {INTERFACE}"))[0]["operstate"] == "UP":
+            return
+        time.sleep(0.05)
+    raise TimeoutError(f"{INTERFACE} did not come up in {namespace}")
 
 
 class Link(NamedTuple):
@@ -42,6 +52,8 @@ def two_machines(megabits: int = 0) -> Iterator[Link]:
                 _run(f"ip -n {name} link set {interface} up")
             if megabits:
                 _run(f"tc -n {name} qdisc add dev {INTERFACE} root tbf rate {megabits}mbit burst 128kb latency 50ms")
+        for name in names:
+            _wait_until_up(name)
         # It stands in for ssh, which mpiexec needs only for the second machine.
         remote_shell = Path(stack.enter_context(tempfile.TemporaryDirectory()), "remote-shell")
         remote_shell.write_text(f'#!/bin/sh\nshift\nexec ip netns exec {second} sh -c "$*"\n')
