@@ -48,8 +48,8 @@ class MNISTIter(LabelledReader):
         found = {}
         if FEATURES in streams:
             pixels = self._rows(self.path, self.path_location, math.prod(self._image_shape))
-            scale = 1 / 256 if pixels.dtype == np.uint8 else 1  # MXNet's, rather than 1 / 255
-            found[FEATURES] = Samples(np.multiply(pixels, scale, dtype=self.dtype), self.path)
+            rows = pixels if pixels.dtype == np.uint8 else pixels.astype(self.dtype)
+            found[FEATURES] = Samples(rows, self.path, byte_scale=1 / 256)  # MXNet's, rather than 1 / 255
         if LABELS in streams and self.label_path:
             labels = self._rows(self.label_path, self.label_location, math.prod(self._stored_label_shape))
             found[LABELS] = self._as_labels(Samples(labels.astype(self.dtype), self.label_path))

@@ -22,6 +22,7 @@ class Samples(NamedTuple):
     rows: Array | SparseRows
     path: Path
     one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
+    byte_scale: float = 1  # where `rows` holds bytes, what 1 stands for
 
 
 class SampleReader(Reader):
@@ -61,7 +62,10 @@ class SampleReader(Reader):
         if start == stop:
             problem = f"part {self._part} of {self._parts} gets none of the {total} samples."
             raise self.config.error("num_parts", problem)
-        stored = {name: StoredStream(each.rows[start:stop], None, each.one_hot) for name, each in found.items()}
+        stored = {
+            name: StoredStream(each.rows[start:stop], None, each.one_hot, self.dtype, each.byte_scale)
+            for name, each in found.items()
+        }
         starts = self._sequence_starts(stored)
         if starts is None:
             return Corpus(stored, np.ones(stop - start, INDEX), np.arange(start, stop), self._shuffle(stop - start))

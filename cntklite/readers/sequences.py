@@ -34,6 +34,7 @@ class StoredStream(NamedTuple):
     sequence_starts: Array | None = None  # None if each sequence has one sample
     one_hot: OneHot | None = None  # if given, `rows` holds only each sample's class
     dtype: DType | None = None  # of a minibatch, where dense `rows` may have been narrowed to bytes
+    byte_scale: float = 1  # what a byte of 1 stands for
 
     def frames(self, sequences: Array | slice) -> tuple[Array | slice, MBLayout]:
         """Which row each frame of a minibatch of these sequences is."""
@@ -51,6 +52,8 @@ class StoredStream(NamedTuple):
             rows = self.one_hot.rows(rows)
         elif isinstance(rows, np.ndarray) and rows.dtype == np.uint8:
             rows = rows.astype(self.dtype)
+            if self.byte_scale != 1:
+                rows *= self.byte_scale
         elif isinstance(rows, np.ndarray) and isinstance(frames, slice):
             rows.flags.writeable = False
         return Stream(rows, layout)
