@@ -122,7 +122,8 @@ class StreamedCorpus(Timeline):
 
     def _order(self, sweep: int) -> Iterator[tuple[Array, Array]]:
         in_file_order = (np.arange(*bounds) for bounds in pairwise(self._chunks.starts.tolist()))
-        orders, lengths_of = self._shuffle(sweep) if self._shuffle else in_file_order, self._chunks.lengths_of
+        orders = self._shuffle(sweep) if self._shuffle else in_file_order
+        lengths_of = self._chunks.lengths_of  # a bookmark keeps the generator, so it must not refer to self
         return ((order, lengths_of(order)) for order in orders)
 
     def _is_shuffled(self) -> bool:
