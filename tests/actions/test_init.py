@@ -41,7 +41,7 @@ def init(text, label, *options, name="t.csv"):
         (table([[f'"{cell}"' for cell in row] for row in [HEADER, *ROWS]], " "), "Kind"),
         (table([[f'"{cell}"' for cell in row] for row in [HEADER, *ROWS]], "|"), "Kind"),
         ("\ufeffShapes of 2024,,,\r\n,,,\r\n" + table([HEADER, *ROWS], end=",\r\n\r\n").rstrip(), "Kind"),
-        (gzip.compress(table([HEADER, *ROWS], ", ").encode()), "Kind"),
+        (gzip.compress(table([HEADER, *ROWS], ", ").encode(), mtime=0), "Kind"),
     ],
     ids=["header", "none", "semicolons", "tabs", "blanks", "bars", "spreadsheet", "gzip"],
 )

@@ -38,7 +38,7 @@ def idx(values, code=0x08, dtype="u1"):
         "a;b;c\n1,5;0;-2\n0;30;0\n",
         "1.5\t0\t-2\t\n0\t30\t0\t\n",
         " 1.5  0 -2\n 0   30  0\n",
-        gzip.compress(b"1.5,0,-2\n0,30,0\n"),
+        gzip.compress(b"1.5,0,-2\n0,30,0\n", mtime=0),
     ],
 )
 def test_csv_as_people_save_it(data):
@@ -70,7 +70,7 @@ def test_a_folder_stands_for_its_parts(name, key, parts):
     [
         "1 0:1.5 2:-2\n-1 1:30\n",
         "\ufeffExport of 2024\r\n# by: x\r\n+1\t2:-2  0:1.5 #docid = 7:1\r\n\r\n -1.0 1:1e1 1:20 ",
-        gzip.compress(b"1 0:1.5 2:-2\n-1 1:30"),
+        gzip.compress(b"1 0:1.5 2:-2\n-1 1:30", mtime=0),
     ],
 )
 def test_libsvm_as_people_save_it(data, parser):
@@ -169,7 +169,7 @@ def test_idx_images_and_labels(pack):
         (idx([[1, 2]])[:9], idx([1]), "ends within the 2 sizes"),
         (idx([[1, 2]]) + b"\0", idx([1]), "takes 2 bytes; found more"),
         (b"\0\0\x08\x03" + b"\xff" * 13, idx([1]), "takes 79228162458924105385300197375 bytes; found 1"),
-        (gzip.compress(idx([[1, 2]]))[:-5], idx([1]), "x: the gzip file is damaged or cut short"),
+        (gzip.compress(idx([[1, 2]]), mtime=0)[:-5], idx([1]), "x: the gzip file is damaged or cut short"),
         (idx([[1], [np.inf]], 0x0E, ">f8"), idx([1, 2]), "x: found inf in sample 2"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -44,7 +44,7 @@ FORMS = {
     "beside the map file": lines("...\\{name}\t{label}"),
     "letter case": CLEAN.upper(),
     "accents apart": unicodedata.normalize("NFD", CLEAN),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
