@@ -30,10 +30,10 @@ lint: $(VENV)/.tools
 	$(BIN)/lint-imports
 
 conformance: $(VENV)/.tools
-	PATH="$(abspath $(BIN)):$$PATH" CNTKLITE=$(abspath $(BIN)/cntklite) $(BIN)/python tools/conformance.py
+	PATH="$(abspath $(BIN)):$$PATH" CNTKLITE=$(abspath $(BIN)/cntklite) $(BIN)/python tools/checks/conformance.py
 
 docs: $(VENV)/.installed
-	$(BIN)/python tools/node_reference.py > docs/nodes.md
+	$(BIN)/python tools/generate/node_reference.py > docs/nodes.md
 
 clean:
 	rm -rf $(VENV) build output *.egg-info

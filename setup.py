@@ -40,6 +40,7 @@ kernels = [
     for precision, precision_flags in (("float", []), ("double", ["-DDOUBLE_PRECISION"]))
 ]
 parsers = [
-    library(f"cntklite.readers.{name}", "cntklite/readers/parsers", flags) for name, flags in PARSER_BUILDS.items()
+    library(f"cntklite.readers.native.{name}", "cntklite/readers/native", flags)
+    for name, flags in PARSER_BUILDS.items()
 ]
 setup(ext_modules=[*kernels, *parsers])

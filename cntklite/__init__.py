@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 from cntklite import nodes
 from cntklite.api import load_model, run
-from cntklite.common.errors import CntkError
-from cntklite.common.layout import MBLayout
+from cntklite.core.errors import CntkError
+from cntklite.core.layout import MBLayout
 from cntklite.matrix.pool import MatrixPool
 from cntklite.network.network import Network
 
 if TYPE_CHECKING:
     from cntklite.evaluation.wrapper import Eval
-    from cntklite.readers.cache_data_input import CacheDataInput
-    from cntklite.readers.data_iter import DataIter
-    from cntklite.readers.data_reader import DataReader
+    from cntklite.readers.api.data_iter import DataIter
+    from cntklite.readers.api.data_reader import DataReader
+    from cntklite.readers.systemds.cache_data_input import CacheDataInput
 
 __all__ = [
     "CacheDataInput",
@@ -32,9 +32,9 @@ __all__ = [
 
 # These are imported on first use, so that the command starts sooner.
 _MODULES = {
-    "CacheDataInput": "readers.cache_data_input",
-    "DataIter": "readers.data_iter",
-    "DataReader": "readers.data_reader",
+    "CacheDataInput": "readers.systemds.cache_data_input",
+    "DataIter": "readers.api.data_iter",
+    "DataReader": "readers.api.data_reader",
     "Eval": "evaluation.wrapper",
 }
 

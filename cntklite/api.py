@@ -9,7 +9,7 @@ from cntklite.network.network import Network
 if TYPE_CHECKING:
     from cntklite.actions.job import CommandResult
 
-MODEL_COMMANDS = ("inspect", "export")  # modules of `actions`, each with a help of its own
+MODEL_COMMANDS = ("inspect", "export")  # modules of `subcommands`, each with a help of its own
 
 
 def run(*args: str) -> list["CommandResult"]:
@@ -18,15 +18,15 @@ def run(*args: str) -> list["CommandResult"]:
     Where the command would fail, this raises CntkError.
     """
     if args and args[0] in MODEL_COMMANDS:
-        import_module(f"cntklite.actions.{args[0]}").main(args[1:])
+        import_module(f"cntklite.subcommands.{args[0]}").main(args[1:])
         return []
-    from cntklite.actions.commands import check_commands, run_commands  # a program that only loads models needs none
+    from cntklite.actions.runner import check_commands, run_commands  # a program that only loads models needs none
 
     if args[:1] == ("check",):
         check_commands([argument for argument in args[1:] if argument != "--strict"], strict="--strict" in args)
         return []
     if args[:1] == ("init",):
-        from cntklite.actions.init.command import init  # no other run needs it
+        from cntklite.subcommands.init.command import init  # no other run needs it
 
         init(args[1:])
         return []

@@ -4,9 +4,9 @@ import signal
 import sys
 
 from cntklite.api import MODEL_COMMANDS, run
-from cntklite.common.errors import CntkError, SharedError, quoted
-from cntklite.common.interruption import Interrupted
-from cntklite.common.log import failure_line
+from cntklite.core.errors import CntkError, SharedError, quoted
+from cntklite.system.interruption import Interrupted
+from cntklite.system.log import failure_line
 
 USAGE = """\
 usage: cntklite configFile=FILE[+FILE...] [key=value ...]

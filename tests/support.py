@@ -11,8 +11,8 @@ from cntklite.backends import Backend, select_backend
 from cntklite.backends.cpu.library import instruction_sets
 from cntklite.backends.cuda.executable import CudaExecutable
 from cntklite.backends.cuda.options import GpuOptions
-from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
+from cntklite.system.log import Log
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"

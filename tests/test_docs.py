@@ -63,5 +63,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_node_reference_is_current():
-    page = runpy.run_path(str(ROOT / "tools/node_reference.py"))["page"]()
+    page = runpy.run_path(str(ROOT / "tools/generate/node_reference.py"))["page"]()
     assert (ROOT / "docs/nodes.md").read_text() == page, "run `make docs`"

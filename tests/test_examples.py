@@ -35,8 +35,8 @@ def test_the_net_that_takes_ids(capsys):
 
 
 def test_the_data_is_what_its_script_writes(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    main = runpy.run_path(str(ROOT / "tools/prepare_examples.py"))["main"]
+    monkeypatch.syspath_prepend(ROOT / "tools/generate")
+    main = runpy.run_path(str(ROOT / "tools/generate/prepare_examples.py"))["main"]
     main(tmp_path)
     written, shipped = (
         {path.name: gzip.decompress(path.read_bytes()) for path in folder.glob("*.gz")} for folder in (tmp_path, DATA)

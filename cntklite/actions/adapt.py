@@ -2,13 +2,13 @@
 
 from cntklite.actions.job import Job
 from cntklite.actions.train import Train
-from cntklite.common.errors import located
 from cntklite.config.section import Section
+from cntklite.core.errors import located
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
 from cntklite.training.adaptation import AdaptingFeed, require_like
 from cntklite.training.epochs import training_criteria
 from cntklite.training.feed import Feed

@@ -6,7 +6,7 @@ from pathlib import Path
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.config.section import Section
 from cntklite.network.network import Network
-from cntklite.network.plan import Plan, input_sizes
+from cntklite.network.plan import CompiledNetwork, input_sizes
 from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
@@ -50,7 +50,7 @@ class BatchNormalizationStatistics(Action):
             self.log.line(f"Estimating Statistics --> {node.name}")
             recording = Recording([node], network.dtype, training=True)
             record_running_statistics([node], recording.values)
-            plan = Plan(recording, network.backend)
+            plan = CompiledNetwork(recording, network.backend)
             for minibatch, _ in islice(minibatches, self.iterations):
                 plan.run(minibatch)
             node.freeze()

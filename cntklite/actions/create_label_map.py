@@ -3,17 +3,17 @@
 from typing import TYPE_CHECKING
 
 from cntklite.actions.job import Action, CommandResult
-from cntklite.common.errors import quoted, suggestion
+from cntklite.core.errors import quoted, suggestion
 
 if TYPE_CHECKING:
-    from cntklite.readers.uci import UCIFastReader
+    from cntklite.readers.uci.reader import UCIFastReader
 
 
 class CreateLabelMap(Action):
     """Writes the missing label mapping files of the reader in another section."""
 
     def _reader(self) -> "UCIFastReader":
-        from cntklite.readers.uci import UCIFastReader  # readers are imported on first use
+        from cntklite.readers.uci.reader import UCIFastReader  # readers are imported on first use
 
         config, name = self.config, self.config.text("section")
         config.ignore("minibatchSize")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cntklite.actions.job import CommandResult, Job
 from cntklite.actions.test import Test
-from cntklite.common.errors import MissingFileError, quoted
 from cntklite.config.section import Section
+from cntklite.core.errors import MissingFileError, quoted
 from cntklite.training.criteria import Figures
 
 MAX_MODELS = 100_000

@@ -3,11 +3,11 @@
 import re
 
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.actions.node_listing import write_listing
-from cntklite.common.errors import quoted
 from cntklite.config.section import Section
+from cntklite.core.errors import quoted
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
+from cntklite.writers.node_listing import write_listing
 
 _ALL_NODES = "__AllNodes__"
 

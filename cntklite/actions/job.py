@@ -8,26 +8,26 @@ from itertools import count, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cntklite.actions.node_listing import write_listing
 from cntklite.backends import Backend, select_backend
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.builders import build_network, find_builder
 from cntklite.builders.context import BuildContext
 from cntklite.builders.model_store import ModelStore
-from cntklite.common.errors import CntkError, MissingFileError, UnsupportedError, located
-from cntklite.common.log import Log
-from cntklite.common.ranks import Ranks
-from cntklite.common.types import PRECISIONS
 from cntklite.config.command_line import Config
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError, MissingFileError, UnsupportedError, located
+from cntklite.core.types import PRECISIONS
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers import Purpose, create_reader
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
+from cntklite.system.log import Log
+from cntklite.system.ranks import Ranks
 from cntklite.training.criteria import EpochFigures, Figures
-from cntklite.training.training_log import log_network
+from cntklite.training.reports.training_log import log_network
+from cntklite.writers.node_listing import write_listing
 
 if TYPE_CHECKING:
     from cntklite.builders.ndl.syntax import Definition

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.common.errors import MissingFileError, quoted
-from cntklite.common.files import encode, replacing
-from cntklite.common.shape import describe
 from cntklite.config.section import Section
+from cntklite.core.errors import MissingFileError, quoted
+from cntklite.core.shape import describe
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.precompute import PreComputedNode
+from cntklite.system.files import atomic_write, encode
 
 _LABEL_WIDTH = 80
 _GROUP_STYLES = {
@@ -76,7 +76,7 @@ class Plot(Action):
     def run(self, result: CommandResult) -> None:
         network = self.job.load(self.config)
         self.job.report_unread()
-        with replacing(self.dot_path) as file:
+        with atomic_write(self.dot_path) as file:
             file.writelines(encode(f"{line}\n") for line in _dot_lines(network))
         self.log.line(f"Created network description in dot format: {self.dot_path}")
         if self.renderer:

@@ -3,16 +3,16 @@
 import math
 
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.common.errors import CntkError
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.training import Criterion
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
 from cntklite.training.criteria import Figures, format_figure, format_figures, require_scalar
-from cntklite.training.evaluator import Evaluator
-from cntklite.training.metrics import Metrics
-from cntklite.training.training_log import is_report_due
+from cntklite.training.evaluator import CriterionMeter
+from cntklite.training.reports.metrics import Metrics
+from cntklite.training.reports.training_log import is_report_due
 
 
 class Test(Action):
@@ -44,7 +44,7 @@ class Test(Action):
             self.metrics.add("test", result.figures)
 
     def measure(self, network: Network, reader: Reader) -> Figures:
-        evaluator = Evaluator(network, self.measured_nodes(network), self.job.ranks)
+        evaluator = CriterionMeter(network, self.measured_nodes(network), self.job.ranks)
         reported: Figures | None = None
         number = reported_number = 0
 

@@ -4,20 +4,20 @@ from functools import partial
 
 from cntklite.actions.job import Action, CommandResult
 from cntklite.builders import find_builder
-from cntklite.common.errors import MissingFileError, located
-from cntklite.common.interruption import Interruption
 from cntklite.config.section import Section
+from cntklite.core.errors import MissingFileError, located
 from cntklite.network.network import Network
-from cntklite.readers.reader import Reader
-from cntklite.training.checkpoints import ModelFiles
+from cntklite.readers.base.reader import Reader
+from cntklite.system.interruption import Interruption
 from cntklite.training.epochs import Run, TrainerMaker, training_criteria
 from cntklite.training.feed import Feed
 from cntklite.training.options import SGDOptions, is_parallel
+from cntklite.training.reports.training_log import log_network
+from cntklite.training.reports.watchers import Watchers
 from cntklite.training.sgd import SGD
-from cntklite.training.storage import claimed
+from cntklite.training.storage.checkpoints import ModelFiles
+from cntklite.training.storage.saving import lock_model_path
 from cntklite.training.trainer import Trainer
-from cntklite.training.training_log import log_network
-from cntklite.training.watchers import Watchers
 
 
 class Train(Action):
@@ -31,7 +31,7 @@ class Train(Action):
         cv_reader = job.reader(config, "train", "cvReader") if config.has("cvReader") else None
         files = ModelFiles(options.model_path, options.max_epochs)
         find_builder(config)  # it counts as used even where a model takes its place
-        with claimed(files, job.ranks, resumes=config.boolean("makeMode", True)) as epochs_done:
+        with lock_model_path(files, job.ranks, resumes=config.boolean("makeMode", True)) as epochs_done:
             if epochs_done == options.max_epochs:
                 self.log.line(f"Final model exists: {options.model_path}")
                 self.log.line("No further training is necessary.")

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.actions.write_format import WriteFormat
-from cntklite.common.errors import CntkError
-from cntklite.common.files import encode, replacing
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
+from cntklite.system.files import atomic_write, encode
+from cntklite.writers.text import WriteFormat
 
 STANDARD_OUTPUT = Path("-")
 
@@ -42,7 +42,7 @@ class Write(Action):
         if self.path == STANDARD_OUTPUT:
             return sys.stdout.write
         # The name may come from a model file, and must not lead out of the folder.
-        file = files.enter_context(replacing(Path(f"{self.path}.{node.name.replace('/', '_')}")))
+        file = files.enter_context(atomic_write(Path(f"{self.path}.{node.name.replace('/', '_')}")))
         return lambda text: file.write(encode(text))
 
     def run(self, result: CommandResult) -> None:

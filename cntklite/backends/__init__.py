@@ -7,9 +7,9 @@ from cntklite.backends.base import Executable
 from cntklite.backends.cpu.executable import CpuExecutable
 from cntklite.backends.cpu.library import instruction_sets
 from cntklite.backends.cuda.options import GpuOptions
-from cntklite.common.cores import thread_count
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 from cntklite.matrix.program import Program
+from cntklite.system.cores import thread_count
 
 if TYPE_CHECKING:
     from cntklite.backends.cuda.executable import Gpu

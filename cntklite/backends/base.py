@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
-from cntklite.common.types import Array
-from cntklite.matrix import fusion
+from cntklite.core.types import Array
 from cntklite.matrix.instructions import Op
+from cntklite.matrix.passes import fusion
+from cntklite.matrix.passes.schedule import hoist_updates, schedule
 from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.program import Program
-from cntklite.matrix.schedule import hoist_updates, schedule
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
 

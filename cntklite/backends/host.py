@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cntklite.backends.base import Executable
-from cntklite.common.types import Array, aligned_zeros
+from cntklite.core.types import Array, aligned_zeros
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer
 

@@ -1,8 +1,8 @@
 """Builders turn a config's description of a network into a Network."""
 
 from cntklite.builders.context import BuildContext
-from cntklite.common.errors import CntkError
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 
 # In CNTK's order of preference. The last is BrainScript's first name.
@@ -21,7 +21,7 @@ def build_network(config: Section, context: BuildContext) -> Network:
             expected = "BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"
             raise CntkError(f"found no network; expected {expected}.", config.location)
         case "SimpleNetworkBuilder" as key:
-            from cntklite.builders.simple import build_simple
+            from cntklite.builders.simple.builder import build_simple
 
             return build_simple(config.section(key), context)
         case "NDLNetworkBuilder" as key:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cntklite.backends import Backend
 from cntklite.builders.model_store import ModelStore
-from cntklite.common.log import Log
+from cntklite.system.log import Log
 
 if TYPE_CHECKING:
     from cntklite.builders.ndl.syntax import Definition

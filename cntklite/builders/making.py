@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cntklite.common.errors import Location, MissingFileError
-from cntklite.common.log import Log
-from cntklite.common.shape import is_known
+from cntklite.core.errors import Location, MissingFileError
+from cntklite.core.shape import is_known
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
+from cntklite.system.log import Log
 
 
 def make_node(

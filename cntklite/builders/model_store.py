@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from cntklite.backends import Backend
-from cntklite.common.errors import Location
-from cntklite.common.log import Log
-from cntklite.formats import model_file
-from cntklite.formats.model_file import StoredModel
+from cntklite.core.errors import Location
+from cntklite.formats.binary import model_file
+from cntklite.formats.binary.model_file import StoredModel
 from cntklite.network.network import Network, copied_graph
+from cntklite.system.log import Log
 
 
 class ModelStore:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cntklite.common.errors import CntkError, Location
-from cntklite.common.files import local_path
-from cntklite.common.log import Log
-from cntklite.config.limits import Intake
+from cntklite.config.limits import SourceBudget
 from cntklite.config.section import Section
 from cntklite.config.source import SourceText, without_comment
+from cntklite.core.errors import CntkError, Location
+from cntklite.system.files import local_path
+from cntklite.system.log import Log
 
 COMMAND_LINE = Location("command line")
 
@@ -57,7 +57,7 @@ class _Files:
 
     def __init__(self, log: Log) -> None:
         self.paths: list[Path] = []
-        self._log, self._intake = log, Intake()
+        self._log, self._intake = log, SourceBudget()
 
     def read(self, path: Path, named_at: Location | None) -> Lines:
         self.paths.append(path.resolve())

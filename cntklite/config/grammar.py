@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pyparsing as pp
 
-from cntklite.common.errors import CntkError, quoted
-from cntklite.common.recursion import with_deep_stack
 from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError, quoted
+from cntklite.system.recursion import with_deep_stack
 
 CLOSERS = {"[": "]", "{": "}", "(": ")", '"': '"'}
 BLANKS = " \t"

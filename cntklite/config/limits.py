@@ -2,8 +2,8 @@
 
 import re
 
-from cntklite.common.errors import CntkError, Location
 from cntklite.config.source import MAX_CHARACTERS, MAX_LINES, SourceText
+from cntklite.core.errors import CntkError, Location
 
 MAX_NESTING = 200
 MAX_INCLUDES = 1000
@@ -12,7 +12,7 @@ MAX_TOKENS = 500_000
 _OPENERS, _CLOSERS = frozenset("[({"), frozenset("])}")
 
 
-class Intake:
+class SourceBudget:
     """What a config, or a BrainScript builder, has taken in from all its files."""
 
     def __init__(self) -> None:

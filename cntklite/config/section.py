@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
-from cntklite.common.files import local_path
 from cntklite.config.grammar import parse_array, parse_entries
 from cntklite.config.limits import MAX_NESTING
 from cntklite.config.source import MAX_CHARACTERS, SourceText
 from cntklite.config.usage import Usage
+from cntklite.core.errors import CntkError, Location, UnsupportedError, quoted, suggestion
+from cntklite.system.files import local_path
 
 T = TypeVar("T")
 

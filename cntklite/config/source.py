@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from cntklite.common.errors import CntkError, Location
-from cntklite.common.files import decode, require_file
+from cntklite.core.errors import CntkError, Location
+from cntklite.system.files import decode, require_file
 
 MAX_CHARACTERS = 4 << 20
 MAX_LINES = 200_000

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cntklite.common.errors import Location, nearest, quoted
+from cntklite.core.errors import Location, nearest, quoted
 
 
 @dataclass

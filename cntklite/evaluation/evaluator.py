@@ -13,14 +13,14 @@ import numpy as np
 
 from cntklite.actions.job import Job
 from cntklite.builders import find_builder
-from cntklite.common.errors import CntkError, Location, located
-from cntklite.common.layout import MBLayout
-from cntklite.common.log import Log
-from cntklite.common.types import Array
 from cntklite.config.command_line import parse_in_place
+from cntklite.core.errors import CntkError, Location, located
+from cntklite.core.layout import MBLayout
+from cntklite.core.types import Array
 from cntklite.network.arrays import numbers
 from cntklite.network.network import Network, Results
 from cntklite.nodes.node import ComputationNode
+from cntklite.system.log import Log
 
 Outputs = MutableMapping[str, Any]
 
@@ -55,7 +55,7 @@ class _Sequence(threading.local):
     progress = _Progress()
 
 
-class Evaluator:
+class NativeEval:
     def __init__(self, config: str) -> None:
         self._config, self._sequence = config, _Sequence()
         self._network: Network | None = None

@@ -5,8 +5,8 @@ from collections.abc import Mapping, MutableMapping
 from importlib.metadata import entry_points
 from typing import Any, Self
 
-from cntklite.common.errors import CntkError, quoted, suggestion
-from cntklite.evaluation.evaluator import Evaluator, NodeGroup, Outputs, silent_job
+from cntklite.core.errors import CntkError, quoted, suggestion
+from cntklite.evaluation.evaluator import NativeEval, NodeGroup, Outputs, silent_job
 
 ENTRY_POINTS = "cntklite.evaluators"
 _OWN_NAMES = ("cntklite", "cntkeval", "evaldll", "cntk.eval")  # CNTK's library has had the last three
@@ -21,7 +21,7 @@ class Eval:
         options = silent_job(config).root
         name = options.text("evaluator", "cntklite")
         if name.lower().removesuffix(".dll") in _OWN_NAMES:
-            self._evaluator: Any = Evaluator(config)
+            self._evaluator: Any = NativeEval(config)
             return
         registered = entry_points(group=ENTRY_POINTS)
         if name not in registered.names:

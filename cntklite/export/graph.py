@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from cntklite.common.types import INDEX, Array, DType
+from cntklite.core.types import INDEX, Array, DType
 
 Shape = tuple[int, ...]
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.common.types import INDEX
+from cntklite.core.types import INDEX
 from cntklite.export.graph import Graph, Shape, Value
 from cntklite.export.scope import Exporter, Scope, counting, refusal
-from cntklite.matrix.image_ops import Window, Windows
-from cntklite.nodes.convolution import Convolution
-from cntklite.nodes.cropping import Crop
+from cntklite.matrix.image_ops import SlidingWindow, Windows
+from cntklite.nodes.images.convolution import Convolution
+from cntklite.nodes.images.cropping import Crop
+from cntklite.nodes.images.pooling import MaxUnpooling, PlanePooling, Pooling, ROIPooling
+from cntklite.nodes.images.windows import Geometry
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.pooling import MaxUnpooling, PlanePooling, Pooling, ROIPooling
-from cntklite.nodes.windows import Geometry
 
 
 def _attributes(windows: Windows) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _convolution(scope: Scope, node: Convolution, inputs: Sequence[Value]) -> Va
     # A kernel that slides along the last dimension too sees an image of one channel.
     has_channels = windows[0].tiles and windows[0].count == 1
     channels_per_group = windows[0].size // node.groups if has_channels else 1
-    sliding = windows[has_channels:] or (Window.each_of(1),)
+    sliding = windows[has_channels:] or (SlidingWindow.each_of(1),)
     kernels = graph.reshaped(weights, (math.prod(maps), channels_per_group, *(window.kernel for window in sliding)))
     # The operator lists all maps before all windows, and CNTK each dimension's maps before its own windows.
     counts, rank = tuple(window.count for window in windows), len(windows)
@@ -98,7 +98,7 @@ class _Pool:
         self.cells, self.results = geometry.input_shape[::-1], geometry.output_shape[::-1]
         self.order = sorted(range(len(every)), key=lambda k: not every[k].is_pointwise)
         self.channels = math.prod(window.size for window in every if window.is_pointwise)
-        self.pooled = tuple(window for window in every if not window.is_pointwise) or (Window.each_of(1),)
+        self.pooled = tuple(window for window in every if not window.is_pointwise) or (SlidingWindow.each_of(1),)
         self.empty = [
             (max((w.front - w.kernel) // w.stride + 1, 0), max((w.back - w.kernel) // w.stride + 1, 0))
             for w in self.pooled

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import ValueInfoProto
 
-from cntklite.common.graph import order_within
-from cntklite.common.types import DType
+from cntklite.core.graph import order_within
+from cntklite.core.types import DType
 from cntklite.export.graph import Graph, Value
 from cntklite.export.scope import Scope, refusal
 from cntklite.export.sequences import boundary, reaches_a_step

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from cntklite.common.errors import CntkError
-from cntklite.common.graph import ordered_components
-from cntklite.common.types import INDEX
+from cntklite.core.errors import CntkError
+from cntklite.core.graph import ordered_components
+from cntklite.core.types import INDEX
 from cntklite.export import images, layers, sequences
 from cntklite.export.graph import Graph, Shared, Value
 from cntklite.export.loops import Loop, Values

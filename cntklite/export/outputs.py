@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cntklite.common.graph import ordered_components
+from cntklite.core.graph import ordered_components
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode

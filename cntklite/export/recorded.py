@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cntklite.common.shape import dense_strides
-from cntklite.common.types import INDEX, Array
+from cntklite.core.shape import dense_strides
+from cntklite.core.types import INDEX, Array
 from cntklite.export.formulas import FORMULAS
 from cntklite.export.graph import Shape, Value
 from cntklite.export.scope import Scope, counting, refusal
 from cntklite.matrix.instructions import Instruction, Map, MatMul, Op, Step
+from cntklite.matrix.passes.schedule import live_instructions
 from cntklite.matrix.program import Program
-from cntklite.matrix.schedule import live_instructions
 from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.nodes.node import ComputationNode
 

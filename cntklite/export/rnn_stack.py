@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 from cntklite.export.graph import Value
 from cntklite.export.scope import Scope, refusal
 from cntklite.nodes.rnn_stack import OptimizedRNNStack

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, UnsupportedError
+from cntklite.core.errors import CntkError, UnsupportedError
 from cntklite.export.graph import Graph, Operand, Value
 from cntklite.nodes.node import ComputationNode
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cntklite.common.types import INDEX
+from cntklite.core.types import INDEX
 from cntklite.export.graph import Value
 from cntklite.export.scope import Axis, Exporter, Scope, refusal
 from cntklite.nodes.node import ComputationNode

@@ -2,8 +2,8 @@
 
 import re
 
-from cntklite.common.binary import encode_string
-from cntklite.common.errors import CntkError, UnsupportedError
+from cntklite.core.binary import encode_string
+from cntklite.core.errors import CntkError, UnsupportedError
 
 HEAD_SIZE = 64
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cntklite.common.types import INDEX
+from cntklite.core.types import INDEX
 from cntklite.matrix import ops
 from cntklite.matrix.instructions import Op
 from cntklite.matrix.program import Result
@@ -11,8 +11,8 @@ from cntklite.matrix.tensor import Tensor
 NO_LABEL = -1
 
 # Scratch, in 64-bit words for each frame.
-_RANKED_ROW_WORDS = 10  # a Row of backends/lambda_rank.h
-_LATTICE_WORDS = 128  # WORDS_PER_FRAME of backends/ctc.h
+_RANKED_ROW_WORDS = 10  # a Row of backends/shared/lambda_rank.h
+_LATTICE_WORDS = 128  # WORDS_PER_FRAME of backends/shared/ctc.h
 
 
 class Ranking(NamedTuple):
@@ -30,7 +30,7 @@ class Alignment(NamedTuple):
 
 
 def lambda_rank(gain: Tensor, score: Tensor, query: Tensor, *, lists_ties: bool, with_lambdas: bool) -> Ranking:
-    """Queries are found as by `ops.ndcg1`. backends/lambda_rank.h explains `lists_ties`."""
+    """Queries are found as by `ops.ndcg1`. backends/shared/lambda_rank.h explains `lists_ties`."""
     assert score.axis is not None
     inputs = [gain.whole(), score.whole(), query.whole(), score.program.table(score.axis, "frames_by_sequence")]
     results = [*[Result((1,), score.axis)] * 3, Result((_RANKED_ROW_WORDS,), score.axis, INDEX)]

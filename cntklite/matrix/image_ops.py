@@ -21,7 +21,7 @@ POSITION = np.dtype(np.int32)  # the number of a pixel within its image, or -1 f
 MAX_PIXELS = 2**31 - 1
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """Along one dimension of `size` cells, tap t of window w is on the cell `w * stride + t * dilation - front`.
 
     There are `count` windows of `kernel` taps. Whatever falls outside the cells is padding.
@@ -35,8 +35,8 @@ class Window(NamedTuple):
     count: int  # type: ignore[assignment]
 
     @staticmethod
-    def each_of(size: int) -> "Window":
-        return Window(size, 1, 1, 1, 0, size)
+    def each_of(size: int) -> "SlidingWindow":
+        return SlidingWindow(size, 1, 1, 1, 0, size)
 
     @property
     def reach(self) -> int:
@@ -58,12 +58,12 @@ class Window(NamedTuple):
         return self.front == self.back == 0 and self.count * self.kernel == self.size and self.dilation == 1
 
 
-Windows = tuple[Window, ...]
+Windows = tuple[SlidingWindow, ...]
 
 
 def _all_dimensions(windows: Windows) -> Windows:
     """Dimensions of one cell come first, since work is shared out along the last."""
-    return (Window.each_of(1),) * (IMAGE_RANK - len(windows)) + windows
+    return (SlidingWindow.each_of(1),) * (IMAGE_RANK - len(windows)) + windows
 
 
 def _cells(channels: int, windows: Windows, like: Tensor) -> Result:
@@ -76,7 +76,7 @@ def _pooled(channels: int, windows: Windows, like: Tensor) -> Result:
 
 def _emit(op: Op, inputs: Sequence[Tensor], results: Sequence[Result], **settings: Any) -> list[Tensor]:
     outputs = inputs[0].program.emit(op, [x.whole() for x in inputs], results, **settings)
-    outputs[0].buffer.keeps_order = True
+    outputs[0].buffer.propagates_layout = True
     return outputs
 
 
@@ -85,7 +85,7 @@ def _convolve(op: Op, x: Tensor, weights: Tensor, result: Result, windows: Windo
 
     def record() -> list[Tensor]:
         factors, product = (x.whole(), weights.whole()), program.temporary(*result)
-        product.buffer.keeps_order = True
+        product.buffer.propagates_layout = True
         settings = {"windows": _all_dimensions(windows), "groups": groups}
         program.instructions.append(Product(op, factors, product, settings, program.origin))
         return [product]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, Self
 
-from cntklite.common.shape import TensorShape
+from cntklite.core.shape import TensorShape
 from cntklite.matrix.tensor import Tensor
 
 

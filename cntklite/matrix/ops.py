@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from cntklite.common.resident import Resident
-from cntklite.common.shape import TensorShape, padded
-from cntklite.common.types import INDEX, Array
+from cntklite.core.resident import Resident
+from cntklite.core.shape import TensorShape, padded
+from cntklite.core.types import INDEX, Array
 from cntklite.matrix.instructions import Instruction, MatMul, Op
 from cntklite.matrix.program import Program, Result
 from cntklite.matrix.tensor import SparseParts, Tensor

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from cntklite.common.types import CACHE_LINE
+from cntklite.core.types import CACHE_LINE
 from cntklite.matrix.instructions import Instruction
 from cntklite.matrix.tensor import Buffer, Role
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntklite.common.layout import MBLayout
-from cntklite.common.resident import Resident
-from cntklite.common.shape import TensorShape, broadcast
-from cntklite.common.types import INDEX, Array, DType
+from cntklite.core.layout import MBLayout
+from cntklite.core.resident import Resident
+from cntklite.core.shape import TensorShape, broadcast
+from cntklite.core.types import INDEX, Array, DType
 from cntklite.matrix.instructions import FORMULAS, Instruction, Map, Op, Step
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
@@ -75,7 +75,7 @@ class Program:
         if model is None:
             return self.temporary(shape, axis)
         stored = self.temporary(tuple(shape[dimension] for dimension in model.storage_order), axis)
-        stored.buffer.keeps_order = True
+        stored.buffer.propagates_layout = True
         return stored.transpose_back(model.storage_order)
 
     def fed(self, shape: TensorShape, axis: str | None, dtype: DType | None = None) -> Tensor:
@@ -207,7 +207,7 @@ class Program:
         return Tensor.of(self, buffer, shape)
 
     def _map(self, target: Tensor, formula: str, arguments: Sequence[Tensor]) -> Map:
-        if target.buffer.keeps_order:
+        if target.buffer.propagates_layout:
             order = target.storage_order
             arguments = [argument.expand(target.shape, None).transpose(order) for argument in arguments]
             target = target.transpose(order)

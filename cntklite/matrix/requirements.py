@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError
+from cntklite.core.types import Array
 from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 

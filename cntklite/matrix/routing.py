@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.layout import MBLayout
-from cntklite.common.routes import Pairs, gather_table
-from cntklite.common.types import INDEX, Array
+from cntklite.core.layout import MBLayout
+from cntklite.core.routes import Pairs, gather_table
+from cntklite.core.types import INDEX, Array
 from cntklite.matrix import ops
 from cntklite.matrix.instructions import Instruction, Op
 from cntklite.matrix.program import Result

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from cntklite.common.resident import Resident
-from cntklite.common.shape import TensorShape, covers, dense_strides, padded
-from cntklite.common.types import Array, DType
+from cntklite.core.resident import Resident
+from cntklite.core.shape import TensorShape, covers, dense_strides, padded
+from cntklite.core.types import Array, DType
 
 if TYPE_CHECKING:
     from cntklite.matrix.program import Program
@@ -51,7 +51,9 @@ class Buffer:
     sparse: SparseParts | None = None  # the same contents in sparse form, for the ops that can use it
     hot_index: Tensor | None = None  # what it was made from, if each frame is one one-hot vector
     unpooled: Unpooled | None = None  # what it was made from, if it is the gradient of a max pooling's input
-    keeps_order: bool = False  # whether results that are worked out from a transposed view of it are stored likewise
+    propagates_layout: bool = (
+        False  # whether results that are worked out from a transposed view of it are stored likewise
+    )
 
     def count(self, frames: Mapping[str, int]) -> int:
         """Its elements, given the frames of each axis."""
@@ -104,7 +106,7 @@ class Tensor:
 
     def lends_order_to(self, shape: TensorShape) -> bool:
         """Whether a result of this shape should be stored in this tensor's order."""
-        return self.buffer.keeps_order and self.shape == shape and 0 not in self.squeeze().strides
+        return self.buffer.propagates_layout and self.shape == shape and 0 not in self.squeeze().strides
 
     def whole(self) -> Tensor:
         """The same values in a buffer of their own, copied only if need be."""
@@ -119,7 +121,7 @@ class Tensor:
     def reshape(self, shape: TensorShape) -> Tensor:
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {self.shape} to {shape}")
-        if self.buffer.keeps_order and (view := self.viewed_as(shape)) is not None:
+        if self.buffer.propagates_layout and (view := self.viewed_as(shape)) is not None:
             return view
         source = self if self._has_dense_samples else self.whole()
         return replace(source, shape=shape, strides=dense_strides(shape))

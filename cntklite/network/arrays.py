@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntklite.common.layout import MBLayout
-from cntklite.common.minibatch import SparseRows, Stream, joined_rows
-from cntklite.common.types import INDEX, Array, DType
+from cntklite.core.layout import MBLayout
+from cntklite.core.minibatch import SparseRows, Stream, joined_rows
+from cntklite.core.types import INDEX, Array, DType
 from cntklite.nodes.node import ComputationNode
 
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cntklite.backends import Backend, select_backend
-from cntklite.common.errors import CntkError, Location, quoted, suggestion
-from cntklite.common.layout import MBLayout
-from cntklite.common.types import PRECISIONS, Array, precision_name
-from cntklite.formats import model_file
+from cntklite.core.errors import CntkError, Location, quoted, suggestion
+from cntklite.core.layout import MBLayout
+from cntklite.core.types import PRECISIONS, Array, precision_name
+from cntklite.formats.binary import model_file
 from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.tensor import Tensor
 from cntklite.network import arrays
-from cntklite.network.plan import Plan
+from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
-from cntklite.network.shortcut import Shortcut, is_small_and_dense
+from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -31,7 +31,7 @@ Results = dict[str, Array | list[Array]]
 class Query(NamedTuple):
     """A plan, and where it leaves the answer for each node that was asked about."""
 
-    plan: Plan
+    plan: CompiledNetwork
     answers: dict[ComputationNode, Tensor]
 
 
@@ -44,7 +44,7 @@ class _Plans(threading.local):
 
     def __init__(self) -> None:
         self.queries: dict[object, Query] = {}
-        self.shortcuts: dict[object, Shortcut] = {}  # by the outputs as they were asked for
+        self.shortcuts: dict[object, SmallBatchPath] = {}  # by the outputs as they were asked for
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
 
@@ -222,7 +222,7 @@ class Network:
             recording = Recording([*nodes, criterion] if criterion else nodes, self.dtype, training=bool(criterion))
             tensors = recording.gradients(criterion, nodes) if criterion else [recording.values[n] for n in nodes]
             answers = {node: recording.program.keep(tensor) for node, tensor in zip(nodes, tensors, strict=True)}
-            cache[key] = Query(Plan(recording, self.backend), answers)
+            cache[key] = Query(CompiledNetwork(recording, self.backend), answers)
         return cache[key]
 
     def _output_nodes(self, outputs: NodeOrName | Sequence[NodeOrName] | None) -> list[ComputationNode]:
@@ -234,7 +234,7 @@ class Network:
         return [self[node] for node in ([outputs] if isinstance(outputs, NodeOrName) else outputs)]
 
     def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
-        shortcut = Shortcut(inputs, self.dtype)
+        shortcut = SmallBatchPath(inputs, self.dtype)
         given = self._streams(query.plan.inputs, shortcut.inputs, None)
         minibatch = {name: stream for name, (stream, _) in given.items()}
         shortcut.run = query.plan.repeater(minibatch, {node.name: kept for node, kept in query.answers.items()})

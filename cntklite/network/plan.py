@@ -8,16 +8,16 @@ import numpy as np
 
 from cntklite.backends import Backend
 from cntklite.backends.base import Executable
-from cntklite.common.errors import CntkError
-from cntklite.common.layout import MBLayout, Window
-from cntklite.common.minibatch import Minibatch, SparseRows
-from cntklite.common.types import INDEX, Array
-from cntklite.matrix.carrying import with_carried_state
+from cntklite.core.errors import CntkError
+from cntklite.core.layout import MBLayout, Truncation
+from cntklite.core.minibatch import Minibatch, SparseRows
+from cntklite.core.types import INDEX, Array
 from cntklite.matrix.instructions import Op
+from cntklite.matrix.passes.carrying import with_carried_state
 from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.network.recording import Recording
 from cntklite.network.stages import StagedProgram
-from cntklite.network.truncation import Continuity, obstacle
+from cntklite.network.truncation import Continuity, truncation_error
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -28,7 +28,7 @@ def input_sizes(roots: Iterable[ComputationNode]) -> dict[str, int]:
     return {node.name: math.prod(node.shape) for node in evaluation_order(roots) if isinstance(node, InputValue)}
 
 
-class Plan:
+class CompiledNetwork:
     """Runs a finished Recording on one minibatch after another."""
 
     def __init__(self, recording: Recording, backend: Backend) -> None:
@@ -59,7 +59,7 @@ class Plan:
 
     @cached_property
     def can_be_truncated(self) -> bool:
-        return obstacle(self._recording) is None
+        return truncation_error(self._recording) is None
 
     @cached_property
     def is_repeatable(self) -> bool:
@@ -114,13 +114,13 @@ class Plan:
 
     def _truncated_to(self, slots: int) -> tuple[Continuity, StagedProgram]:
         if not self._truncated or self._truncated[0].slots != slots:
-            if error := obstacle(self._recording):
+            if error := truncation_error(self._recording):
                 raise error
             program = with_carried_state(self._recording.program, slots)
             self._truncated = Continuity(slots), StagedProgram(program, self._backend, self._nodes)
         return self._truncated
 
-    def _continued(self, window: Window) -> StagedProgram:
+    def _continued(self, window: Truncation) -> StagedProgram:
         continuity, staged = self._truncated_to(window.slots)
         continuity.advance(window)
         return staged

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from cntklite.common.graph import ordered_components
-from cntklite.common.shape import broadcast
-from cntklite.common.types import DType
+from cntklite.core.graph import ordered_components
+from cntklite.core.shape import broadcast
+from cntklite.core.types import DType
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

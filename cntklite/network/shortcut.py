@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.common.types import Array, DType, aligned_zeros
+from cntklite.core.types import Array, DType, aligned_zeros
 
-MOST_ELEMENTS = 1 << 16  # beyond this, a copy of the data costs more than its checks
+MAX_ELEMENTS = 1 << 16  # beyond this, a copy of the data costs more than its checks
 
 
 def is_small_and_dense(data: Any) -> bool:
-    return type(data) is np.ndarray and data.dtype.kind == "f" and data.size <= MOST_ELEMENTS
+    return type(data) is np.ndarray and data.dtype.kind == "f" and data.size <= MAX_ELEMENTS
 
 
-class Shortcut:
+class SmallBatchPath:
     """For arrays that are like those of a call that passed every check. They are copied to where it has them."""
 
     run: Callable[[], dict[str, Any]]

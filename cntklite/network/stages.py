@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cntklite.backends import Backend
-from cntklite.common.errors import CntkError
-from cntklite.common.layout import MBLayout
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError
+from cntklite.core.layout import MBLayout
+from cntklite.core.types import Array
+from cntklite.matrix.passes.schedule import live_instructions
+from cntklite.matrix.passes.zeros import holds_zero, without_products_by_zero
 from cntklite.matrix.program import HostStep, Program
-from cntklite.matrix.schedule import live_instructions
 from cntklite.matrix.tensor import Buffer, Role, Tensor
-from cntklite.matrix.zeros import holds_zero, without_products_by_zero
 from cntklite.nodes.node import ComputationNode
 
 Layouts = dict[str, MBLayout]
@@ -36,7 +36,7 @@ class Stage:
         self.executable.run(self.completed(layouts, fed), fed)
 
 
-class Rehearsal:
+class HostInputStage:
     """The part of a Program that computes some of its tensors."""
 
     def __init__(self, program: Program, tensors: list[Tensor], backend: Backend) -> None:
@@ -64,12 +64,12 @@ class StagedProgram:
 
     def __init__(self, program: Program, backend: Backend, nodes: Mapping[str, ComputationNode]) -> None:
         self.main, self._nodes = Stage(program, backend), nodes
-        self._steps: list[tuple[HostStep, Rehearsal | None]] = []
+        self._steps: list[tuple[HostStep, HostInputStage | None]] = []
         needed = set(self.main.executable.fed_buffers)
         for step in reversed(program.host_steps):
             if step.has_effects or any(output.buffer in needed for output in step.outputs):
                 computed = [tensor for tensor in step.inputs if tensor.buffer.role is not Role.FED]
-                part = Rehearsal(program, computed, backend) if computed else None
+                part = HostInputStage(program, computed, backend) if computed else None
                 needed |= {tensor.buffer for tensor in step.inputs} | (part.needs() if part else set())
                 self._steps.append((step, part))
         self._steps.reverse()

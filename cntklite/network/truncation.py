@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.layout import Window
-from cntklite.common.types import INDEX
+from cntklite.core.errors import CntkError
+from cntklite.core.layout import Truncation
+from cntklite.core.types import INDEX
 from cntklite.matrix.instructions import Op
 from cntklite.network.recording import Recording
 
 
-def obstacle(recording: Recording) -> CntkError | None:
+def truncation_error(recording: Recording) -> CntkError | None:
     """Why its sequences cannot be cut, if they cannot."""
     looking_ahead = {
         item.origin for item in recording.forward_pass if item.op is Op.SHIFT and item.settings["offset"] > 0
@@ -28,7 +28,7 @@ class Continuity:
         self.slots = slots
         self.steps_done = np.zeros(slots, INDEX)
 
-    def advance(self, window: Window) -> None:
+    def advance(self, window: Truncation) -> None:
         is_broken = (window.steps_before > 0) & (window.steps_before != self.steps_done[window.slot])
         if is_broken.any():
             slot, claimed = window.slot[is_broken][0], window.steps_before[is_broken][0]

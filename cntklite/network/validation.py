@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from cntklite.common.errors import CntkError
-from cntklite.common.graph import order_within, ordered_components
-from cntklite.common.shape import MAX_ELEMENTS, MAX_RANK, describe, is_known
+from cntklite.core.errors import CntkError
+from cntklite.core.graph import order_within, ordered_components
+from cntklite.core.shape import MAX_ELEMENTS, MAX_RANK, describe, is_known
 from cntklite.nodes.node import ComputationNode
 
 

@@ -5,8 +5,6 @@ from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes import settings
 from cntklite.nodes.accumulation import EpochAccumulator
-from cntklite.nodes.convolution import Convolution
-from cntklite.nodes.cropping import Crop
 from cntklite.nodes.elementwise import (
     Clip,
     DiagTimes,
@@ -27,6 +25,9 @@ from cntklite.nodes.elementwise import (
 )
 from cntklite.nodes.environment import EnvironmentInput
 from cntklite.nodes.evaluation import ClassificationError, EditDistanceError, NDCG1Eval, OneHot
+from cntklite.nodes.images.convolution import Convolution
+from cntklite.nodes.images.cropping import Crop
+from cntklite.nodes.images.pooling import AveragePooling, MaxPooling, MaxUnpooling, Pooling, ROIPooling
 from cntklite.nodes.inputs import InputValue, SparseInputValue
 from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDecoder
 from cntklite.nodes.language import ClassBasedCrossEntropyWithSoftmax, LookupTable
@@ -62,7 +63,6 @@ from cntklite.nodes.nonlinearity import (
 )
 from cntklite.nodes.normalization import BatchNormalization
 from cntklite.nodes.parameters import Constant, LearnableParameter
-from cntklite.nodes.pooling import AveragePooling, MaxPooling, MaxUnpooling, Pooling, ROIPooling
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
 from cntklite.nodes.recurrent import FutureValue, PastValue

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cntklite.common.errors import quoted
+from cntklite.core.errors import quoted
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.shape import UNKNOWN_SHAPE, describe, is_known
+from cntklite.core.shape import UNKNOWN_SHAPE, describe, is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

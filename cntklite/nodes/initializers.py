@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, Location, quoted
-from cntklite.common.random import fill_normal, fill_uniform
-from cntklite.common.shape import TensorShape
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.random import fill_normal, fill_uniform
+from cntklite.core.shape import TensorShape
+from cntklite.core.types import Array
 
 
 class RandomInit(NamedTuple):

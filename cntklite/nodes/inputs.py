@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.types import INDEX
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.types import INDEX
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import SparseParts, Tensor

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.shape import is_known
+from cntklite.core.shape import is_known
 from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.criterion_ops import NO_LABEL
 from cntklite.matrix.program import Program

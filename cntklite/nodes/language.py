@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.resident import Resident
-from cntklite.common.shape import is_known
+from cntklite.core.resident import Resident
+from cntklite.core.shape import is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.requirements import forbid

@@ -6,7 +6,7 @@ from itertools import accumulate
 from operator import mul
 from typing import ClassVar
 
-from cntklite.common.shape import TensorShape, is_known, padded
+from cntklite.core.shape import TensorShape, is_known, padded
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

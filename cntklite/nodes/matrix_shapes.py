@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError, quoted
-from cntklite.common.shape import TensorShape, describe, is_known, padded
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.errors import UnsupportedError, quoted
+from cntklite.core.shape import TensorShape, describe, is_known, padded
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import CntkError, Location, printable, quoted, suggestion
-from cntklite.common.shape import UNKNOWN_SHAPE, TensorShape, broadcast, can_broadcast, describe
-from cntklite.common.types import DType
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.errors import CntkError, Location, printable, quoted, suggestion
+from cntklite.core.shape import UNKNOWN_SHAPE, TensorShape, broadcast, can_broadcast, describe
+from cntklite.core.types import DType
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.settings import Setting

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.shape import TensorShape, is_known
-from cntklite.common.types import Array
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.shape import TensorShape, is_known
+from cntklite.core.types import Array
 from cntklite.matrix import image_ops, ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

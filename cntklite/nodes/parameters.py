@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError, quoted, suggestion
-from cntklite.common.files import local_path, read_lines
-from cntklite.common.resident import Resident
-from cntklite.common.shape import TensorShape, describe, is_known
-from cntklite.common.types import PRECISIONS, Array, DType, aligned_zeros, precision_name
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.errors import UnsupportedError, quoted, suggestion
+from cntklite.core.resident import Resident
+from cntklite.core.shape import TensorShape, describe, is_known
+from cntklite.core.types import PRECISIONS, Array, DType, aligned_zeros, precision_name
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.initializers import RANDOM_INITS, fans, fill_bilinear, parse_matrix
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import FLOAT32, SHAPE, TEXT, Setting, integer
+from cntklite.system.files import local_path, read_lines
 
 
 def _converted(elements: Array, dtype: DType) -> Array:

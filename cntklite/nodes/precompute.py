@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.resident import Resident
-from cntklite.common.shape import describe
-from cntklite.common.types import Array
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.resident import Resident
+from cntklite.core.shape import describe
+from cntklite.core.types import Array
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.routes import initial_states
-from cntklite.common.shape import covers, is_known
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.routes import initial_states
+from cntklite.core.shape import covers, is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.routing import Route, routed

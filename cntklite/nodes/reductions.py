@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError, quoted
-from cntklite.common.shape import MAX_RANK, TensorShape, is_known, padded
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.errors import UnsupportedError, quoted
+from cntklite.core.shape import MAX_RANK, TensorShape, is_known, padded
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

@@ -4,8 +4,8 @@ import math
 import sys
 from collections.abc import Sequence
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.shape import MAX_RANK, TensorShape, broadcast, can_broadcast, describe, padded
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.shape import MAX_RANK, TensorShape, broadcast, can_broadcast, describe, padded
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

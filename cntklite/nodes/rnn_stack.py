@@ -7,9 +7,9 @@ from itertools import zip_longest
 from operator import add
 from typing import NamedTuple
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.errors import UnsupportedError, quoted
-from cntklite.common.shape import is_known
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.errors import UnsupportedError, quoted
+from cntklite.core.shape import is_known
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

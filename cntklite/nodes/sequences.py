@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from cntklite.common import routes
-from cntklite.common.errors import CntkError
-from cntklite.common.layout import MBLayout
-from cntklite.common.shape import UNKNOWN_SHAPE, is_known
-from cntklite.common.types import INDEX, Array
+from cntklite.core import routes
+from cntklite.core.errors import CntkError
+from cntklite.core.layout import MBLayout
+from cntklite.core.shape import UNKNOWN_SHAPE, is_known
+from cntklite.core.types import INDEX, Array
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program, Result
 from cntklite.matrix.routing import Route, routed, selected
@@ -18,7 +18,7 @@ from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import TEXT, Setting
 
-MOST_SELECTED_STEPS = 2**24  # past this, a float cannot tell one index from the next
+MAX_SELECTED_STEPS = 2**24  # past this, a float cannot tell one index from the next
 
 
 def _axis_of(node: ComputationNode) -> str:
@@ -103,8 +103,8 @@ def _selected_steps(axis: str, new_axis: str, layouts: dict[str, MBLayout], cond
     """A step is taken until there are as many as the condition has asked for so far, give or take its rounding."""
     layout = layouts[axis]
     asked = condition.ravel()[layout.frames_by_sequence].astype(np.float64)
-    if not np.abs(asked).sum() <= MOST_SELECTED_STEPS:
-        raise CntkError(f"the condition is not finite, or asks for over {MOST_SELECTED_STEPS} steps in a minibatch.")
+    if not np.abs(asked).sum() <= MAX_SELECTED_STEPS:
+        raise CntkError(f"the condition is not finite, or asks for over {MAX_SELECTED_STEPS} steps in a minibatch.")
     if np.array_equal(asked, asked != 0):
         repeats = asked.astype(INDEX)
     else:  # fractions are summed for each sequence alone, so that its neighbours cannot change their rounding

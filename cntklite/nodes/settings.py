@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar, overloa
 
 import numpy as np
 
-from cntklite.common.binary import BinaryReader, BinaryWriter
-from cntklite.common.shape import MAX_ELEMENTS, MAX_RANK, TensorShape
+from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.shape import MAX_ELEMENTS, MAX_RANK, TensorShape
 
 if TYPE_CHECKING:
     from cntklite.nodes.node import ComputationNode

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cntklite.common.shape import MAX_ELEMENTS
+from cntklite.core.shape import MAX_ELEMENTS
 from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

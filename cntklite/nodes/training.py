@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cntklite.common.binary import BinaryReader, encode_string
-from cntklite.common.random import MersenneTwister64
-from cntklite.common.resident import Resident
+from cntklite.core.binary import BinaryReader, encode_string
+from cntklite.core.random import MersenneTwister64
+from cntklite.core.resident import Resident
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor

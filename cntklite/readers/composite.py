@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, Location, quoted
-from cntklite.common.log import Log
-from cntklite.common.types import INDEX, Array, DType
 from cntklite.config.section import Section
-from cntklite.readers.block_reader import BlockReader
-from cntklite.readers.chunks import Chunks, compact
-from cntklite.readers.deserializer import Deserializer, Held, listed_sections
-from cntklite.readers.sequences import Sequences
-from cntklite.readers.text_format import TextFormatDeserializer
+from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.types import INDEX, Array, DType
+from cntklite.readers.base.block_reader import BlockReader
+from cntklite.readers.base.deserializer import Deserializer, InMemorySequences, listed_sections
+from cntklite.readers.batching.chunks import Chunks, compact
+from cntklite.readers.batching.sequences import Sequences
+from cntklite.readers.ctf.reader import TextFormatDeserializer
+from cntklite.system.log import Log
 
 _TEXT_FORMAT, _IMAGE, _BASE64 = "cntktextformatdeserializer", "imagedeserializer", "base64imagedeserializer"
 
@@ -27,8 +27,8 @@ class _File(NamedTuple):
 
 
 class CompositeDataReader(BlockReader):
-    def __init__(self, config: Section, dtype: DType, log: Log, *, keeps_order: bool) -> None:
-        super().__init__(config, dtype, log, keeps_order=keeps_order)
+    def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
+        super().__init__(config, dtype, log, in_file_order=in_file_order)
         config.ignore("checkData", "localTimeline", "useNumericSequenceKeys", "hashSequenceKeys")
         names: set[str] = set()
         for deserializer in self._deserializers:
@@ -69,7 +69,7 @@ class CompositeDataReader(BlockReader):
         keys = np.concatenate([found.load(chunk).keys for chunk in range(len(found.lengths))])
         return _File(deserializer, found, found.starts, keys, np.concatenate(found.lengths))
 
-    def _sequences(self, streams: Collection[str]) -> Held | Chunks:
+    def _sequences(self, streams: Collection[str]) -> InMemorySequences | Chunks:
         if len(self._deserializers) == 1:
             return super()._sequences(streams)
         files = [self._file(deserializer, streams) for deserializer in self._deserializers]

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
 
 # Each class, and the module that has it.
 READERS = {
-    "UCIFastReader": "uci",
-    "CNTKTextFormatReader": "text_format",
+    "UCIFastReader": "uci.reader",
+    "CNTKTextFormatReader": "ctf.reader",
     "ImageReader": "images.image_reader",
-    "CSVIter": "csv_iter",
-    "LibSVMIter": "libsvm",
-    "MNISTIter": "mnist",
-    "SystemDSReader": "systemds",
+    "CSVIter": "mxnet.csv",
+    "LibSVMIter": "mxnet.libsvm",
+    "MNISTIter": "mxnet.mnist",
+    "SystemDSReader": "systemds.reader",
 }
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from cntklite.common.minibatch import Minibatch, SparseRows, Stream
-from cntklite.common.shape import describe
+from cntklite.core.minibatch import Minibatch, SparseRows, Stream
+from cntklite.core.shape import describe
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
 from cntklite.training.feed import Feed
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.layout import MBLayout
-from cntklite.common.resident import Resident
-from cntklite.common.shape import describe
-from cntklite.common.types import Array
+from cntklite.core.layout import MBLayout
+from cntklite.core.resident import Resident
+from cntklite.core.shape import describe
+from cntklite.core.types import Array
 from cntklite.matrix import ops
 from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order

@@ -7,24 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.interruption import Interruption
-from cntklite.common.log import Log
-from cntklite.common.ranks import Ranks
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.nodes.node import ComputationNode
-from cntklite.readers.reader import Reader
-from cntklite.training.adjustment import may_roll_back, settings_for
-from cntklite.training.checkpoints import ModelFiles, Progress
+from cntklite.readers.base.reader import Reader
+from cntklite.system.interruption import Interruption
+from cntklite.system.log import Log
+from cntklite.system.ranks import Ranks
+from cntklite.training.control.adjustment import may_roll_back, settings_for
 from cntklite.training.criteria import EpochFigures, Figures, require_scalar
-from cntklite.training.evaluator import Evaluator
+from cntklite.training.evaluator import CriterionMeter
 from cntklite.training.feed import Feed
 from cntklite.training.options import EpochSettings, SGDOptions, UpdateRule, at_epoch
-from cntklite.training.partial_epoch import PartialEpoch
+from cntklite.training.reports.training_log import EpochLog, is_report_due
+from cntklite.training.reports.watchers import Watchers
+from cntklite.training.storage.checkpoints import ModelFiles, TrainingState
+from cntklite.training.storage.partial_epoch import PartialEpoch
 from cntklite.training.trainer import Trainer
-from cntklite.training.training_log import EpochLog, is_report_due
-from cntklite.training.watchers import Watchers
 
 TrainerMaker = Callable[[Network, ComputationNode, Sequence[ComputationNode], UpdateRule], Trainer]
 
@@ -68,24 +68,24 @@ class Epochs:
         self.nodes = training_criteria(network, options.criterion_name, options.evaluation_name)
         self.trainer = run.make_trainer(network, self.nodes[0], self.nodes[1:], options.rule)
         self._inputs = input_sizes(self.nodes)
-        self._evaluator: Evaluator | None = None
+        self._evaluator: CriterionMeter | None = None
 
-    def conditions(self, epoch: int, progress: Progress) -> object:
+    def conditions(self, epoch: int, progress: TrainingState) -> object:
         """What decides the course of an epoch, apart from the model."""
         options, samples = self._run.options, self._run.feed.epoch_samples(self._inputs)
         scheduled = settings_for(options, progress, epoch)
         return astuple(scheduled), astuple(options.rule), samples, progress.samples_seen, self.trainer.method
 
-    def _partial(self, epoch: int, progress: Progress) -> PartialEpoch:
+    def _partial(self, epoch: int, progress: TrainingState) -> PartialEpoch:
         return PartialEpoch(self._run.files, self._run.ranks, epoch, self.conditions(epoch, progress))
 
-    def start(self, epoch: int, progress: Progress, *, may_resume: bool) -> EpochSettings:
+    def start(self, epoch: int, progress: TrainingState, *, may_resume: bool) -> EpochSettings:
         run, trainer = self._run, self.trainer
         settings = settings_for(run.options, progress, epoch)
         if may_resume and self._partial(epoch, progress).resume(trainer, settings, run.log):
             return trainer.settings
         if run.options.search:
-            from cntklite.training.search import Search, trial_for
+            from cntklite.training.control.search import Search, trial_for
 
             samples = min(at_epoch(run.options.search.samples, epoch), run.feed.epoch_samples(self._inputs))
             trial = trial_for(trainer, run.feed, epoch, samples, run.interruption, run.log)
@@ -93,7 +93,7 @@ class Epochs:
         trainer.start_epoch(epoch, settings)
         return settings
 
-    def finish(self, progress: Progress, *, is_first: bool) -> Outcome:
+    def finish(self, progress: TrainingState, *, is_first: bool) -> Outcome:
         """Trains on what is left of the epoch that was started."""
         run, options, trainer, sums = self._run, self._run.options, self.trainer, self.trainer.sums
         epoch, samples = trainer.epoch, run.feed.epoch_samples(self._inputs)
@@ -123,7 +123,7 @@ class Epochs:
         return Outcome(EpochFigures(epoch + 1, training, validation), has_diverged, log.seconds)
 
     def _validate(self, reader: Reader) -> Figures:
-        evaluator = self._evaluator = self._evaluator or Evaluator(self.network, self.nodes, self._run.ranks)
+        evaluator = self._evaluator = self._evaluator or CriterionMeter(self.network, self.nodes, self._run.ranks)
         deque(evaluator.run(reader, self.trainer.settings.minibatch_size), maxlen=0)
         evaluator.finish()
         return evaluator.sums.figures()

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
-from cntklite.common import progress
-from cntklite.common.ranks import Ranks
 from cntklite.network.network import Network
-from cntklite.network.plan import Plan
+from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
 from cntklite.nodes.node import ComputationNode
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
+from cntklite.system import progress
+from cntklite.system.ranks import Ranks
 from cntklite.training.criteria import CriterionSums, format_briefly
 
 
-class Evaluator:
+class CriterionMeter:
     def __init__(self, network: Network, nodes: Sequence[ComputationNode], ranks: Ranks) -> None:
         self.sums, self._ranks = CriterionSums(nodes), ranks
         recording = Recording(nodes, network.dtype)
         self.sums.record(recording)
-        self.plan = Plan(recording, network.backend)
+        self.plan = CompiledNetwork(recording, network.backend)
 
     def run(self, reader: Reader, size: int, epoch_size: int = 0) -> Iterator[int]:
         """Starts the sums afresh, and yields the number of each minibatch, from 1, once this rank's share is in."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from cntklite.common.minibatch import Minibatch
-from cntklite.readers.reader import Reader
+from cntklite.core.minibatch import Minibatch
+from cntklite.readers.base.reader import Reader
 
 
 class Feed:

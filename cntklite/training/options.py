@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError
 
 T = TypeVar("T")
 

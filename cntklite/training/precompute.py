@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from cntklite.common import progress
-from cntklite.common.errors import CntkError
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError
+from cntklite.core.types import Array
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.precompute import PreComputedNode
-from cntklite.readers.reader import Reader
+from cntklite.readers.base.reader import Reader
+from cntklite.system import progress
 
 
 class _Moments:

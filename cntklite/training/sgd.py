@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
-from cntklite.training import early_stopping
-from cntklite.training.adjustment import Verdict, followed_criterion, judge, note_choice
-from cntklite.training.best_models import note_best_epochs
-from cntklite.training.checkpoints import Progress, load_checkpoint
+from cntklite.training.control import early_stopping
+from cntklite.training.control.adjustment import Verdict, followed_criterion, judge, note_choice
 from cntklite.training.criteria import EpochFigures
 from cntklite.training.epochs import Epochs, Outcome, Run
 from cntklite.training.precompute import pending_statistics, precompute
-from cntklite.training.storage import Storage
+from cntklite.training.storage.best_models import note_best_epochs
+from cntklite.training.storage.checkpoints import TrainingState, load_checkpoint
+from cntklite.training.storage.saving import Storage
 
 _ROLLED_BACK = ("samples_seen", "best_epochs", "minibatch_size", "record", "curves")  # the rest is AutoAdjust's
 
@@ -20,7 +20,7 @@ _ROLLED_BACK = ("samples_seen", "best_epochs", "minibatch_size", "record", "curv
 class SGD:
     def __init__(self, run: Run, network: Network) -> None:
         self.run, self.options, self.log = run, run.options, run.log
-        self.epochs, self.progress = Epochs(run, network), Progress()
+        self.epochs, self.progress = Epochs(run, network), TrainingState()
         self._storage = Storage(run.options, run.files, run.log) if run.ranks.is_main else None
         if run.options.early_stopping:
             early_stopping.followed_name(run.options.early_stopping, [node.name for node in self.epochs.nodes])
@@ -100,7 +100,7 @@ class SGD:
 
     def _roll_back(self, epochs_done: int) -> None:
         """Goes on as a resumed run would, but for what AutoAdjust has decided since."""
-        files, undone, earlier = self.run.files, self.epochs, Progress()
+        files, undone, earlier = self.run.files, self.epochs, TrainingState()
         path, precision = files.model(epochs_done), undone.network.precision
         self.log.line(f"Loading (rolling back to) previous model with best training-criterion value: {path}.")
         self.epochs = Epochs(self.run, Network.Load(path, precision=precision, device=undone.network.backend))

@@ -7,29 +7,29 @@ from itertools import islice
 
 import numpy as np
 
-from cntklite.common.interruption import Interruption
-from cntklite.common.layout import MBLayout
-from cntklite.common.log import Log
-from cntklite.common.minibatch import Minibatch
-from cntklite.common.types import Array
+from cntklite.core.layout import MBLayout
+from cntklite.core.minibatch import Minibatch
+from cntklite.core.types import Array
 from cntklite.network.network import Network
-from cntklite.network.plan import Plan
+from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.normalization import BatchNormalization, record_running_statistics
 from cntklite.nodes.parameters import ValueHolder
 from cntklite.nodes.training import Dropout
+from cntklite.system.interruption import Interruption
+from cntklite.system.log import Log
 from cntklite.training.criteria import CriterionSums
 from cntklite.training.feed import Feed
-from cntklite.training.learner import Learner
+from cntklite.training.learners.learner import Learner
+from cntklite.training.learners.rules import Counts
+from cntklite.training.learners.sparse_gradients import sparse_products, touched_columns, touched_mask
 from cntklite.training.options import EpochSettings, UpdateRule
-from cntklite.training.rules import Counts
-from cntklite.training.sparse_gradients import sparse_products, touched_columns, touched_mask
 
 
 class Trainer:
-    plan: Plan
+    plan: CompiledNetwork
     method: object = None  # of sharing the work with other ranks
     has_own_model = False  # whether its parameters may differ from the main rank's within this epoch
 
@@ -133,7 +133,7 @@ class Trainer:
             # Its own samples count then, and their number may come from the data.
             prepare = partial(self._prepare_for_samples_of, self.criterion.axis)
             recording.program.on_host(Learner, [], [], prepare, has_effects=True)
-        self.plan = Plan(recording, self.network.backend)
+        self.plan = CompiledNetwork(recording, self.network.backend)
         features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
         self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
 

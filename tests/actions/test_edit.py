@@ -8,7 +8,7 @@ import pytest
 
 import cntklite
 from cntklite import CntkError, Network, nodes
-from cntklite.common.errors import UnsupportedError
+from cntklite.core.errors import UnsupportedError
 from tests.support import CORPUS, build, job_for, needs_shared, write
 
 MACROS = "Layer(x, rows) { W = Parameter(rows, 0) ; t = Times(W, x) ; y = Tanh(t) }"

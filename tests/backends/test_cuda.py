@@ -15,7 +15,7 @@ from cntklite.backends.cuda.device import Memory
 from cntklite.backends.cuda.image_launches import divisor
 from cntklite.backends.cuda.staging import Staging
 from cntklite.backends.reference.images import KERNELS as IMAGE_KERNELS
-from cntklite.common.minibatch import SparseRows, Stream
+from cntklite.core.minibatch import SparseRows, Stream
 from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Op
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer
@@ -114,7 +114,7 @@ def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
 
 
 def test_the_oldest_shapes_are_forgotten(monkeypatch):
-    monkeypatch.setattr(executable, "MOST_REMEMBERED_LAUNCHES", 3)
+    monkeypatch.setattr(executable, "MAX_REMEMBERED_LAUNCHES", 3)
     x = nodes.Input(1)
     network = Network(nodes.Negate(x, name="y"), device=GPU)
     for count in [*range(9, 0, -1), *range(1, 10)] * 2:

@@ -7,7 +7,7 @@ from cntklite.backends import Backend
 from cntklite.backends.cpu import convolution
 from cntklite.backends.cpu.library import instruction_sets
 from cntklite.matrix import image_ops, ops
-from cntklite.matrix.image_ops import Window
+from cntklite.matrix.image_ops import SlidingWindow
 from cntklite.matrix.program import Program
 from tests.support import PLAIN, assert_close, build, gpu_backend, poison_arena
 
@@ -42,7 +42,7 @@ def random_window(rng, sizes, dilations=(1, 1, 1, 2, 3)):
     dilation = pick(rng, *dilations) if kernel > 1 else 1
     span = (kernel - 1) * dilation + 1
     front, back = pick(rng, (0, 0), (span // 2, span // 2), (span // 2, span // 2), (-1, 2), (span + 1, 0))
-    return Window(size, kernel, stride, dilation, front, max(1, (size + front + back - span) // stride + 1))
+    return SlidingWindow(size, kernel, stride, dilation, front, max(1, (size + front + back - span) // stride + 1))
 
 
 def random_windows(rng, **options):
@@ -92,7 +92,8 @@ def test_winograds_method(families, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     sizes, fronts = rng.integers(4, 13, 2).tolist(), rng.integers(-1, 4, 2).tolist()
     windows = tuple(
-        Window(size, 3, 1, 1, front, size + pick(rng, -2, 0, 0, 3)) for size, front in zip(sizes, fronts, strict=True)
+        SlidingWindow(size, 3, 1, 1, front, size + pick(rng, -2, 0, 0, 3))
+        for size, front in zip(sizes, fronts, strict=True)
     )
     channels, maps = (pick(rng, 16, 19, 32, 64) for _ in "ab")
     check_convolutions(families, rng, monkeypatch, windows, pick(rng, 1, 1, 2), channels, maps)
@@ -126,9 +127,9 @@ def test_pooling_and_its_reverse(families, seed):
     rng = np.random.default_rng(seed)
     windows, channels, option = random_windows(rng, dilations=[1]), pick(rng, 1, 3, 8, 16, 37), pick(rng, False, True)
     if seed % 3 == 0:  # windows that tile the image have a way of their own
-        windows = tuple(Window(3 * each.kernel, each.kernel, each.kernel, 1, 0, 3) for each in windows)
+        windows = tuple(SlidingWindow(3 * each.kernel, each.kernel, each.kernel, 1, 0, 3) for each in windows)
     elif seed % 3 == 1:  # and so do small squares
-        windows = (Window(9, pick(rng, 2, 3), 2, 1, 1, 5),) * 2
+        windows = (SlidingWindow(9, pick(rng, 2, 3), 2, 1, 1, 5),) * 2
 
     def record(x, gradient):
         maxima, positions = image_ops.max_pool(ops.apply("floor", x), windows)  # so that there are ties
@@ -166,7 +167,7 @@ def test_regions_that_overlap_or_lie_outside(families, channels, count):
 
 
 def test_strides_far_longer_than_the_image(families):
-    windows = (Window(3, 2, 2**31 - 1, 1, 1, 1),) * 3
+    windows = (SlidingWindow(3, 2, 2**31 - 1, 1, 1, 1),) * 3
 
     def record(weights, gradient):
         return (image_ops.convolve_back(gradient, weights, windows),)

@@ -14,8 +14,8 @@ from cntklite.backends.cpu.library import instruction_sets, kernel_library
 from cntklite.backends.cuda.launches import LOWERINGS
 from cntklite.backends.reference.formulas import FORMULAS as REFERENCE_FORMULAS
 from cntklite.backends.reference.kernels import KERNELS
-from cntklite.common.minibatch import SparseRows
-from cntklite.common.types import INDEX
+from cntklite.core.minibatch import SparseRows
+from cntklite.core.types import INDEX
 from cntklite.matrix import ops
 from cntklite.matrix.instructions import FORMULAS, Op
 from cntklite.matrix.program import Program

@@ -7,8 +7,8 @@ import pytest
 
 from cntklite.backends.cuda import codegen
 from cntklite.backends.cuda.compiler import KERNELS, CompileError, Compiler, kernel_file
-from cntklite.common.shape import MAX_RANK
-from cntklite.common.types import PRECISIONS as DTYPES
+from cntklite.core.shape import MAX_RANK
+from cntklite.core.types import PRECISIONS as DTYPES
 from cntklite.matrix.instructions import FORMULAS, MAX_MAP_OPERANDS, Map, Step
 from cntklite.matrix.program import Program
 from tests.support import PRECISIONS

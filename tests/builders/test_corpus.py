@@ -9,8 +9,8 @@ import pytest
 
 import cntklite
 from cntklite.actions.job import Job
-from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
+from cntklite.system.log import Log
 from tests.support import CORPUS, needs_shared, shared_json
 
 COMMANDS = {

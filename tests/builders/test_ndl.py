@@ -10,9 +10,9 @@ import cntklite
 from cntklite import CntkError, Network, nodes
 from cntklite.builders.ndl.evaluator import Evaluator
 from cntklite.builders.ndl.grammar import parse_statements
-from cntklite.common.errors import UnsupportedError
-from cntklite.common.log import Log
 from cntklite.config.source import SourceText
+from cntklite.core.errors import UnsupportedError
+from cntklite.system.log import Log
 from tests.support import job_for, write
 
 

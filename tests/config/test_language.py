@@ -4,8 +4,8 @@ import re
 import pytest
 
 from cntklite import CntkError
-from cntklite.common.log import Log
 from cntklite.config.command_line import parse_command_line
+from cntklite.system.log import Log
 from tests.support import CORPUS, needs_shared, shared_json, write
 
 

@@ -1,4 +1,4 @@
-"""Each limit refuses what is past it. tools/measure_limits.py has the configs, and times the same refusals."""
+"""Each limit refuses what is past it. tools/checks/measure_limits.py has the configs, and times the same refusals."""
 
 import re
 import runpy
@@ -10,7 +10,7 @@ import cntklite
 from cntklite.builders.brainscript import budget
 from tests.support import ROOT, build, job_for, write
 
-TOOL = runpy.run_path(str(ROOT / "tools/measure_limits.py"))
+TOOL = runpy.run_path(str(ROOT / "tools/checks/measure_limits.py"))
 
 
 def assert_refused(case):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import cntklite
 from cntklite import CntkError, Network, nodes
 from cntklite.network.recording import Recording
-from cntklite.network.truncation import obstacle
+from cntklite.network.truncation import truncation_error
 from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDecoder
 from tests.nodes.cases.criteria import ctc_labels, one_hot_rows
 from tests.support import DEVICES, build, flat, write
@@ -153,7 +153,7 @@ def test_the_decoder_equals_brute_force(device, seed, classes, has_ties):
 
 def test_neither_takes_truncated_sequences():
     for network, name in ((ctc_network("cpu"), "ctc"), (decoder_network(np.eye(3), "cpu"), "path")):
-        message = str(obstacle(Recording([network[name]], network.dtype)))
+        message = str(truncation_error(Recording([network[name]], network.dtype)))
         assert f"node '{name}'" in message
         assert "needs whole sequences" in message
 

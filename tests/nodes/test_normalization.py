@@ -7,8 +7,8 @@ import pytest
 
 import cntklite
 from cntklite import CntkError, MBLayout, Network, nodes
-from cntklite.common.binary import BinaryReader, encode_string
-from cntklite.common.minibatch import Stream
+from cntklite.core.binary import BinaryReader, encode_string
+from cntklite.core.minibatch import Stream
 from cntklite.nodes.normalization import BatchNormalization
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cntklite import CntkError, Network, nodes
-from cntklite.common.binary import BinaryReader, BinaryWriter
+from cntklite.core.binary import BinaryReader, BinaryWriter
 from cntklite.matrix.instructions import Loop, Op
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
 from tests.nodes.cases.rnn_stack import GATES

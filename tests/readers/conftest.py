@@ -1,6 +1,6 @@
 import pytest
 
-from cntklite.readers import text
+from cntklite.readers.text import text_file as text
 
 
 @pytest.fixture(params=["c", "python"])

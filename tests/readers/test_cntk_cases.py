@@ -13,9 +13,9 @@ import pytest
 
 from cntklite import CntkError
 from cntklite.actions.job import Job
-from cntklite.common.log import Log
-from cntklite.common.minibatch import SparseRows
 from cntklite.config.command_line import parse_command_line
+from cntklite.core.minibatch import SparseRows
+from cntklite.system.log import Log
 from tests.support import CORPUS, needs_shared, shared_json, write
 
 READER_CASES = [case for case in shared_json("corpus/cases.json", []) if case["kind"] == "reader"]

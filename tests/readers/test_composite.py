@@ -3,8 +3,8 @@ import re
 import pytest
 
 from cntklite import CntkError
-from cntklite.common.errors import UnsupportedError
-from cntklite.readers.data_reader import DataReader
+from cntklite.core.errors import UnsupportedError
+from cntklite.readers.api.data_reader import DataReader
 from tests.support import write
 
 

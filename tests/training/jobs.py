@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import cntklite
-from cntklite.common.interruption import Interrupted
+from cntklite.system.interruption import Interrupted
 from cntklite.training.trainer import Trainer
 
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cntklite
-from cntklite.common.random import MersenneTwister64
+from cntklite.core.random import MersenneTwister64
 from cntklite.nodes.initializers import RANDOM_INITS
 from tests.support import CORPUS, needs_shared
 

@@ -14,8 +14,8 @@ import pytest
 
 import cntklite
 from cntklite import CntkError
-from cntklite.common import interruption
-from cntklite.common.ranks import Ranks
+from cntklite.system import interruption
+from cntklite.system.ranks import Ranks
 from cntklite.training.trainer import Trainer
 from tests.support import DATA, GPU
 from tests.training.jobs import (
@@ -214,5 +214,5 @@ def test_divergence_is_found_in_its_own_minibatch():
 def test_a_plain_job_imports_nothing_that_it_does_not_use():
     code = "import sys, cntklite; cntklite.run(*sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code, *job("out")], capture_output=True, text=True, check=True)
-    unused = ("mpi4py", "rich", "matplotlib", "cntklite.training.parallel", "cntklite.training.search")
+    unused = ("mpi4py", "rich", "matplotlib", "cntklite.training.parallel", "cntklite.training.control.search")
     assert [name for name in modules.stdout.split() if name.startswith(unused)] == []

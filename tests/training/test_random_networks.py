@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cntklite import MBLayout, Network, nodes
-from cntklite.common.minibatch import Stream
+from cntklite.core.minibatch import Stream
 from cntklite.training.options import EpochSettings, UpdateRule
 from cntklite.training.trainer import Trainer
 from tests.support import PLAIN, POOLED, assert_close, poison_arena

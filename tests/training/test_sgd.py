@@ -7,8 +7,8 @@ import pytest
 
 import cntklite
 from cntklite import CntkError, Network, nodes
-from cntklite.training.checkpoints import ModelFiles
 from cntklite.training.criteria import Figure, format_figure
+from cntklite.training.storage.checkpoints import ModelFiles
 from tests.support import DEVICES, write
 
 RNG = np.random.default_rng(0)

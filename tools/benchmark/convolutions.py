@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LEAST_RATIO = 0.9
-SECONDS, FEWEST_CALLS = 0.03, 2
+MIN_RATIO = 0.9
+SECONDS, MIN_CALLS = 0.03, 2
 Calls = tuple[Callable[[], Any], Callable[[], Any]]  # a training step, and an evaluation
 
 
@@ -141,7 +141,7 @@ def best_seconds(call: Callable[[], Any]) -> float:
     """A single thread is timed by the processor's clock, which other work on the machine disturbs less."""
     clock = time.thread_time if os.environ["PEERS_THREADS"] == "1" else time.perf_counter
     found: list[float] = []
-    while len(found) < FEWEST_CALLS or sum(found[1:]) < SECONDS:
+    while len(found) < MIN_CALLS or sum(found[1:]) < SECONDS:
         start = clock()
         call()
         found.append(clock() - start)
@@ -193,7 +193,7 @@ def main() -> int:
     for peer in peers:
         peer.communicate()
     print(f"The least ratio is {min(ratios):.2f}, and the median {np.median(ratios):.2f}.")
-    return min(ratios) < LEAST_RATIO
+    return min(ratios) < MIN_RATIO
 
 
 if __name__ == "__main__":

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 import workloads
 
-import cntklite.actions.commands
+import cntklite.actions.runner
 import cntklite.actions.train
 import cntklite.cli  # noqa: F401 (`startup` pays for all that the command imports)
 from cntklite.actions.job import Job
-from cntklite.common.layout import MBLayout
-from cntklite.common.log import Log
-from cntklite.common.minibatch import Minibatch, SparseRows, Stream
 from cntklite.config.command_line import parse_command_line
+from cntklite.core.layout import MBLayout
+from cntklite.core.minibatch import Minibatch, SparseRows, Stream
 from cntklite.network.network import Network
+from cntklite.system.log import Log
 from cntklite.training.options import SGDOptions
 from cntklite.training.trainer import Trainer
 

@@ -20,10 +20,10 @@ import numpy as np
 import workloads
 from peer_cntklite import CRITERION, dense_layers
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "checks"))
 from two_machines import two_machines
 
-MINIBATCH, STEPS, EPOCHS, LEAST_SPEEDUP = 1024, 16, 3, 1.6
+MINIBATCH, STEPS, EPOCHS, MIN_SPEEDUP = 1024, 16, 3, 1.6
 INPUTS, *_, CLASSES = workloads.LAYERS["dnn"]
 METHODS = {
     "full": "DataParallelSGD",
@@ -88,7 +88,7 @@ def main() -> int:
             if arguments.link is not None:
                 over_link(arguments.link, method)
             else:
-                is_too_slow |= on_one_machine(arguments.rounds, method) < LEAST_SPEEDUP and method == "full"
+                is_too_slow |= on_one_machine(arguments.rounds, method) < MIN_SPEEDUP and method == "full"
     return int(is_too_slow)
 
 

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 CLASSES = 10
-MOST_BYTES, MOST_SLOWDOWN = 10**9, 1.2
+MAX_BYTES, MAX_SLOWDOWN = 10**9, 1.2
 
 
 class Case(NamedTuple):
@@ -105,7 +105,7 @@ def measure(name: str, folder: Path, gigabytes: float, rounds: int) -> bool:
         figures = f"{times[file]:.3f} us a row ({busy:.3f} of processor time), {peaks[file] / 1e6:.0f} MB"
         print(f"{name}: {size:g} GB, {rows[file]:,} rows: {figures}")
     slowdown = times["large.txt"] / times["small.txt"]
-    is_met = slowdown <= MOST_SLOWDOWN and max(peaks.values()) < MOST_BYTES
+    is_met = slowdown <= MAX_SLOWDOWN and max(peaks.values()) < MAX_BYTES
     print(f"{name}: {slowdown:.2f} times as long per row: {'ok' if is_met else 'MISSED'}", flush=True)
     return is_met
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from run import HERE, thread_environment
-from sweep_cases import MOST_FLOPS, cases
+from sweep_cases import MAX_FLOPS, cases
 
 LOWEST_RATIO = 0.9
 
@@ -46,7 +46,7 @@ def main() -> int:
     ratios = {}
     try:
         for case in cases():
-            if case.flops > MOST_FLOPS or not re.search(args.only, str(case)):
+            if case.flops > MAX_FLOPS or not re.search(args.only, str(case)):
                 continue
             losses = ours.ask(case), theirs.ask(case)
             if not math.isclose(*losses, rel_tol=1e-4):

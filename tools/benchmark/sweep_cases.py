@@ -13,7 +13,7 @@ import numpy as np
 CLASSES, INPUTS = 10, 101
 RATE = 1e-7  # per sample. So low that the weights, and with them the work, stay as they are.
 LEARNERS = ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
-MOST_FLOPS = 6e10  # of one step, which keeps the sweep to minutes
+MAX_FLOPS = 6e10  # of one step, which keeps the sweep to minutes
 
 
 class Case(NamedTuple):

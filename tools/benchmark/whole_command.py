@@ -22,7 +22,7 @@ from cntklite.training.options import SGDOptions
 from cntklite.training.trainer import Trainer
 
 CONFIG = f"configFile={Path(__file__).resolve().parents[2] / 'configs' / 'fashion-mnist.cntk'}"
-LEAST_WHOLE, LEAST_BESIDE_BUSY, MOST_IDLE = 0.8, 0.4, 0.001
+MIN_WHOLE, MIN_BESIDE_BUSY, MAX_IDLE = 0.8, 0.4, 0.001
 
 
 def steps_per_second(step: Callable[[], object], seconds: float) -> float:
@@ -88,7 +88,7 @@ def main() -> int:
     print(f"Beside a busy process, mlp keeps {beside:.0%} of its rate.")
     idle = statistics.median(cores_when_idle(step) for _ in rounds)
     print(f"In the two seconds after its last step, the process uses {idle:.2%} of a core.")
-    return int(whole < LEAST_WHOLE or beside < LEAST_BESIDE_BUSY or idle > MOST_IDLE)
+    return int(whole < MIN_WHOLE or beside < MIN_BESIDE_BUSY or idle > MAX_IDLE)
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ OUTPUT = ROOT / "output" / "gpu-check"
 BUDGET_SECONDS = 8 * 60 - 10
 DENSE_WORKLOADS, IMAGE_WORKLOADS = ["mlp", "dnn"], ["conv", "resnet20"]
 IMAGE_WORKLOAD_SECONDS = 45  # each is left out if less time than this remains
-LEAST_RATIOS = {"PyTorch eager": 3.0, "PyTorch graphs": 1.0}
-MOST_DIGIT_ERRORS = 4.0  # per cent
+MIN_RATIOS = {"PyTorch eager": 3.0, "PyTorch graphs": 1.0}
+MAX_DIGIT_ERRORS = 4.0  # per cent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # Between them, these launch every kernel.
 SANITIZED_TESTS = [
@@ -91,7 +91,7 @@ def run_example(check: Check) -> None:
     arguments = ["configFile=configs/digits.cntk", "deviceId=0", f"outputDir={OUTPUT / 'digits'}"]
     is_done, log = check.run("digits example", [sys.executable, "-m", "cntklite", *arguments], 60)
     errors = re.search(r"Final Results.*errs = ([\d.]+)%", log)
-    is_good = is_done and "Using GPU 0." in log and errors is not None and float(errors[1]) < MOST_DIGIT_ERRORS
+    is_good = is_done and "Using GPU 0." in log and errors is not None and float(errors[1]) < MAX_DIGIT_ERRORS
     check.report("digits example", is_good, f"{errors[1]}% test error" if errors else log)
 
 
@@ -124,7 +124,7 @@ def main() -> int:
         check.step("tests", [*PYTEST, "-m", "gpu", *workers], 200)
         run_example(check)
         for workload in DENSE_WORKLOADS:
-            run_benchmarks(check, workload, CONTENDERS, LEAST_RATIOS)
+            run_benchmarks(check, workload, CONTENDERS, MIN_RATIOS)
         for tool in ("memcheck", "racecheck"):
             if shutil.which("compute-sanitizer"):
                 command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *PYTEST, *SANITIZED_TESTS]
@@ -135,7 +135,7 @@ def main() -> int:
             if check.seconds_left < IMAGE_WORKLOAD_SECONDS:
                 check.rows.append(f"{workload:36} skipped no time was left")
             else:
-                run_benchmarks(check, workload, ["cntklite", *LEAST_RATIOS], {})
+                run_benchmarks(check, workload, ["cntklite", *MIN_RATIOS], {})
     print("", *check.rows, f"\n{time.monotonic() - check.start:.0f} s. The logs are in {OUTPUT}.", sep="\n")
     return int(check.has_failed)
 

@@ -1,9 +1,9 @@
 """The edit action."""
 
 from cntklite.actions.job import Action, CommandResult, Job
-from cntklite.common.errors import MissingFileError
 from cntklite.config.section import Section
-from cntklite.training.training_log import log_network
+from cntklite.core.errors import MissingFileError
+from cntklite.training.reports.training_log import log_network
 
 
 class Edit(Action):

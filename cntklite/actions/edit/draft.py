@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from cntklite.backends import Backend
 from cntklite.builders.ndl.evaluator import Evaluator
 from cntklite.builders.ndl.syntax import Statement
-from cntklite.common.errors import CntkError, quoted, suggestion
-from cntklite.common.graph import ordered_components
-from cntklite.formats.model_file import GROUP_MARKERS
+from cntklite.core.errors import CntkError, quoted, suggestion
+from cntklite.core.graph import ordered_components
+from cntklite.formats.binary.model_file import GROUP_MARKERS
 from cntklite.network.network import Network, copied_graph
 from cntklite.nodes.node import ComputationNode
 

@@ -9,18 +9,18 @@ from cntklite.actions.edit.draft import Draft
 from cntklite.actions.edit.properties import property_named, property_value, set_property
 from cntklite.actions.edit.script import Command, InlineNdl, NewModel, parse_script
 from cntklite.actions.job import Job
-from cntklite.actions.node_listing import write_listing
 from cntklite.builders.ndl.evaluator import Evaluator
 from cntklite.builders.ndl.files import ScriptFiles, file_statements
 from cntklite.builders.ndl.syntax import Definition, Statement
-from cntklite.common.errors import CntkError, located, quoted, suggestion
-from cntklite.common.files import local_path
 from cntklite.config.section import BOOLEANS, Section
+from cntklite.core.errors import CntkError, located, quoted, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
-from cntklite.training.training_log import log_network
+from cntklite.system.files import local_path
+from cntklite.training.reports.training_log import log_network
+from cntklite.writers.node_listing import write_listing
 
 # Each command can double a model.
 MAX_COPIED_NODES = 100_000

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cntklite.actions.edit.draft import Draft
 from cntklite.actions.edit.script import spelled_out, to_boolean
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.normalization import BatchNormalization
 from cntklite.nodes.parameters import LearnableParameter

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from cntklite.builders.ndl.files import section_statements, selected_sections
 from cntklite.builders.ndl.grammar import parse_statements
 from cntklite.builders.ndl.syntax import Statement
-from cntklite.common.errors import CntkError, Location, located, quoted, suggestion
 from cntklite.config.grammar import Item, split_items
 from cntklite.config.section import BOOLEANS, Section
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError, Location, located, quoted, suggestion
 
 
 class Form(NamedTuple):

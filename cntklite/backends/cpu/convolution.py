@@ -13,20 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.backends.geometry import SETTINGS
-from cntklite.common.types import CACHE_LINE, Array
-from cntklite.matrix.image_ops import Window
+from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.core.types import CACHE_LINE, Array
+from cntklite.matrix.image_ops import SlidingWindow
 from cntklite.matrix.instructions import Instruction, Op, Product, matrix_strides
 
 _BLOCK_BYTES = 48 << 10  # of one panel's results: about the first-level cache
 _CACHED_BYTES = 256 << 10  # of what a block reads and writes: well within the second-level cache
-_MOST_WAITING_COLUMNS = 256
-_FEWEST_PIXELS = 192  # of a block, which must be worth reading all the weights for
+_MAX_WAITING_COLUMNS = 256
+_MIN_PIXELS = 192  # of a block, which must be worth reading all the weights for
 _CONFLICTING_PITCH_BYTES = 512  # pixels that are a multiple of this apart fall into few sets of the cache
-_MOST_PARTS, _MOST_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
+_MAX_PARTS, _MAX_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
 
 _POINTS = 16  # of Winograd's method; see kernels/winograd.h
-_FEWEST_WINOGRAD_CHANNELS = 16  # with fewer, its transformations cost what it saves
+_MIN_WINOGRAD_CHANNELS = 16  # with fewer, its transformations cost what it saves
 
 
 class Machine(NamedTuple):
@@ -44,12 +44,12 @@ class _Phase(NamedTuple):
     shifts: Array
 
 
-def _forward_phases(window: Window, targets: int) -> list[_Phase]:
+def _forward_phases(window: SlidingWindow, targets: int) -> list[_Phase]:
     numbers, taps = np.arange(targets), np.arange(window.kernel)
     return [_Phase(numbers, numbers * window.stride, taps, taps * window.dilation - window.front)]
 
 
-def _backward_phases(window: Window, targets: int) -> list[_Phase]:
+def _backward_phases(window: SlidingWindow, targets: int) -> list[_Phase]:
     """Cells that are a stride apart get their sums from the same taps, of neighbouring windows."""
     windows_back, first_cells = np.divmod(np.arange(window.kernel) * window.dilation - window.front, window.stride)
     phases = []
@@ -124,7 +124,9 @@ class ConvolutionPlan:
         self._is_backward = item.op is Op.CONVOLVE_BACK
         first, second, third = item.settings["windows"]
         # Rows are staged along the first dimension, and bands are cut along the last.
-        self._windows: list[Window] = [second, first, third] if first == Window.each_of(1) else [first, second, third]
+        self._windows: list[SlidingWindow] = (
+            [second, first, third] if first == SlidingWindow.each_of(1) else [first, second, third]
+        )
         self._sizes, self._targets = [each.size for each in self._windows], [each.count for each in self._windows]
         if self._is_backward:
             self._sizes, self._targets = self._targets, self._sizes
@@ -156,9 +158,9 @@ class ConvolutionPlan:
     def _suits_winograd(self) -> bool:
         across, between, down = self._windows
         return (
-            between == Window.each_of(1)
+            between == SlidingWindow.each_of(1)
             and all((each.kernel, each.stride, each.dilation) == (3, 1, 1) for each in (across, down))
-            and min(self._group_channels, self._group_columns) >= _FEWEST_WINOGRAD_CHANNELS
+            and min(self._group_channels, self._group_columns) >= _MIN_WINOGRAD_CHANNELS
             and min(self._targets[::2]) > 1
         )
 
@@ -177,7 +179,7 @@ class ConvolutionPlan:
             self._target_pitch = columns
         else:
             last_panel = columns - 1 - (self._group_columns - 1) % width
-            self._target_pitch = self._unconflicting(min(last_panel + width, _MOST_WAITING_COLUMNS))
+            self._target_pitch = self._unconflicting(min(last_panel + width, _MAX_WAITING_COLUMNS))
 
     def _unconflicting(self, pitch: int) -> int:
         conflicts = pitch * self._machine.element_bytes % _CONFLICTING_PITCH_BYTES == 0
@@ -198,7 +200,7 @@ class ConvolutionPlan:
         image_bytes = math.prod(len(_cells_read(each)) for each in self._phases(targets)) * self._pitch * element_bytes
         wanted = _BLOCK_BYTES // element_bytes // self._panel_width // (4 if self._is_winograd else 1)
         pixel_bytes = image_bytes // self._image_pixels + self._target_pitch * element_bytes
-        wanted = min(wanted, max(_FEWEST_PIXELS, _CACHED_BYTES // pixel_bytes))
+        wanted = min(wanted, max(_MIN_PIXELS, _CACHED_BYTES // pixel_bytes))
         rows = _equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
         rows = min(targets[2], _rounded_up(rows, 2 if self._is_winograd else stride if self._is_backward else 1))
         self._band_step = rows // stride if self._is_backward else rows * stride
@@ -258,7 +260,7 @@ class ConvolutionPlan:
 
     @property
     def _most_parts(self) -> int:
-        return max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // self._packed_size)) if self._op is Op.CORRELATE else 1
+        return max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // self._packed_size)) if self._op is Op.CORRELATE else 1
 
     @property
     def _common_size(self) -> int:

@@ -6,7 +6,7 @@ from ctypes import addressof, c_int64
 from cntklite.backends.cpu.library import kernel_library
 from cntklite.backends.cpu.tape import Tape
 from cntklite.backends.host import HostExecutable
-from cntklite.common.types import Array, precision_name
+from cntklite.core.types import Array, precision_name
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Tensor
 

@@ -3,7 +3,7 @@
 import ctypes
 from functools import cache
 
-from cntklite.common.native import load_library
+from cntklite.system.native import load_library
 
 
 def _load(instruction_set: str, precision: str) -> ctypes.CDLL | None:

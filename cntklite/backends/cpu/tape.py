@@ -8,8 +8,8 @@ import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
 from cntklite.backends.cpu.maps import Assembly
-from cntklite.backends.geometry import SETTINGS, Space, collapse
-from cntklite.common.types import Array, aligned_zeros
+from cntklite.backends.shared.geometry import SETTINGS, Space, collapse
+from cntklite.core.types import Array, aligned_zeros
 from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Loop, Map, MatMul, Op, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from cntklite.backends.cuda.libraries import CallError, Signatures, find
-from cntklite.common.errors import CntkError
-from cntklite.common.files import replacing
+from cntklite.core.errors import CntkError
+from cntklite.system.files import atomic_write
 
 THREADS = 256  # in every block
 KERNELS = Path(__file__).parent / "kernels"
@@ -45,7 +45,7 @@ class Compiler:
         self._nvrtc = find("nvrtc", "NVRTC", _NVRTC)
         self._architecture = architecture
         self._folder: Path = user_cache_path("cntklite") / "kernels"
-        headers = sorted([*KERNELS.glob("*.cuh"), *KERNELS.parents[1].glob("*.h")])
+        headers = sorted([*KERNELS.glob("*.cuh"), *KERNELS.parents[1].glob("shared/*.h")])
         self._headers = {path.name: path.read_text("utf-8") for path in headers}
         major, minor = c_int(), c_int()
         self._nvrtc.nvrtcVersion(byref(major), byref(minor))
@@ -66,7 +66,7 @@ class Compiler:
             if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
                 return stored[_DIGEST_BYTES:]
         cubin = self._compile(source, options)
-        with suppress(CntkError), replacing(path) as file:  # a cache that cannot be written only costs time
+        with suppress(CntkError), atomic_write(path) as file:  # a cache that cannot be written only costs time
             file.write(hashlib.sha256(cubin).digest() + cubin)
         return cubin
 

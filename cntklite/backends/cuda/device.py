@@ -16,8 +16,8 @@ from cntklite.backends.cuda import cublas
 from cntklite.backends.cuda.compiler import Compiler, kernel_file
 from cntklite.backends.cuda.libraries import CallError, UnavailableError
 from cntklite.backends.cuda.staging import Staging
-from cntklite.common.errors import CntkError
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError
+from cntklite.core.types import Array
 
 _NON_BLOCKING = 1  # a stream that does not wait for other libraries' work on the default stream
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from cntklite.backends.cuda.device import Device, OutOfMemoryError
 from cntklite.backends.cuda.libraries import UnavailableError
-from cntklite.common.errors import CntkError
+from cntklite.core.errors import CntkError
 
 _opened: dict[int, Device] = {}
 _opening = threading.Lock()

@@ -13,12 +13,12 @@ from cntklite.backends.cuda.inputs import Block, Inputs, Shape
 from cntklite.backends.cuda.launcher import Call, Places
 from cntklite.backends.cuda.launches import Launcher
 from cntklite.backends.cuda.options import GpuOptions
-from cntklite.common.resident import DeviceCopy, Resident
-from cntklite.common.types import Array
+from cntklite.core.resident import DeviceCopy, Resident
+from cntklite.core.types import Array
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Role
 
-MOST_REMEMBERED_LAUNCHES = 100_000  # over all shapes; each takes some kilobytes in a graph
+MAX_REMEMBERED_LAUNCHES = 100_000  # over all shapes; each takes some kilobytes in a graph
 
 
 class Gpu:
@@ -121,7 +121,7 @@ class CudaExecutable(Executable):
         if scratch_bytes > self._scratch.size:
             self._scratch = self._at_least(self._scratch, scratch_bytes)
             calls, _ = self._lower(block)
-        room = MOST_REMEMBERED_LAUNCHES - len(calls) - sum(len(step.calls) for step in self._steps.values())
+        room = MAX_REMEMBERED_LAUNCHES - len(calls) - sum(len(step.calls) for step in self._steps.values())
         while self._steps and room < 0:
             room += len(self._steps.popitem(last=False)[1].calls)
         self._steps[shape] = _Step(block, calls)

@@ -5,12 +5,12 @@ import math
 from cntklite.backends.cuda import codegen
 from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.launcher import DOUBLE_BYTES, Arguments, BaseLauncher, epilogue_arguments, reduction_team
-from cntklite.backends.geometry import SETTINGS
+from cntklite.backends.shared.geometry import SETTINGS
 from cntklite.matrix.image_ops import Windows
 from cntklite.matrix.instructions import Instruction, Op, Product
 from cntklite.matrix.ops import REDUCTIONS
 
-_LEAST_PANELS_OF_A_PART = 8  # or else a block would spend its time on starting and finishing a tile
+_MIN_PANELS_OF_A_PART = 8  # or else a block would spend its time on starting and finishing a tile
 
 
 def divisor(value: int) -> tuple[int, int, int]:
@@ -60,7 +60,7 @@ class ImageLauncher(BaseLauncher):
         taps, channels, maps = gradient.shape
         tiling, places = _tiling(maps // groups), self._frames * item.inputs[1].size // maps
         tiles = groups * tiling.tiles(maps // groups, taps * channels)
-        parts = max(1, min(self._resident_blocks // tiles, places // (_LEAST_PANELS_OF_A_PART * tiling.depth)))
+        parts = max(1, min(self._resident_blocks // tiles, places // (_MIN_PANELS_OF_A_PART * tiling.depth)))
         results = self._scratch(parts * gradient.size * DOUBLE_BYTES) if parts > 1 else self._address(gradient)
         self._launch(
             codegen.correlation_source(tiling, has_parts=parts > 1),

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.backends.base import Executable
-from cntklite.common.layout import ranges, starts_of
-from cntklite.common.types import INDEX, Array
+from cntklite.core.layout import ranges, starts_of
+from cntklite.core.types import INDEX, Array
 from cntklite.matrix.instructions import Loop, Op
 from cntklite.matrix.tensor import Buffer, Role
 

@@ -10,8 +10,8 @@ from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.cublas import Cublas
 from cntklite.backends.cuda.device import Device
 from cntklite.backends.cuda.inputs import Block
-from cntklite.backends.geometry import SETTINGS
-from cntklite.common.types import DType, precision_name
+from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.core.types import DType, precision_name
 from cntklite.matrix.instructions import Instruction, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 

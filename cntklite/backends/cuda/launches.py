@@ -17,12 +17,12 @@ from cntklite.backends.cuda.launcher import (
     team_size,
     with_strides,
 )
-from cntklite.backends.geometry import SETTINGS, collapse
-from cntklite.common.types import INDEX, precision_name
+from cntklite.backends.shared.geometry import SETTINGS, collapse
+from cntklite.core.types import INDEX, precision_name
 from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op
 
 _CELL_BYTES_PER_FRAME = 6 * 8  # edit_distance.cu's three anti-diagonals
-_MOST_EXPANDED_BYTES = 64 << 20  # for sparse_argmax's dense rows
+_MAX_EXPANDED_BYTES = 64 << 20  # for sparse_argmax's dense rows
 
 
 class Launcher(ImageLauncher):
@@ -165,7 +165,7 @@ class Launcher(ImageLauncher):
     def sparse_argmax(self, item: Instruction) -> None:
         positions, row = item.outputs
         row_bytes = row.size * self._dtype.itemsize
-        blocks = min(self._blocks(self._frames, THREADS), max(1, _MOST_EXPANDED_BYTES // row_bytes))
+        blocks = min(self._blocks(self._frames, THREADS), max(1, _MAX_EXPANDED_BYTES // row_bytes))
         rows = self._scratch(blocks * row_bytes)
         self._launch(kernel_file("sparse.cu"), item.op, blocks, *item.inputs, positions, rows, row.size)
 

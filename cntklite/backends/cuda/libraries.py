@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cntklite.common.errors import CntkError
+from cntklite.core.errors import CntkError
 
 Signatures = Mapping[str, Sequence[Any]]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 
 _SLOTS = 3  # one being filled, one on the bus, and one waiting for the device to finish its step
 

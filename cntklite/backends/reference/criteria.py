@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 from cntklite.matrix.criterion_ops import NO_LABEL
 from cntklite.matrix.instructions import Op
 
@@ -52,7 +52,7 @@ def _sequences(call: Call) -> list[Array]:
 
 
 def _ctc_deadlines(starts: Array, length: int, delay: int) -> Array:
-    """The last step that may be spent in each state, but for the sequence's own last. backends/ctc.h says why."""
+    """The last step that may be spent in each state, but for the sequence's own last. shared/ctc.h says why."""
     deadlines = np.full(2 * len(starts) + 1, length)
     if delay >= 0 and len(starts):
         deadlines[1::2] = np.append(starts[1:], length) + delay

@@ -8,7 +8,7 @@ import numpy as np
 from cntklite.backends.host import HostExecutable
 from cntklite.backends.reference.formulas import FORMULAS
 from cntklite.backends.reference.kernels import KERNELS, Call
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Product, Step
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 

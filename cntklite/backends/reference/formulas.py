@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 
 # CNTK clips log, sqrt and reciprocal rather than produce infinities and NaNs.
 SMALLEST_LOG_ARGUMENT = float(np.float32(1e-37))

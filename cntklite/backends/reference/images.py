@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cntklite.common.types import Array
-from cntklite.matrix.image_ops import Window, Windows
+from cntklite.core.types import Array
+from cntklite.matrix.image_ops import SlidingWindow, Windows
 from cntklite.matrix.instructions import Op
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ Index = tuple[slice, ...]
 _FARTHEST_CORNER = 2**30
 
 
-def _meeting(window: Window, tap: int) -> tuple[slice, slice]:
+def _meeting(window: SlidingWindow, tap: int) -> tuple[slice, slice]:
     """The cells that a tap falls on, and the windows in which it does."""
     start = tap * window.dilation - window.front
     first = max(0, -(start // window.stride))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.backends.reference import criteria, images
-from cntklite.common.layout import NO_FRAME
-from cntklite.common.minibatch import SparseRows
-from cntklite.common.random import MersenneTwister64
-from cntklite.common.types import Array
+from cntklite.core.layout import NO_FRAME
+from cntklite.core.minibatch import SparseRows
+from cntklite.core.random import MersenneTwister64
+from cntklite.core.types import Array
 from cntklite.matrix.instructions import Instruction, Op
 
 

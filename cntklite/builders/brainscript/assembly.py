@@ -9,10 +9,10 @@ from cntklite.builders.brainscript.library_scope import library_scope
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Lazy, Record, Value, describe
 from cntklite.builders.context import BuildContext
-from cntklite.common.errors import CntkError
-from cntklite.common.recursion import with_deep_stack
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
+from cntklite.system.recursion import with_deep_stack
 
 
 def build_brainscript(source: SourceText, context: BuildContext) -> Network:

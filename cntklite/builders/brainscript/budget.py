@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from cntklite.common.errors import CntkError
 from cntklite.config.source import MAX_CHARACTERS
+from cntklite.core.errors import CntkError
 
 MAX_STEPS = 500_000
 MAX_DEPTH = 60_000  # of expressions that are being evaluated at once: up to 6 for each of 10,000 nodes in a chain

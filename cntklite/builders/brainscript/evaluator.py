@@ -25,7 +25,7 @@ from cntklite.builders.brainscript.values import (
     extended,
     indexed,
 )
-from cntklite.common.errors import CntkError, UnsupportedError, suggestion
+from cntklite.core.errors import CntkError, UnsupportedError, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 

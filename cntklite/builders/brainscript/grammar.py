@@ -10,10 +10,10 @@ import pyparsing as pp
 
 from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.syntax import Expression
-from cntklite.common.errors import CntkError, Location, quoted
-from cntklite.common.recursion import with_deep_stack
 from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.system.recursion import with_deep_stack
 
 MAX_TERM_NESTING = 1000  # brackets have a lower limit, but `if`, `=>` and signs nest without them
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from cntklite.builders.brainscript.grammar import STRING, without_comments
-from cntklite.common.errors import CntkError
-from cntklite.common.files import local_path
-from cntklite.config.limits import Intake
+from cntklite.config.limits import SourceBudget
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError
+from cntklite.system.files import local_path
 
 _STRING_OR_INCLUDE = re.compile(rf"{STRING}|\binclude\s*({STRING})")
 
@@ -17,7 +17,7 @@ def preprocess(source: SourceText, folders: list[Path]) -> SourceText:
 
     A file is sought as written, and then in the folders: the including files' first, then the config files'.
     """
-    intake = Intake()
+    intake = SourceBudget()
 
     def parts(source: SourceText, including: list[Path], nearby: list[Path]) -> list[SourceText]:
         source, result, done = without_comments(intake.add(source)), [], 0

@@ -8,12 +8,12 @@ from cntklite.builders.brainscript.budget import spend
 from cntklite.builders.brainscript.gathering import listed_nodes, network_of_record, network_of_roots
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Function, Lazy, Record, Value, expect, extended, flattened
-from cntklite.common.errors import CntkError, quoted
-from cntklite.common.files import local_path
-from cntklite.common.graph import ordered_components
+from cntklite.core.errors import CntkError, quoted
+from cntklite.core.graph import ordered_components
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
+from cntklite.system.files import local_path
 
 _STEPS_PER_NODE = 8
 _ELEMENTS_PER_STEP = 4096

@@ -18,7 +18,7 @@ from cntklite.builders.brainscript.values import (
 )
 from cntklite.builders.context import BuildContext
 from cntklite.builders.making import make_node
-from cntklite.common.errors import CntkError, Location, UnsupportedError, quoted, suggestion
+from cntklite.core.errors import CntkError, Location, UnsupportedError, quoted, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter

@@ -9,7 +9,7 @@ import numpy as np
 from cntklite.builders.brainscript.budget import nested_call, require_short, spend_copying, spend_text
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Array, Function, Lazy, Record, Value, describe, expect_integer
-from cntklite.common.errors import CntkError
+from cntklite.core.errors import CntkError
 from cntklite.nodes.node import ComputationNode
 
 # An anonymous operand's node is named after its operator, as in `z.PlusArgs[0]`. CNTK calls >= "GT" too.

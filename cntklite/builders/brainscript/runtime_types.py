@@ -8,9 +8,9 @@ import numpy as np
 
 from cntklite.builders.brainscript.budget import require_short, spend, spend_copying, spend_text
 from cntklite.builders.brainscript.values import Array, Record, Value, expect, expect_integer, flattened
-from cntklite.common.errors import CntkError, quoted
-from cntklite.common.log import Log
+from cntklite.core.errors import CntkError, quoted
 from cntklite.network.network import Network
+from cntklite.system.log import Log
 
 _FORMAT = re.compile(r"[-+ #0]*\d{0,3}(\.\d{1,3})?")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cntklite.common.errors import Location
+from cntklite.core.errors import Location
 
 
 @dataclass(eq=False, repr=False)

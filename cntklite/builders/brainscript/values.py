@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cntklite.builders.brainscript.budget import spend, spend_copying, spend_text
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from cntklite.builders.ndl.scopes import Instance, Items, Reference, Term, result_of
 from cntklite.builders.ndl.syntax import Assignment, Word
-from cntklite.common.errors import CntkError, quoted, suggestion
 from cntklite.config.section import BOOLEANS
+from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.nodes.settings import TEXT, Kind
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Statement, parts
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 
 MAX_MACRO_NESTING = 100
 MAX_EXPANDED = 500_000  # calls, lists and words

@@ -3,8 +3,8 @@
 from cntklite.builders.context import BuildContext
 from cntklite.builders.ndl.evaluator import Evaluator
 from cntklite.builders.ndl.files import SELECTORS, ScriptFiles, file_statements, section_statements
-from cntklite.common.errors import CntkError, located
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError, located
 from cntklite.network.network import Network
 
 

@@ -12,11 +12,11 @@ from cntklite.builders.ndl.functions import Functions
 from cntklite.builders.ndl.macros import Macros
 from cntklite.builders.ndl.scopes import Instance, Items, Reference, Scope, Term, follow, result_of
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Statement, Word, parts
-from cntklite.common.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
-from cntklite.common.log import Log
-from cntklite.common.recursion import with_deep_stack
+from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
+from cntklite.system.log import Log
+from cntklite.system.recursion import with_deep_stack
 
 _GROUP_OF_TAG = {
     "feature": "features",

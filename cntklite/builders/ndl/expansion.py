@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cntklite.builders.ndl.macros import Macro, Macros
 from cntklite.builders.ndl.scopes import Instance, Items, Reference, Scope, Term, follow
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Expression, List, Statement, Word
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 
 
 class Expansion:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from cntklite.builders.ndl.grammar import parse_statements
 from cntklite.builders.ndl.syntax import Statement
-from cntklite.common.errors import Location, quoted, suggestion
-from cntklite.common.files import local_path
-from cntklite.config.limits import Intake
+from cntklite.config.limits import SourceBudget
 from cntklite.config.section import Section
 from cntklite.config.source import SourceText
+from cntklite.core.errors import Location, quoted, suggestion
+from cntklite.system.files import local_path
 
 SELECTORS = ("load", "run")
 _MAY_SELECT = re.compile(r"\b(?:load|run)[ \t]*=", re.IGNORECASE)
@@ -19,7 +19,7 @@ class ScriptFiles:
     """Reads files with the variables of a section put in, up to a config's limits for them all."""
 
     def __init__(self, config: Section) -> None:
-        self._config, self._intake = config, Intake()
+        self._config, self._intake = config, SourceBudget()
 
     def read(self, key: str, name: str, where: Location | None = None) -> SourceText:
         where = where or self._config.where(key)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from cntklite.builders.ndl.arguments import Arguments
 from cntklite.builders.ndl.scopes import Term
-from cntklite.common.errors import CntkError
-from cntklite.common.shape import MAX_ELEMENTS, TensorShape
+from cntklite.core.errors import CntkError
+from cntklite.core.shape import MAX_ELEMENTS, TensorShape
 from cntklite.nodes.initializers import RANDOM_INITS
 from cntklite.nodes.node import REGISTRY
 from cntklite.nodes.settings import BOOLEAN, FLOAT32, REAL, TEXT, integer

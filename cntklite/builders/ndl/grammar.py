@@ -8,11 +8,11 @@ from typing import Any
 import pyparsing as pp
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, List, Statement, Word
-from cntklite.common.errors import CntkError, Location, quoted
-from cntklite.common.recursion import with_deep_stack
 from cntklite.config.grammar import CLOSERS
 from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
+from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.system.recursion import with_deep_stack
 
 _MARKS = r',;:=()\[\]{}"'
 _WORD = rf"[^\s#{_MARKS}][^\s{_MARKS}]*+"

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Expression, Word, parts
-from cntklite.common.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted
 
 
 class Macro(NamedTuple):

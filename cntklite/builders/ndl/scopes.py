@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Word
-from cntklite.common.errors import CntkError, Location, quoted
+from cntklite.core.errors import CntkError, Location, quoted
 
 MAX_NAME_LENGTH = 1000
 MAX_FORWARD_NAMES = 1000  # names that each stand for another that is defined further down

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.files import require_file
-from cntklite.common.log import Log
-from cntklite.common.types import Array, DType
 from cntklite.config.section import Section
-from cntklite.readers.images.draws import Draws
+from cntklite.core.errors import CntkError
+from cntklite.core.types import Array, DType
+from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.opencv_storage import OpenCvStorage
 from cntklite.readers.images.transform import Transform, scheduled
+from cntklite.system.files import require_file
+from cntklite.system.log import Log
 
 
 def _floats(image: Array, dtype: DType) -> Array:
@@ -26,7 +26,7 @@ class Color(Transform):
         self._saturation = [radius * (channels == 3) for radius in self.radii("saturationRadius")]
         self.usual_words = sum(map(any, (self._brightness, self._contrast, self._saturation)))
 
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         if not self.usual_words:
             return image
         brightness, contrast, saturation = (
@@ -79,7 +79,7 @@ class Intensity(_WithFile):
             self._values = storage.numbers("EigVal/data", 3)
             self._vectors = storage.numbers("EigVec/data", 9).reshape(3, 3)
 
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         if not (self.usual_words and (deviation := scheduled(self._deviations, draws))):
             return image
         amounts = np.array([draws.normal() * deviation for _ in self._values], np.float32) * self._values
@@ -103,7 +103,7 @@ class Mean(_WithFile):
             pixels = storage.numbers("MeanImg/data", rows * columns * channels).reshape(rows, columns, channels)
             self._mean = _floats(pixels.transpose(2, 0, 1), self._dtype)
 
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         if self._mean is None:
             return image
         if image.shape != self._mean.shape:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from cntklite.common.types import Array
 from cntklite.config.section import Section
-from cntklite.readers.images.draws import Draws
+from cntklite.core.types import Array
+from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.transform import Transform, scheduled
 
 VIEWS = 10
@@ -62,7 +62,7 @@ class Crop(Transform):
     def keeps_size(self) -> bool:
         return not (self._size or self._side or self._area or any(self._aspect_radii)) and self._aspect == (1, 1)
 
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         _, rows, columns = image.shape
         width, height = self._window(columns, rows, draws)
         spare_columns, spare_rows = columns - width, rows - height
@@ -76,7 +76,7 @@ class Crop(Transform):
         is_flipped = view >= VIEWS // 2 if self.is_multi_view else self._flips and draws.coin()
         return image[:, :, ::-1] if is_flipped else image
 
-    def _window(self, columns: int, rows: int, draws: Draws) -> tuple[int, int]:
+    def _window(self, columns: int, rows: int, draws: MersenneTwister32) -> tuple[int, int]:
         """Its width and height. It is the whole image if no attempt fits."""
         if self._size:
             return min(columns, self._size[0]), min(rows, self._size[1])
@@ -96,5 +96,5 @@ class Crop(Transform):
                 return width or 1, height or 1
         return columns, rows
 
-    def _jittered(self, limits: Range, draws: Draws) -> float:
+    def _jittered(self, limits: Range, draws: MersenneTwister32) -> float:
         return draws.uniform(*limits) if self._jitters and limits[0] < limits[1] else limits[0]

@@ -6,12 +6,12 @@ from itertools import tee
 
 import numpy as np
 
-from cntklite.common.minibatch import Stream
-from cntklite.common.types import Array
+from cntklite.core.minibatch import Stream
+from cntklite.core.types import Array
+from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
+from cntklite.readers.batching.timeline import Epoch, Timeline
 from cntklite.readers.images.image_stream import ImageEpoch, ImageStream
-from cntklite.readers.sequences import Batch, Sequences, StoredStream
-from cntklite.readers.threads import prefetched
-from cntklite.readers.timeline import Epoch, Timeline
+from cntklite.readers.text.threads import prefetched
 
 _MINIBATCHES_AHEAD = 2
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, Location
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.types import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -5,22 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.files import require_file
-from cntklite.common.types import INDEX
 from cntklite.config.section import Section
-from cntklite.readers.deserializer import DEFAULT_CHUNK_BYTES, Deserializer, Held, chunk_starts
-from cntklite.readers.findings import Findings
+from cntklite.core.errors import CntkError
+from cntklite.core.types import INDEX
+from cntklite.readers.base.deserializer import DEFAULT_CHUNK_BYTES, Deserializer, InMemorySequences, chunk_starts
+from cntklite.readers.base.reader import Reader
+from cntklite.readers.batching.sequences import OneHot, Sequences, StoredStream
+from cntklite.readers.batching.timeline import Timeline
 from cntklite.readers.images.cropping import VIEWS
 from cntklite.readers.images.decoded_corpus import DecodedCorpus
 from cntklite.readers.images.decoding import require_pillow
 from cntklite.readers.images.image_stream import ImageStream
 from cntklite.readers.images.map_file import LabelFormat, MapFile
 from cntklite.readers.images.pipeline import Pipeline
-from cntklite.readers.reader import Reader
-from cntklite.readers.sequences import OneHot, Sequences, StoredStream
-from cntklite.readers.text import TextFile
-from cntklite.readers.timeline import Timeline
+from cntklite.readers.text.findings import ErrorTally
+from cntklite.readers.text.text_file import TextFile
+from cntklite.system.files import require_file
 
 
 class ImageDeserializer(Deserializer):
@@ -66,7 +66,7 @@ class ImageDeserializer(Deserializer):
     @cached_property
     def _images(self) -> ImageStream:
         require_pillow(self.config.location)
-        findings = Findings(str(self.path), self._max_errors, self._log)
+        findings = ErrorTally(str(self.path), self._max_errors, self._log)
         images = ImageStream(self._map_file, self._pipeline, self._views, self._dtype, findings)
         findings.summarise()
         return images
@@ -76,7 +76,7 @@ class ImageDeserializer(Deserializer):
             return (self._label_format.dimension,)
         return self._pipeline.known_shape() or self._images.shape
 
-    def open(self, streams: Collection[str], *, is_shuffled: bool) -> Held:
+    def open(self, streams: Collection[str], *, is_shuffled: bool) -> InMemorySequences:
         file, views, (dimension, is_regression) = self._map_file, self._views, self._label_format
         samples, stored = np.arange(len(file.keys) * views), {}
         if self._features in streams:

@@ -12,14 +12,14 @@ import threading
 
 import numpy as np
 
-from cntklite.common.random import _TAIL_START, _ziggurat_edges
-from cntklite.readers.timeline import Epoch
+from cntklite.core.random import _TAIL_START, _ziggurat_edges
+from cntklite.readers.batching.timeline import Epoch
 
 _WORD = 2**32
 _SKIPPED_AT_ONCE = 1 << 16
 
 
-class Draws:
+class MersenneTwister32:
     """The generator of one slot."""
 
     def __init__(self, seed: int, epoch: int = 0) -> None:
@@ -30,7 +30,7 @@ class Draws:
         self._twister.setstate((3, (*state, len(state)), None))
         self.epoch = epoch
 
-    def copy(self, epoch: int) -> "Draws":
+    def copy(self, epoch: int) -> "MersenneTwister32":
         other = copy.copy(self)
         other._twister, other.epoch = copy.copy(self._twister), epoch
         return other
@@ -82,15 +82,17 @@ class Slots:
 
     def __init__(self, seed: int, usual_words: int) -> None:
         self._seed, self.usual_words = seed, usual_words
-        self._latest: dict[int, tuple[Draws, int]] = {}  # at an epoch's start, so that the next has less to skip
+        self._latest: dict[
+            int, tuple[MersenneTwister32, int]
+        ] = {}  # at an epoch's start, so that the next has less to skip
         self._lock = threading.Lock()
 
-    def at_start(self, slot: int, epoch: Epoch) -> Draws:
+    def at_start(self, slot: int, epoch: Epoch) -> MersenneTwister32:
         whole, left = divmod(epoch.samples, epoch.minibatch_size)
         words = epoch.number * (whole + (slot < left)) * self.usual_words
         with self._lock:
             is_usable = slot in self._latest and self._latest[slot][1] <= words
-            draws, skipped = self._latest.pop(slot) if is_usable else (Draws(self._seed + slot), 0)
+            draws, skipped = self._latest.pop(slot) if is_usable else (MersenneTwister32(self._seed + slot), 0)
             draws.skip(words - skipped)
             self._latest[slot] = draws, words
             return draws.copy(epoch.number)

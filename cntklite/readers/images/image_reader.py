@@ -1,7 +1,7 @@
 """ImageReader: CNTK's older form of ImageDeserializer, whose transforms come in a fixed order."""
 
-from cntklite.readers.block_reader import BlockReader
-from cntklite.readers.deserializer import Deserializer
+from cntklite.readers.base.block_reader import BlockReader
+from cntklite.readers.base.deserializer import Deserializer
 from cntklite.readers.images.deserializer import ImageDeserializer, section_with
 from cntklite.readers.images.pipeline import Pipeline
 

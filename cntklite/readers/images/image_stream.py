@@ -7,23 +7,23 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from cntklite.common.errors import CntkError
-from cntklite.common.types import Array, DType
-from cntklite.readers.findings import Findings
+from cntklite.core.errors import CntkError
+from cntklite.core.types import Array, DType
+from cntklite.readers.batching.timeline import Epoch
 from cntklite.readers.images.decoding import BadImage, decoded
-from cntklite.readers.images.draws import Draws, Slots
+from cntklite.readers.images.draws import MersenneTwister32, Slots
 from cntklite.readers.images.map_file import MapFile
 from cntklite.readers.images.pipeline import Pipeline
-from cntklite.readers.timeline import Epoch
+from cntklite.readers.text.findings import ErrorTally
 
 # Smaller images spend most of their time in Python, where threads only get in each other's way.
-LEAST_SHARED_PIXELS = 64 * 64
+MIN_SHARED_PIXELS = 64 * 64
 
 
 class ImageStream:
     """A sample's number is its row in the map file times `views`, plus its view."""
 
-    def __init__(self, map_file: MapFile, pipeline: Pipeline, views: int, dtype: DType, findings: Findings) -> None:
+    def __init__(self, map_file: MapFile, pipeline: Pipeline, views: int, dtype: DType, findings: ErrorTally) -> None:
         self.map_file, self.pipeline, self.views, self.dtype = map_file, pipeline, views, dtype
         self.slots = [Slots(each.seed, each.usual_words) for each in pipeline.transforms]
         self._findings, self._lock = findings, threading.Lock()
@@ -52,7 +52,9 @@ class ImageStream:
     def _first_shape(self) -> tuple[int, ...]:
         for row in range(len(self.map_file.keys)):
             if not isinstance(image := self.decoded(row), CntkError):
-                return self.pipeline.apply(image, [Draws(each.seed) for each in self.pipeline.transforms], 0).shape
+                return self.pipeline.apply(
+                    image, [MersenneTwister32(each.seed) for each in self.pipeline.transforms], 0
+                ).shape
             self.report(row, image)
         raise self.bad_rows[0]
 
@@ -62,8 +64,8 @@ class ImageEpoch:
 
     def __init__(self, stream: ImageStream, epoch: Epoch, helpers: Executor, threads: int) -> None:
         self._stream, self._epoch, self._helpers, self._threads = stream, epoch, helpers, threads
-        self._draws: dict[int, list[Draws]] = {}
-        self._unused = Draws(0, epoch.number)  # for the transforms that never draw
+        self._draws: dict[int, list[MersenneTwister32]] = {}
+        self._unused = MersenneTwister32(0, epoch.number)  # for the transforms that never draw
         self._is_random = any(slots.usual_words for slots in stream.slots)
         self._missed = np.zeros(0, int)  # how many minibatches had each slot in another worker's share
         self._pixels = math.inf  # of a recent image
@@ -91,7 +93,7 @@ class ImageEpoch:
                         raise self._wrong_shape(rows[place], sample.shape)
                     result[place] = sample
 
-        is_shared = max(self._pixels, math.prod(stream.shape) // 3) > LEAST_SHARED_PIXELS
+        is_shared = max(self._pixels, math.prod(stream.shape) // 3) > MIN_SHARED_PIXELS
         helping = [self._helpers.submit(work, runs) for _ in range(min(self._threads, len(firsts)) - 1) if is_shared]
         work(runs)
         for helper in helping:
@@ -102,7 +104,7 @@ class ImageEpoch:
                 raise CntkError(f"{problem.message} It cannot be skipped from a batch of fixed size.", problem.location)
         return result.reshape(len(samples), math.prod(stream.shape)), list(problems)
 
-    def _draws_for(self, share: slice, size: int) -> list[list[Draws]]:
+    def _draws_for(self, share: slice, size: int) -> list[list[MersenneTwister32]]:
         """For each slot in the share, those of each transform."""
         every = self._stream.slots
         if not self._is_random:

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, Location
-from cntklite.common.files import decode, encode
-from cntklite.common.log import Log
-from cntklite.common.types import INDEX, Array
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.types import INDEX, Array
 from cntklite.readers.images.sources import Base64Images, ImageFiles
-from cntklite.readers.lines import marked_lines
-from cntklite.readers.text import TextFile, shown, to_number
+from cntklite.readers.text.lines import marked_lines
+from cntklite.readers.text.text_file import TextFile, quoted_bytes, to_number
+from cntklite.system.files import decode, encode
+from cntklite.system.log import Log
 
 MAX_PATH_LINE_BYTES = 128 << 10
 
-_MOST_HEADINGS = 20
+_MAX_HEADINGS = 20
 # An image's suffix, a path, Base64, or a last column that is a number.
 _IS_DATA = re.compile(rb"(?i)\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgpn]m|jp2)\b|\w/\w+/\w|[\w+/]{64}|\t[-.\d]+\s*$")
 _FLOAT64 = np.dtype(np.float64)
@@ -79,9 +79,9 @@ class MapFile:
                 numbers = [self._label(field) for field in row.labels]
             except CntkError as error:
                 location = Location(self._file.name, mark.line)
-                if headings in (None, _MOST_HEADINGS) or len(line) > 1000 or _IS_DATA.search(line):
+                if headings in (None, _MAX_HEADINGS) or len(line) > 1000 or _IS_DATA.search(line):
                     raise CntkError(error.message, location) from None
-                self._log.line(f"{location}: {shown(line.strip())} is skipped as a title or header.")
+                self._log.line(f"{location}: {quoted_bytes(line.strip())} is skipped as a title or header.")
                 headings = (headings or 0) + 1
                 continue
             headings = None
@@ -96,7 +96,7 @@ class MapFile:
         return f"an optional key, {' and '.join(parts)}, with tabs between them"
 
     def _malformed(self, line: bytes) -> CntkError:
-        return CntkError(f"found {shown(line.strip())}; expected {self._expected()}.")
+        return CntkError(f"found {quoted_bytes(line.strip())}; expected {self._expected()}.")
 
     def _base64_row(self, line: bytes) -> _Row:
         count = self._format.columns
@@ -107,7 +107,9 @@ class MapFile:
         row = _Row(key, fields[-1], fields[-1 - count : -1])
         # Without its label, a row's key would pass for one.
         if b"\t\t" in line.strip() or self._base64_fields not in (0, row.field_count):
-            raise CntkError(f"found {shown(line.strip())}; expected no empty column, and a key in all rows or in none.")
+            raise CntkError(
+                f"found {quoted_bytes(line.strip())}; expected no empty column, and a key in all rows or in none."
+            )
         return row
 
     def _path_row(self, line: bytes) -> _Row:
@@ -137,7 +139,7 @@ class MapFile:
         number = to_number(field, self._file.dtype if is_regression else _FLOAT64)
         if number is None or not (is_regression or (number.is_integer() and 0 <= number < classes)):
             expected = "a finite number" if is_regression else f"a class from 0 to {classes - 1}"
-            raise CntkError(f"the label is {shown(field)}; expected {expected}.")
+            raise CntkError(f"the label is {quoted_bytes(field)}; expected {expected}.")
         return number
 
 

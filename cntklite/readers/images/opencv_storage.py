@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from cntklite.common.errors import CntkError, Location
-from cntklite.common.files import encode, read_bytes
-from cntklite.common.types import Array
-from cntklite.readers.text import shown, to_number
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.types import Array
+from cntklite.readers.text.text_file import quoted_bytes, to_number
+from cntklite.system.files import encode, read_bytes
 
 MAX_XML_BYTES = 64 << 20
 
@@ -33,7 +33,7 @@ class OpenCvStorage:
             raise CntkError(f"found {found} numbers in <{name}>; expected {count}.", self._location)
         values = [to_number(field, np.dtype(np.float32)) for field in fields]
         if None in values:
-            problem = f"found {shown(fields[values.index(None)])} in <{name}>; expected a finite number."
+            problem = f"found {quoted_bytes(fields[values.index(None)])} in <{name}>; expected a finite number."
             raise CntkError(problem, self._location)
         return np.array(values, np.float32)
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cntklite.common.errors import quoted
-from cntklite.common.log import Log
-from cntklite.common.types import Array, DType
 from cntklite.config.section import Section
-from cntklite.readers.deserializer import listed_sections
+from cntklite.core.errors import quoted
+from cntklite.core.types import Array, DType
+from cntklite.readers.base.deserializer import listed_sections
 from cntklite.readers.images.colors import Color, Intensity, Mean
 from cntklite.readers.images.cropping import Crop
-from cntklite.readers.images.draws import Draws
+from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.scaling import Scale
 from cntklite.readers.images.transform import Transform
+from cntklite.system.log import Log
 
 _IN_FIXED_ORDER = ["Crop", "Scale", "Color", "Intensity", "Mean"]
 
@@ -78,7 +78,7 @@ class Pipeline:
                 break
         return None
 
-    def apply(self, image: Array, draws: Sequence[Draws], view: int) -> Array:
+    def apply(self, image: Array, draws: Sequence[MersenneTwister32], view: int) -> Array:
         """Each transform has its own draws. The result has a sample's shape, but may be of bytes."""
         for transform, own in zip(self.transforms, draws, strict=True):
             image = transform.apply(image, own, view)

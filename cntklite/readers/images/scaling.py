@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.common.errors import quoted
-from cntklite.common.types import Array
 from cntklite.config.section import Section
-from cntklite.readers import text
+from cntklite.core.errors import quoted
+from cntklite.core.types import Array
 from cntklite.readers.images.decoding import MAX_PIXELS
-from cntklite.readers.images.draws import Draws
+from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.transform import Transform
+from cntklite.readers.text import text_file as text
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 8}
 
 _WEIGHT_BITS = 11
 _CUBIC_SLOPE = np.float32(-0.75)
-_RESIZE = struct.Struct("7q")  # as in parsers/resize.c
+_RESIZE = struct.Struct("7q")  # as in native/resize.c
 
 
 class Scale(Transform):
@@ -39,7 +39,7 @@ class Scale(Transform):
             self._taps.append(TAPS[name.lower()])
         self.usual_words = int(len(self._taps) > 1)
 
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         _, rows, columns = image.shape
         height, width, taps = self.height, self.width, self._taps[draws.integer(len(self._taps) - 1)]
         if (rows, columns) == (height, width):
@@ -119,7 +119,7 @@ def _resized(image: Array, down: _Filter, across: _Filter) -> Array:
 
 
 def _resized_bytes(image: Array, down: _Filter, across: _Filter) -> Array:
-    """The twin of parsers/resize.c."""
+    """The twin of native/resize.c."""
     lines = (image[:, :, across.indices] * _fixed(across.weights)).sum(axis=3)[:, down.indices]
     weights = _fixed(down.weights)[:, :, None]
     if down.indices.shape[1] == 2:

@@ -9,11 +9,11 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cntklite.common.errors import quoted
-from cntklite.common.files import decode
+from cntklite.core.errors import quoted
 from cntklite.readers.images.decoding import BadImage
 from cntklite.readers.images.spelling import Spellings
-from cntklite.readers.text import Mark, TextFile
+from cntklite.readers.text.text_file import Mark, TextFile
+from cntklite.system.files import decode
 
 MAX_IMAGE_BYTES = 256 << 20
 

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 
-from cntklite.common.files import decode
+from cntklite.system.files import decode
 
 
 class Spellings:

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from cntklite.common.types import Array
 from cntklite.config.section import Section
-from cntklite.readers.images.draws import Draws
+from cntklite.core.types import Array
+from cntklite.readers.images.draws import MersenneTwister32
 
 
 class Transform(ABC):
@@ -23,7 +23,7 @@ class Transform(ABC):
         pass
 
     @abstractmethod
-    def apply(self, image: Array, draws: Draws, view: int) -> Array:
+    def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
         """It may change an image of floats in place. `view` counts the copies of an image in a multi-view crop."""
 
     def radii(self, key: str) -> list[float]:
@@ -34,5 +34,5 @@ class Transform(ABC):
         return values
 
 
-def scheduled(values: Sequence[float], draws: Draws) -> float:
+def scheduled(values: Sequence[float], draws: MersenneTwister32) -> float:
     return values[min(draws.epoch, len(values) - 1)]

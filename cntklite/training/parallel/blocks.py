@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cntklite.common.ranks import Ranks
-from cntklite.common.types import Array, DType
+from cntklite.core.types import Array, DType
 from cntklite.nodes.parameters import ValueHolder
-from cntklite.training.learner import Learner
+from cntklite.system.ranks import Ranks
+from cntklite.training.learners.learner import Learner
+from cntklite.training.learners.rules import Counts
 from cntklite.training.parallel.options import BlockMomentum, ModelAveraging
-from cntklite.training.rules import Counts
 
 
 def joined(nodes: Sequence[ValueHolder], dtype: DType) -> Array:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cntklite.common.ranks import Ranks
 from cntklite.network.network import Network
 from cntklite.nodes.accumulation import EpochAccumulator
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
+from cntklite.system.ranks import Ranks
 from cntklite.training.criteria import CriterionSums, Figure
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from cntklite.backends import Backend
-from cntklite.common.resident import Resident
-from cntklite.common.shape import TensorShape
-from cntklite.common.types import Array, DType, aligned_zeros
+from cntklite.core.resident import Resident
+from cntklite.core.shape import TensorShape
+from cntklite.core.types import Array, DType, aligned_zeros
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
@@ -15,10 +15,10 @@ from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
-from cntklite.training.learner import Learner
+from cntklite.training.learners.learner import Learner
+from cntklite.training.learners.sparse_gradients import sparse_products, touched_mask
 from cntklite.training.parallel.mpi import MpiRanks
 from cntklite.training.parallel.quantization import QuantizedSum
-from cntklite.training.sparse_gradients import sparse_products, touched_mask
 
 _ALIGNMENT = 16  # in elements
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.common.cores import share_cores_among, usable_cores
-from cntklite.common.errors import CntkError, SharedError
-from cntklite.common.interruption import Interrupted
-from cntklite.common.ranks import Ranks
-from cntklite.common.types import Array
+from cntklite.core.errors import CntkError, SharedError
+from cntklite.core.types import Array
+from cntklite.system.cores import share_cores_among, usable_cores
+from cntklite.system.interruption import Interrupted
+from cntklite.system.ranks import Ranks
 
 _YIELDING_SECONDS = 0.002  # after which a waiting rank sleeps
 _LONGEST_SLEEP_SECONDS = 0.01

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from cntklite.common.errors import CntkError
 from cntklite.config.section import Section
+from cntklite.core.errors import CntkError
 from cntklite.training.options import has_parallel_section
 
 _METHODS = ("DataParallelSGD", "ModelAveragingSGD", "BlockMomentumSGD", "DataParallelASGD", "None")

@@ -7,8 +7,8 @@ from operator import mul
 
 import numpy as np
 
-from cntklite.common.shape import TensorShape
-from cntklite.common.types import Array, DType
+from cntklite.core.shape import TensorShape
+from cntklite.core.types import Array, DType
 from cntklite.training.parallel.mpi import MpiRanks
 
 _SHORTEST_COLUMN = 32  # or its two levels would take more room than its bits

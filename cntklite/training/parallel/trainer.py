@@ -6,21 +6,21 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from cntklite.common.interruption import Interruption
-from cntklite.common.log import Log
-from cntklite.common.types import Array
+from cntklite.core.types import Array
 from cntklite.network.network import Network
 from cntklite.network.recording import Recording
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
+from cntklite.system.interruption import Interruption
+from cntklite.system.log import Log
 from cntklite.training.feed import Feed
+from cntklite.training.learners.rules import Counts
 from cntklite.training.options import EpochSettings, UpdateRule, at_epoch
 from cntklite.training.parallel import figures
 from cntklite.training.parallel.blocks import Blocks, average, joined
 from cntklite.training.parallel.gradients import SharedGradients
 from cntklite.training.parallel.mpi import MpiRanks
 from cntklite.training.parallel.options import BlockMomentum, GradientSummation, ModelAveraging, ParallelOptions
-from cntklite.training.rules import Counts
 from cntklite.training.trainer import Trainer
 
 

@@ -31,7 +31,7 @@ RETRIED = f"{SIZE} ; cropType = randomArea ; areaRatio = 0.3:1 ; aspectRatio = 0
 
 @pytest.fixture(autouse=True)
 def images(monkeypatch):
-    monkeypatch.setattr(image_stream, "LEAST_SHARED_PIXELS", 0)
+    monkeypatch.setattr(image_stream, "MIN_SHARED_PIXELS", 0)
     write_images(IMAGES)
 
 

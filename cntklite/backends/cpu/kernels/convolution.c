@@ -358,9 +358,9 @@ static void add_parts(const void *data, int64_t begin, int64_t end, Workspace *w
 
 EXPORT void kernel_correlate(const Call *call)
 {
-    enum { FEWEST_PIXELS_OF_A_PART = 1024 };
+    enum { MIN_PIXELS_OF_A_PART = 1024 };
     Job job = job_of(call);
-    const int64_t worthwhile_parts = call->frames * job.plan->image_pixels / FEWEST_PIXELS_OF_A_PART;
+    const int64_t worthwhile_parts = call->frames * job.plan->image_pixels / MIN_PIXELS_OF_A_PART;
     while (2 * job.parts <= smaller(smaller(job.plan->most_parts, job.blocks), worthwhile_parts))
         job.parts *= 2;
     job.parts = smaller(job.parts, job.blocks);

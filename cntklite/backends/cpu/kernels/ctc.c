@@ -5,7 +5,7 @@
 #include "team.h"
 
 typedef int64_t Index;
-#include "../../ctc.h"
+#include "../../shared/ctc.h"
 
 enum { LOG_PROBABILITIES, TOKENS, FRAMES_BY_SEQUENCE, SEQUENCE_STARTS, LOSSES, TOKEN_COUNTS, POSTERIORS, SCRATCH };
 

@@ -2,7 +2,7 @@
 
 enum {
     SUMS = VECTOR_BYTES == 64 ? 24 : 12,
-    MOST_ROWS = 10,           /* each takes an integer register */
+    MAX_ROWS = 10,           /* each takes an integer register */
     BLOCK_BYTES = 24 * 1024, /* of b, which all rows meet while it is in the first-level cache */
 };
 
@@ -12,8 +12,8 @@ ALWAYS_INLINE void multiply_tiles(const int rows, const int vectors, const bool 
 {
     const int64_t width = product->width, *const steps = product->steps, *const end = steps + product->depth;
     for (int64_t top = first; top < first + tiles * rows; top += rows) {
-        vector sums[MOST_ROWS][TILE_VECTORS], b_row[TILE_VECTORS];
-        const real *a[MOST_ROWS], *b = product->b;
+        vector sums[MAX_ROWS][TILE_VECTORS], b_row[TILE_VECTORS];
+        const real *a[MAX_ROWS], *b = product->b;
         UNROLLED for (int row = 0; row < rows; row++) {
             a[row] = product->a + product->rows[top + row];
             __asm__("" : "+r"(a[row])); /* or GCC adds the step to the base, and then each row to that */
@@ -81,7 +81,7 @@ void multiply_indirectly(Indirect product)
         return;
     const int64_t vectors = divide_up(product.columns, LANES);
     /* Tiles of nearly equal height, since a short one would wait for its own sums. */
-    const int64_t tiles = divide_up(product.row_count, smaller(MOST_ROWS, SUMS / vectors));
+    const int64_t tiles = divide_up(product.row_count, smaller(MAX_ROWS, SUMS / vectors));
     const int64_t rows = product.row_count / tiles, taller = product.row_count % tiles;
     const int64_t blocks = larger(1, divide_up(product.depth * product.width * sizeof(real), BLOCK_BYTES));
     const Ending ending = product.ending;

@@ -21,7 +21,7 @@ typedef uint32_t real_bits;
 #define EXPORT __attribute__((visibility("default")))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* These match matrix/instructions.py, common/shape.py and cpu/maps.py. */
+/* These match matrix/instructions.py, core/shape.py and cpu/maps.py. */
 enum {
     MAX_OPERANDS = 32 + 2, /* a map's, and the factors of the product that it follows */
     MAX_REGISTERS = 48 + 32,

@@ -4,7 +4,7 @@
 #include "team.h"
 
 typedef int64_t Index;
-#include "../../lambda_rank.h"
+#include "../../shared/lambda_rank.h"
 
 enum { GAINS, SCORES, IDS, FRAMES_BY_SEQUENCE, IS_BEST, NDCG, LAMBDAS, ROWS };
 enum { COST_OF_A_ROW = 128 }; /* in a query of a usual size */

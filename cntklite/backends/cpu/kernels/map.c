@@ -36,7 +36,7 @@ enum { TILE_COLUMNS = 512, TILE_ELEMENTS = 1024 };
         else                                                                                         \
             FOR_TILE(columns, expression)                                                            \
     }
-#include "../../formulas.h"
+#include "../../shared/formulas.h"
 
 /* Moves a tile between a register and an operand whose columns are not adjacent. */
 EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, int64_t columns)

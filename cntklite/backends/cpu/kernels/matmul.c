@@ -142,8 +142,8 @@ static void multiply_block(const Product *product, int64_t top, int64_t rows, in
 
 static bool is_worth_dots(const Product *product)
 {
-    enum { LEAST_DEPTH = 16 * LANES };
-    return product->m <= FEW_ROWS && product->k >= LEAST_DEPTH && !product->panels && product->a.column_stride == 1 &&
+    enum { MIN_DEPTH = 16 * LANES };
+    return product->m <= FEW_ROWS && product->k >= MIN_DEPTH && !product->panels && product->a.column_stride == 1 &&
            product->b.column_stride != 1;
 }
 
@@ -222,14 +222,14 @@ static void choose_shares(Product *product, int64_t threads)
  */
 static bool is_worth_skipping_zeros(const Product *product)
 {
-    enum { SAMPLES = 128, MOST_NONZERO = SAMPLES * 3 / 10, FEWEST_COLUMNS = 8 * LANES };
+    enum { SAMPLES = 128, MAX_NONZERO = SAMPLES * 3 / 10, MIN_COLUMNS = 8 * LANES };
     int64_t elements = product->m * product->k, nonzero = 0;
-    if (product->b.column_stride != 1 || product->n < FEWEST_COLUMNS || elements < 4 * SAMPLES)
+    if (product->b.column_stride != 1 || product->n < MIN_COLUMNS || elements < 4 * SAMPLES)
         return false;
     /* A is contiguous either way round. Multiples of the golden ratio spread evenly over rows and columns alike. */
     for (uint32_t sample = 0; sample < SAMPLES; sample++)
         nonzero += product->a.data[(int64_t)(sample * 0x9E3779B9u * 0x1p-32 * elements)] != 0;
-    return nonzero <= MOST_NONZERO;
+    return nonzero <= MAX_NONZERO;
 }
 
 static void add_halves(const void *job, int64_t begin, int64_t end, Workspace *workspace)
@@ -259,9 +259,9 @@ static void add_halves(const void *job, int64_t begin, int64_t end, Workspace *w
  */
 static bool is_worth_halving(const Product *product)
 {
-    enum { FEWEST_WEIGHTS = 1 << 16 };
+    enum { MIN_WEIGHTS = 1 << 16 };
     return product->b.column_stride == 1 && product->k >= 4 * product->m &&
-           product->k * product->n >= FEWEST_WEIGHTS && product->m * product->n <= PACKED_CAPACITY;
+           product->k * product->n >= MIN_WEIGHTS && product->m * product->n <= PACKED_CAPACITY;
 }
 
 static void multiply_in_halves(const Product *product, int64_t threads)

@@ -4,7 +4,7 @@
  */
 #include "team.h"
 
-enum { BLOCK = 256, MOST_PARTS = 64, ELEMENTS_OF_A_PART = 1 << 15, STRIP = 128 / sizeof(double) };
+enum { BLOCK = 256, MAX_PARTS = 64, ELEMENTS_OF_A_PART = 1 << 15, STRIP = 128 / sizeof(double) };
 
 typedef struct {
     int64_t channels, rows; /* of a frame */
@@ -88,7 +88,7 @@ static void add_up(const Call *call, Job job)
     job.channels = sizes->channels, job.rows = sizes->rows * call->frames, job.parts = 1;
     job.partial_sums = (double *)call->workspace->halves;
     const int64_t elements = job.rows * job.channels, room = sizeof call->workspace->halves / (2 * sizeof(double));
-    while (2 * job.parts <= smaller(smaller(MOST_PARTS, room / job.channels), elements / ELEMENTS_OF_A_PART))
+    while (2 * job.parts <= smaller(smaller(MAX_PARTS, room / job.channels), elements / ELEMENTS_OF_A_PART))
         job.parts *= 2;
     team_run(call, add_blocks, &job, job.parts * divide_up(job.channels, BLOCK), worthwhile_threads(call, 2 * elements));
     for (int64_t channel = 0; channel < job.channels && job.parts > 1; channel++) {

@@ -6,7 +6,7 @@
 #include "vectors.h"
 
 typedef int64_t Index;
-#include "../../windows.h"
+#include "../../shared/windows.h"
 
 typedef int32_t position_vector __attribute__((vector_size(LANES * sizeof(int32_t)), aligned(4), may_alias));
 

@@ -1,4 +1,4 @@
-/* The 64-bit Mersenne Twister, on the state that common/random.py seeds. */
+/* The 64-bit Mersenne Twister, on the state that core/random.py seeds. */
 #include "kernels.h"
 
 enum { WORDS = 312, MIDDLE = 156 };

@@ -70,7 +70,7 @@ EXPORT void kernel_rank(const Call *call)
     share_out(call, rank_frames, call->frames, ((const Runs *)call->settings)->width);
 }
 
-enum { MOST_QUERY_PARTS = 64, FRAMES_WORTH_A_PART = 2048 };
+enum { MAX_QUERY_PARTS = 64, FRAMES_WORTH_A_PART = 2048 };
 
 /* The frames are cut into parts that do not depend on the threads. A part has the queries that start in it. */
 typedef struct {
@@ -79,7 +79,7 @@ typedef struct {
     struct {
         double ratios;
         int64_t queries;
-    } sums[MOST_QUERY_PARTS];
+    } sums[MAX_QUERY_PARTS];
 } Queries;
 
 /* A query is a run of equal ids. A NaN score ties with every other, and a tie goes to the lower gain. */
@@ -114,7 +114,7 @@ static void judge_queries(const void *job, int64_t begin, int64_t end, Workspace
 EXPORT void kernel_ndcg1(const Call *call)
 {
     enum { COST_OF_A_FRAME = 8 };
-    Queries all = {call, smaller(MOST_QUERY_PARTS, divide_up(call->frames, FRAMES_WORTH_A_PART))};
+    Queries all = {call, smaller(MAX_QUERY_PARTS, divide_up(call->frames, FRAMES_WORTH_A_PART))};
     team_run(call, judge_queries, &all, all.parts, worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
     double ratios = 0;
     int64_t queries = 0;

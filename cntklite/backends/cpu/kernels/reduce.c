@@ -2,7 +2,7 @@
 #include "fast_math.h"
 #include "team.h"
 
-#include "../../reductions.h"
+#include "../../shared/reductions.h"
 
 enum { BLOCK = 256 };
 

@@ -4,7 +4,7 @@
 #include "team.h"
 
 typedef int64_t Index;
-#include "../../rotation.h"
+#include "../../shared/rotation.h"
 
 typedef struct {
     int64_t width, count, shift;

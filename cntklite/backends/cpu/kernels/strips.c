@@ -4,7 +4,7 @@
 
 #include "squares.h"
 
-enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MOST_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
+enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MAX_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
 
 static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
 {
@@ -82,7 +82,7 @@ ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, const
         fetched = end;
         const Matrix panel = panel_at(b, column);
         const int64_t run_end = column < b->first_packed ? b->first_packed : b->columns;
-        if (rows <= MOST_ROWS_FOR_TWO_PANELS && run_end - column > PANEL + LANES) {
+        if (rows <= MAX_ROWS_FOR_TWO_PANELS && run_end - column > PANEL + LANES) {
             int64_t next_panel = panel_at(b, column + PANEL).data - panel.data;
             multiply_tile(rows, 2 * PANEL_VECTORS, b->depth, a, panel, next_panel, sums + column, accumulate);
             column += PANEL;

@@ -40,15 +40,15 @@ void pack_panels(const Block *b);
 /* Runs of memory, as wide as the block, that will be needed next. A strip asks for them bit by bit as it works, so that
  * waiting for memory and arithmetic overlap.
  */
-enum { MOST_RUNS_AHEAD = 4 * STRIP_ROWS };
+enum { MAX_RUNS_AHEAD = 4 * STRIP_ROWS };
 typedef struct {
     int64_t count;
-    const real *runs[MOST_RUNS_AHEAD];
+    const real *runs[MAX_RUNS_AHEAD];
 } Ahead;
 
 static inline void look_ahead(Ahead *ahead, const real *first, int64_t stride, int64_t count)
 {
-    for (int64_t run = 0; run < count && ahead->count < MOST_RUNS_AHEAD; run++)
+    for (int64_t run = 0; run < count && ahead->count < MAX_RUNS_AHEAD; run++)
         ahead->runs[ahead->count++] = first + run * stride;
 }
 

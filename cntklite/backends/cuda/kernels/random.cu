@@ -1,4 +1,4 @@
-/* The 64-bit Mersenne Twister, on the state that common/random.py seeds, so that a GPU draws the CPU's numbers. */
+/* The 64-bit Mersenne Twister, on the state that core/random.py seeds, so that a GPU draws the CPU's numbers. */
 #include "common.cuh"
 
 typedef unsigned long long Word;

@@ -1,0 +1,1 @@
+"""SimpleNetworkBuilder, which makes standard networks from a list of layer sizes."""

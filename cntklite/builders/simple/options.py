@@ -1,0 +1,72 @@
+"""The options that all of SimpleNetworkBuilder's kinds of network share."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from cntklite import nodes
+from cntklite.builders.context import BuildContext
+from cntklite.config.section import Section
+from cntklite.core.errors import located, quoted
+from cntklite.network.network import Network
+from cntklite.nodes import ComputationNode
+
+MAX_LAYERS = 10_000
+
+_ACTIVATIONS = {"sigmoid": nodes.Sigmoid, "tanh": nodes.Tanh, "rectifiedlinear": nodes.RectifiedLinear, "none": None}
+_CRITERIA = {
+    "CrossEntropyWithSoftmax": nodes.CrossEntropyWithSoftmax,
+    "SquareError": nodes.SquareError,
+    "Logistic": nodes.Logistic,
+}
+_EVALUATIONS = _CRITERIA | dict.fromkeys(["ClassificationError", "ErrorPrediction"], nodes.ClassificationError)
+
+
+class SimpleOptions:
+    def __init__(self, config: Section) -> None:
+        self.config = config
+        self.sizes = config.integers("layerSizes", lowest=1)
+        if len(self.sizes) < 2:
+            raise config.error("layerSizes", "layerSizes has one size; expected at least an input's and an output's.")
+        if len(self.sizes) > MAX_LAYERS:
+            raise config.error("layerSizes", f"layerSizes is past the limit of {MAX_LAYERS} layers.")
+        self._types = config.texts("layerTypes", ["Sigmoid"])
+        for name in self._types:
+            if name.lower() not in _ACTIVATIONS:
+                problem = f"layerTypes has {quoted(name)}; expected Sigmoid, Tanh, RectifiedLinear or None."
+                raise config.error("layerTypes", problem)
+        self._init = "uniform" if config.boolean("uniformInit", True) else "gaussian"
+        self._scale, self._seeds = config.number("initValueScale", 1), count(1)
+        self.adds_dropout = config.boolean("addDropoutNodes", False)
+        self.normalises = config.boolean("applyMeanVarNorm", False)
+        self.needs_prior = config.boolean("needPrior", False)
+
+    def activation(self, layer: int) -> type[ComputationNode] | None:
+        return _ACTIVATIONS[self._types[min(layer, len(self._types) - 1)].lower()]
+
+    def weights(self, name: str, rows: int, columns: int) -> ComputationNode:
+        """Each takes the next seed."""
+        settings = {"init": self._init, "initValueScale": self._scale, "randomSeed": next(self._seeds)}
+        return nodes.Parameter((rows, columns), value=None, name=name, **settings)
+
+    def criteria(self, labels: ComputationNode, scores: ComputationNode) -> tuple[ComputationNode, ComputationNode]:
+        """For training and for evaluation. They may be the same node."""
+        criterion_class = _CRITERIA[self.config.choice("trainingCriterion", list(_CRITERIA))]
+        evaluation_class = _EVALUATIONS[self.config.choice("evalCriterion", list(_EVALUATIONS))]
+        criterion = criterion_class(labels, scores, name=criterion_class.operation)
+        if evaluation_class is criterion_class:
+            return criterion, criterion
+        prefix = "Eval" if evaluation_class is nodes.ClassificationError else ""
+        return criterion, evaluation_class(labels, scores, name=prefix + evaluation_class.operation)
+
+    def assemble(
+        self, tagged: Sequence[ComputationNode], others: Sequence[ComputationNode], context: BuildContext
+    ) -> Network:
+        """`tagged` is the features, the labels, the criterion, the evaluation and the output."""
+        names = ("features", "labels", "criteria", "evaluations", "outputs")
+        groups = {group: [node] for group, node in zip(names, tagged, strict=True)}
+        with located(self.config.location):
+            return Network.assemble(others, groups, context.precision, context.backend)
+
+
+def bias(name: str, rows: int, value: float = 0) -> ComputationNode:
+    return nodes.Parameter((rows, 1), initValue=value, name=name)

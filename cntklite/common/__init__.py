@@ -1,1 +1,0 @@
-"""What every layer shares: errors, shapes, minibatch layouts, files and random generators."""

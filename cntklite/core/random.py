@@ -1,0 +1,117 @@
+"""CNTK's random numbers: the 64-bit Mersenne Twister under Boost's distributions. NumPy has neither."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from cntklite.core.types import Array
+
+_WORDS, _MIDDLE = 312, 156
+_LOW_BITS = np.uint64(2**31 - 1)
+_TWIST = np.uint64(0xB5026F5AA96619E9)
+_BLOCK = 1 << 18  # values drawn at a time, which bounds the temporaries of a huge parameter
+
+_LAYERS = 128
+_TAIL_START = 3.4426198558966521
+
+
+class MersenneTwister64:
+    """`std::mt19937_64`. Its `state` is 312 words and the position of the next, which backends share."""
+
+    def __init__(self, state: Array) -> None:
+        self.state = state
+
+    @staticmethod
+    def seeded(seed: int) -> "MersenneTwister64":
+        words = [seed % 2**64]
+        for index in range(1, _WORDS):
+            words.append((6364136223846793005 * (words[-1] ^ words[-1] >> 62) + index) % 2**64)
+        return MersenneTwister64(np.array([*words, _WORDS], np.uint64))
+
+    def words(self, count: int) -> Array:
+        start = int(self.state[_WORDS])
+        end = start + count
+        stream = np.empty(max(1, math.ceil(end / _WORDS)) * _WORDS, np.uint64)
+        stream[:_WORDS] = self.state[:_WORDS]
+        # A word depends on none of the 155 before it, so half a state can be made at once.
+        for at in range(0, len(stream) - _WORDS, _MIDDLE):
+            mixed = stream[at : at + _MIDDLE] & ~_LOW_BITS | stream[at + 1 : at + _MIDDLE + 1] & _LOW_BITS
+            stream[at + _WORDS : at + _WORDS + _MIDDLE] = (
+                stream[at + _MIDDLE : at + _WORDS] ^ mixed >> 1 ^ (mixed & 1) * _TWIST
+            )
+        self.state[:_WORDS] = stream[-_WORDS:]
+        self.state[_WORDS] = end - (len(stream) - _WORDS)
+        words = stream[start:end]
+        words ^= words >> 29 & np.uint64(0x5555555555555555)
+        words ^= words << 17 & np.uint64(0x71D67FFFEDA60000)
+        words ^= words << 37 & np.uint64(0xFFF7EEE000000000)
+        words ^= words >> 43
+        return words
+
+    def uniform(self, count: int) -> Array:
+        """Doubles in [0, 1)."""
+        return self.words(count) * 2.0**-64
+
+
+def fill_uniform(values: Array, limit: float, seed: int) -> None:
+    generator = MersenneTwister64.seeded(seed)
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        block[:] = generator.uniform(len(block)) * (2 * limit) - limit
+
+
+def fill_normal(values: Array, deviation: float, seed: int) -> None:
+    generator = MersenneTwister64.seeded(seed)
+    filled = 0
+    while filled < len(values):
+        block = _ziggurat(generator, min(_BLOCK, len(values) - filled))
+        values[filled : filled + len(block)] = block * deviation
+        filled += len(block)
+
+
+@cache
+def _ziggurat_edges() -> Array:
+    """The widths of 128 layers of equal area under exp(-x²/2), from the base, which includes the tail, to 0."""
+    height = math.exp(-(_TAIL_START**2) / 2)
+    area = _TAIL_START * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL_START / math.sqrt(2))
+    edges = [area / height, _TAIL_START]
+    while len(edges) < _LAYERS:
+        height += area / edges[-1]
+        edges.append(math.sqrt(-2 * math.log(height)))
+    return np.array([*edges, 0.0])
+
+
+def _ziggurat(generator: MersenneTwister64, attempts: int) -> Array:
+    """The standard normal values that the next `attempts` words give: at most one each."""
+    edges = _ziggurat_edges()
+    words = generator.words(attempts)
+    layers = (words >> 1 & _LAYERS - 1).astype(np.intp)
+    sizes = (words >> 8) * 2.0**-56 * edges[layers]
+    accepted = sizes < edges[layers + 1]
+    following = 0
+
+    def uniform() -> float:
+        nonlocal following
+        following += 1
+        if following > attempts:
+            return float(generator.uniform(1)[0])
+        accepted[following - 1] = False
+        return int(words[following - 1]) * 2.0**-64
+
+    # The 3% that miss their layer's core use up the words after them, which is sequential.
+    for miss in np.flatnonzero(~accepted).tolist():
+        if miss < following:
+            continue
+        following, layer = miss + 1, layers[miss]
+        if layer == 0:
+            while True:
+                excess, height = -math.log(1 - uniform()) / _TAIL_START, -math.log(1 - uniform())
+                if 2 * height > excess**2:
+                    break
+            sizes[miss], accepted[miss] = _TAIL_START + excess, True
+        else:
+            bottom, top = math.exp(-(edges[layer] ** 2) / 2), math.exp(-(edges[layer + 1] ** 2) / 2)
+            accepted[miss] = bottom + uniform() * (top - bottom) < math.exp(-(sizes[miss] ** 2) / 2)
+    values: Array = np.where(words & 1, sizes, -sizes)[accepted]
+    return values

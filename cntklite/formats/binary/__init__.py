@@ -1,0 +1,1 @@
+"""CNTK's binary model format, which its command writes."""

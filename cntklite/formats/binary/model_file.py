@@ -1,0 +1,185 @@
+"""CNTK's binary model format, versions 1 to 31."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cntklite.core.binary import BinaryReader, BinaryWriter, encode_string
+from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted
+from cntklite.core.types import PRECISIONS, DType, precision_name
+from cntklite.nodes.node import REGISTRY, ComputationNode
+from cntklite.nodes.normalization import FIRST_VERSION_WITH_VARIANCE, convert_inverse_deviations
+from cntklite.system.files import atomic_write, require_file
+
+SAVED_VERSION = 30  # 31 only adds a node, so this lets more releases of CNTK load our files
+NEWEST_VERSION = 31
+_FIRST_VERSION_WITH_PRECISION = 7
+_HALF = np.dtype(np.float16)
+_STORED_PRECISIONS = {**PRECISIONS, "half": _HALF}
+
+# Each group of nodes, and what its markers have been called.
+GROUP_MARKERS = {
+    "features": ("Feature",),
+    "labels": ("Label",),
+    "criteria": ("Criterion", "Criteria"),
+    "evaluations": ("Eval",),
+    "outputs": ("Output",),
+}
+
+
+class StoredModel(NamedTuple):
+    nodes: Sequence[ComputationNode]
+    groups: Mapping[str, Sequence[ComputationNode]]
+    dtype: DType
+    version: int = SAVED_VERSION
+    is_half: bool = False  # whether the file has numbers of half precision, which become floats
+
+
+def save(path: Path, model: StoredModel) -> None:
+    nodes = sorted(model.nodes, key=lambda node: node.name.lower())
+    with atomic_write(path) as file:
+        writer = BinaryWriter(file, model.dtype)
+
+        def names(members: Sequence[ComputationNode]) -> None:
+            writer.number("Q", len(members))
+            writer.string(*(member.name for member in members))
+
+        writer.string("BCN", "BVersion")
+        writer.number("Q", SAVED_VERSION)
+        writer.string("EVersion")
+        writer.number("Q", len(nodes))
+        writer.string("BNodeList")
+        for node in nodes:
+            writer.string(precision_name(model.dtype), node.operation, node.name)
+            node.Save(writer)
+        writer.string("ENodeList", "BRelation")
+        for node in nodes:
+            writer.string(node.name)
+            names(node.inputs)
+        writer.string("ERelation", "BRootNodes")
+        for group, (marker, *_) in GROUP_MARKERS.items():
+            writer.string(f"B{marker}Nodes")
+            names(model.groups[group])
+            writer.string(f"E{marker}Nodes")
+        writer.string("ERootNodes", "ECN")
+
+
+def load(path: Path, named_at: Location | None = None) -> StoredModel:
+    require_file(path, "model", named_at)
+    with located(Location(str(path))):
+        return _ModelReader(BinaryReader(_contents(path, named_at), str(path))).read()
+
+
+def _contents(path: Path, named_at: Location | None) -> bytes:
+    """Of any other file, however large, only the start is read."""
+    from cntklite.formats import other_files  # a job that loads no model starts sooner without it
+
+    try:
+        with path.open("rb") as file:
+            head, marker = file.peek(other_files.HEAD_SIZE)[: other_files.HEAD_SIZE], encode_string("BCN")
+            if not marker.startswith(head[: len(marker)]):
+                raise other_files.identify(head)
+            return file.read()
+    except OSError as error:
+        raise CntkError(f"cannot read the model '{path}': {error.strerror}.", named_at) from None
+
+
+class _ModelReader:
+    def __init__(self, reader: BinaryReader) -> None:
+        self.reader = reader
+        self.nodes: dict[str, ComputationNode] = {}
+        self.precisions: set[DType] = set()
+
+    def read(self) -> StoredModel:
+        from cntklite.formats.binary.limits import check_sizes  # a job that loads no model starts sooner without it
+
+        reader, version = self.reader, self._version()
+        count = reader.count()
+        reader.marker("BNodeList")
+        if version < _FIRST_VERSION_WITH_PRECISION:
+            reader.guess_precision()
+        for _ in range(count):
+            self._read_node(version)
+        reader.marker("ENodeList")
+        self._read_relations()
+        groups, nodes = self._read_groups(), list(self.nodes.values())
+        reader.marker("ECN")
+        if not nodes:
+            raise CntkError("the model has no nodes.")
+        if version < FIRST_VERSION_WITH_VARIANCE:
+            convert_inverse_deviations(nodes)
+        check_sizes(nodes, len(reader.data))
+        dtype = PRECISIONS["double" if PRECISIONS["double"] in self.precisions else "float"]
+        return StoredModel(nodes, groups, dtype, version, _HALF in self.precisions)
+
+    def _read_relations(self) -> None:
+        self.reader.marker("BRelation")
+        waiting = set(self.nodes.values())
+        while waiting:
+            if (node := self._node()) not in waiting:
+                raise self.reader.damaged(f"it lists the inputs of {quoted(node.name)} twice")
+            waiting.remove(node)
+            node.attach_inputs(*self._nodes())
+        self.reader.marker("ERelation")
+
+    def _read_groups(self) -> dict[str, list[ComputationNode]]:
+        self.reader.marker("BRootNodes")
+        groups = {}
+        for group, markers in GROUP_MARKERS.items():
+            self._group("NodesReqMultiSeqHandling")  # defunct, and may name nodes that are gone
+            groups[group] = [self._node(name) for name in self._group(*(f"{marker}Nodes" for marker in markers))]
+        if self._group("PairNodes"):
+            raise UnsupportedError("the model has PairNodes, which CNTK itself stopped supporting.")
+        self.reader.marker("ERootNodes")
+        return groups
+
+    def _version(self) -> int:
+        reader = self.reader
+        reader.marker("BCN")
+        if not reader.skip_marker("BVersion"):
+            return 1
+        version: int = reader.number("Q")
+        reader.marker("EVersion")
+        if not 1 <= version <= NEWEST_VERSION:
+            raise CntkError(f"the model has format version {version}; expected 1 to {NEWEST_VERSION}.")
+        return version
+
+    def _read_node(self, version: int) -> None:
+        reader = self.reader
+        if version >= _FIRST_VERSION_WITH_PRECISION and (precision := reader.string()):
+            if precision not in _STORED_PRECISIONS:
+                raise reader.damaged(f"found the precision {quoted(precision)}; expected float, double or half")
+            reader.dtype = _STORED_PRECISIONS[precision]
+        self.precisions.add(reader.dtype)
+        operation, name = reader.string(), reader.string()
+        if operation not in REGISTRY:  # a payload has no length, so there is no reading on
+            raise UnsupportedError(
+                f"node {quoted(name)} has the operation {quoted(operation)}, which is not supported."
+            )
+        if name.lower() in self.nodes:
+            raise reader.damaged(f"two nodes are called {quoted(name)}")
+        node = self.nodes[name.lower()] = REGISTRY[operation].blank(name)
+        node.location = Location(reader.name)
+        node.Load(reader, version)
+
+    def _node(self, name: str | None = None) -> ComputationNode:
+        """By default the one whose name comes next."""
+        name = self.reader.string() if name is None else name
+        if name.lower() not in self.nodes:
+            raise self.reader.damaged(f"it refers to a node {quoted(name)} that it does not have")
+        return self.nodes[name.lower()]
+
+    def _nodes(self) -> list[ComputationNode]:
+        return [self._node() for _ in range(self.reader.count())]
+
+    def _group(self, *spellings: str) -> list[str]:
+        """The names in a section, if that comes next. It may end in another spelling than it began with."""
+        reader = self.reader
+        if not any(reader.skip_marker(f"B{marker}") for marker in spellings):
+            return []
+        names = [reader.string() for _ in range(reader.count())]
+        if not any(reader.skip_marker(f"E{marker}") for marker in spellings[1:]):
+            reader.marker(f"E{spellings[0]}")
+        return names

@@ -1,0 +1,1 @@
+"""The passes that rewrite a recorded Program before a backend runs it."""

@@ -1,0 +1,1 @@
+"""The nodes that work on images: convolution, pooling and cropping."""

@@ -1,0 +1,1 @@
+"""The interfaces through which programs read minibatches without a network: DataReader and DataIter."""

@@ -1,0 +1,69 @@
+"""One of the files whose streams a reader joins."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+import numpy as np
+
+from cntklite.config.grammar import parse_array
+from cntklite.config.section import Section
+from cntklite.core.errors import quoted
+from cntklite.core.layout import starts_of
+from cntklite.core.types import INDEX, Array
+from cntklite.readers.batching.chunks import Chunks
+from cntklite.readers.batching.sequences import Sequences
+from cntklite.readers.batching.timeline import Timeline
+from cntklite.system.files import require_file
+
+DEFAULT_CHUNK_BYTES = 32 << 20
+
+InMemorySequences = tuple[Sequences, Array]  # with the first sequence of each chunk, and then their number
+
+
+class Deserializer(ABC):
+    """Making one reads only its config."""
+
+    stream_names: list[str]
+    sizing_stream = ""  # whose samples alone count, if any
+
+    def __init__(self, config: Section) -> None:
+        self.config = config
+        self.path, self.path_location = config.path("file"), config.where("file")
+        config.ignore("cacheIndex", "multiThreadedDeserialization", "numChunksToCache", "traceLevel")
+
+    def require_files(self) -> None:
+        require_file(self.path, "data file", self.path_location)
+
+    @abstractmethod
+    def sample_shape(self, stream: str) -> tuple[int, ...]:
+        """In NumPy's order."""
+
+    @abstractmethod
+    def open(self, streams: Collection[str], *, is_shuffled: bool) -> InMemorySequences | Chunks:
+        """Those of these streams that it has."""
+
+    def finished(self, corpus: Timeline, streams: Collection[str]) -> Timeline:
+        """Adds any work that is left until a minibatch is due, to the corpus that has what `open` last gave."""
+        return corpus
+
+
+def listed_sections(config: Section, key: str, *, may_be_empty: bool) -> list[Section]:
+    """Those of a value such as ( [ ... ] : [ ... ] )."""
+    source, sections, end = config.source(key), [], 0
+    items = parse_array(source)
+    if not ((items or may_be_empty) and source.text.startswith(("(", "[", "{"))):
+        raise config.error(key, f"{key} is {quoted(source.text)}; expected ( [ type = ... ] : [ type = ... ] ).")
+    for item in items if all(item.startswith(("[", "{")) for item in items) else [source.text]:
+        start = source.text.index(item, end)
+        end = start + len(item)
+        sections.append(Section(source.slice(start, end), key, config))
+    return sections
+
+
+def chunk_starts(sizes: Array, chunk_bytes: int) -> Array:
+    """The first sequence of each chunk, which takes as many as fit and at least one, and then their number."""
+    offsets, starts = starts_of(sizes), [0]
+    while starts[-1] < len(sizes):
+        fitting = int(offsets.searchsorted(offsets[starts[-1]] + min(chunk_bytes, offsets[-1]), "right")) - 1
+        starts.append(max(fitting, starts[-1] + 1))
+    return np.array(starts, INDEX)

@@ -1,0 +1,1 @@
+"""How parsed sequences are shuffled, and cut into epochs and minibatches."""

@@ -1,0 +1,47 @@
+"""A data file held in memory."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cntklite.core.types import Array
+from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
+from cntklite.readers.batching.timeline import Timeline
+
+__all__ = ["Corpus", "StoredStream"]
+
+
+@dataclass
+class Corpus(Timeline):
+    streams: Mapping[str, StoredStream]
+    lengths: Array  # how many samples each sequence counts for
+    keys: Array  # each sequence's id
+    shuffle: Callable[[int], Array] | None  # the order of the sequences in a sweep
+    crosses_sweeps: bool = True
+    drops_partial: bool = False
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self._sequences = Sequences(self.streams, self.lengths, self.keys)
+        self.sample_count, self.sequence_count = int(self.lengths.sum()), len(self.lengths)
+        self.has_sequences = self._sequences.has_sequences
+
+    def stream_names(self) -> Collection[str]:
+        return self.streams.keys()
+
+    def take(self, numbers: Array) -> Sequences:
+        return self._sequences.take(numbers)
+
+    def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
+        for numbers in selections:
+            # In the file's order, only a minibatch that wraps around is not one run of sequences.
+            is_run = not self.shuffle and len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
+            yield self._sequences.batch(slice(numbers[0], numbers[-1] + 1) if is_run else numbers, numbers, streams)
+
+    def _order(self, sweep: int) -> Iterable[tuple[Array, Array]]:
+        order = self.shuffle(sweep) if self.shuffle else np.arange(len(self.lengths))
+        return [(order, self.lengths[order])]
+
+    def _is_shuffled(self) -> bool:
+        return self.shuffle is not None

@@ -1,0 +1,136 @@
+"""Data as an endless timeline of sweeps, of which epochs are consecutive windows, and how minibatches are cut."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cntklite.core.layout import starts_of
+from cntklite.core.types import Array
+from cntklite.readers.batching.sequences import Batch, Sequences
+
+
+class Epoch(NamedTuple):
+    """Where some minibatches stand in a run."""
+
+    number: int
+    samples: int
+    minibatch_size: int
+    subset: tuple[int, int] = (0, 1)  # (k, n) is the kth of n even shares of each minibatch's sequences
+    may_skip: bool = True  # whether a minibatch may lose sequences that turn out to be damaged
+
+    def share(self, count: int) -> slice:
+        share, shares = self.subset
+        return slice(count * share // shares, count * (share + 1) // shares)
+
+
+class _Stretch(NamedTuple):
+    """A part of a sweep."""
+
+    order: Array
+    starts: Array  # the sample of the sweep at which each sequence starts, and then that at which the last ends
+
+
+def _stretches(parts: Iterable[tuple[Array, Array]]) -> Iterator[_Stretch]:
+    position = 0
+    for order, lengths in parts:
+        starts = position + starts_of(lengths)
+        position = int(starts[-1])
+        yield _Stretch(order, starts)
+
+
+class _Bookmark(NamedTuple):
+    """It must not refer to its timeline, or the data would outlive its reader until Python next looks for cycles."""
+
+    sweep: int
+    stretch: _Stretch
+    following: Iterator[_Stretch]
+
+
+class Timeline(ABC):
+    """Sequences are known by their numbers, which count them in the file's order."""
+
+    sample_count: int
+    sequence_count: int
+    has_sequences: bool  # whether any has several samples
+    crosses_sweeps: bool  # whether a minibatch may
+    drops_partial: bool
+
+    def __init__(self) -> None:
+        # Where the last epoch ended. An iterator takes it out, so that no two of them share it.
+        self._bookmark: deque[_Bookmark] = deque(maxlen=1)
+
+    @abstractmethod
+    def stream_names(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def take(self, numbers: Array) -> Sequences:
+        """These sequences, in this order."""
+
+    @abstractmethod
+    def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
+        """These streams of each selection."""
+
+    def epoch_batches(self, selections: Iterator[Array], streams: Collection[str], epoch: Epoch) -> Iterator[Batch]:
+        """The same, for the epoch's share of each."""
+        if epoch.subset[1] > 1:
+            selections = (each[epoch.share(len(each))] for each in selections)
+        return self.batches(selections, streams)
+
+    @abstractmethod
+    def _order(self, sweep: int) -> Iterable[tuple[Array, Array]]:
+        """The numbers and the lengths of a sweep's sequences, in one part or in many."""
+
+    @abstractmethod
+    def _is_shuffled(self) -> bool: ...
+
+    def _resume(self, sweep: int, position: int) -> _Bookmark:
+        """At or before this sample of the sweep."""
+        sweep = sweep if self._is_shuffled() else 0
+        try:
+            bookmark = self._bookmark.pop()
+            if bookmark.sweep == sweep and bookmark.stretch.starts[0] <= position:
+                return bookmark
+        except IndexError:
+            pass
+        following = _stretches(self._order(sweep))
+        return _Bookmark(sweep, next(following), following)
+
+    def _covering(self, sweep: int, start: int, end: int) -> Iterator[tuple[_Stretch, int, int]]:
+        """Each stretch, with the range of its sequences that start between these samples of the sweep."""
+        bookmark = self._resume(sweep, start)
+        while True:
+            first, stop = bookmark.stretch.starts[:-1].searchsorted([start, end]).tolist()
+            yield bookmark.stretch, first, stop
+            if bookmark.stretch.starts[-1] >= end:
+                self._bookmark.append(bookmark)
+                return
+            bookmark = bookmark._replace(stretch=next(bookmark.following))
+
+    def selections(self, size: int, epoch: int, epoch_size: int) -> Iterator[Array]:
+        """The sequences of each minibatch: as many as fit in `size` samples, and at least one.
+
+        A sequence belongs to the epoch in which it starts. An `epoch_size` of 0 is one sweep.
+        """
+        epoch_size = epoch_size or self.sample_count
+        position, end = epoch * epoch_size, (epoch + 1) * epoch_size
+        picked: list[Array] = []
+        room = size
+        for sweep in range(position // self.sample_count, (end - 1) // self.sample_count + 1):
+            window = (min(max(at - sweep * self.sample_count, 0), self.sample_count) for at in (position, end))
+            for (order, starts), index, last in self._covering(sweep, *window):
+                while index < last:
+                    fitting = int(starts.searchsorted(starts[index] + min(room, self.sample_count), "right")) - 1
+                    stop = min(last, max(fitting, index + (not picked)))
+                    picked.append(order[index:stop])
+                    room, index = room - int(starts[stop] - starts[index]), stop
+                    if index < last or room <= 0:
+                        yield picked[0] if len(picked) == 1 else np.concatenate(picked)
+                        picked, room = [], size
+            if picked and not self.crosses_sweeps:
+                yield np.concatenate(picked)
+                picked, room = [], size
+        if picked and not self.drops_partial:
+            yield np.concatenate(picked)

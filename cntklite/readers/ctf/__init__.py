@@ -1,0 +1,1 @@
+"""CNTKTextFormatReader, which reads CNTK's text format."""

@@ -1,0 +1,1 @@
+"""The readers of MXNet's formats: CSV, LibSVM and IDX."""

@@ -1,0 +1,59 @@
+"""CSVIter: a table of numbers with a sample in each row, and optionally another with their labels."""
+
+import math
+from collections.abc import Collection
+from pathlib import Path
+
+from cntklite.config.section import Section
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.types import Array, DType
+from cntklite.readers.base.samples import Samples, joined_rows, parts_of
+from cntklite.readers.mxnet.labelled import FEATURES, LABELS, LabelledReader
+from cntklite.readers.tables.dialect import configured_dialects
+from cntklite.readers.tables.parser import TableParser
+from cntklite.readers.text.lines import marked_lines
+from cntklite.readers.text.text_file import TextFile, quoted_bytes
+from cntklite.readers.uci.reader import MAX_COLUMNS
+from cntklite.system.log import Log
+
+
+class CSVIter(LabelledReader):
+    file_keys = ("data_csv", "label_csv")
+
+    def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
+        super().__init__(config, dtype, log, in_file_order=in_file_order)
+        self._data_shape = self._shape("data_shape")
+        if math.prod(self._data_shape) > MAX_COLUMNS or math.prod(self._stored_label_shape) > MAX_COLUMNS:
+            raise config.error("data_shape", f"a row is past the limit of {MAX_COLUMNS} columns.")
+        # Those that blanks do not split go first, since under them the parser itself notices a cell too many.
+        self._dialects = sorted(configured_dialects(config), key=lambda dialect: dialect.blanks_split)
+
+    def _feature_shape(self) -> tuple[int, ...]:
+        return self._data_shape
+
+    def _read_samples(self, streams: Collection[str]) -> dict[str, Samples]:
+        found = {}
+        if FEATURES in streams:
+            found[FEATURES] = self._table(self.path, self.path_location, "data_shape", self._data_shape)
+        if LABELS in streams and self.label_path:
+            table = self._table(self.label_path, self.label_location, "label_shape", self._stored_label_shape)
+            found[LABELS] = self._as_labels(table)
+        return found
+
+    def _table(self, path: Path, named_at: Location, shape_key: str, shape: tuple[int, ...]) -> Samples:
+        files = (TextFile(part, self.dtype, named_at, self.threads) for part in parts_of(path))
+        return Samples(joined_rows([self._parse(file, shape_key, math.prod(shape)) for file in files]), path)
+
+    def _parse(self, file: TextFile, shape_key: str, columns: int) -> Array:
+        """Unlike UCIFastReader, it takes every column, so one that is left over shows a wrong shape."""
+        parser = TableParser(file, range(columns), [], self._dialects, self.log)
+        for mark, line in marked_lines(file, parser.start):
+            fields = parser.dialect.fields(line)
+            if any(fields[columns:]):
+                problem = (
+                    f"found {len(fields)} columns in {quoted_bytes(line)}; expected {columns}, as {shape_key} says."
+                )
+                raise CntkError(problem, Location(file.name, mark.line))
+            if any(fields) and not parser.dialect.blanks_split:
+                break
+        return parser.parse()[0].astype(self.dtype, copy=False)

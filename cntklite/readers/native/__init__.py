@@ -1,0 +1,1 @@
+"""The C code that parses text, shuffles and resizes images."""

@@ -1,0 +1,1 @@
+"""Text tables: finding their separator and first row, and parsing their columns."""

@@ -1,0 +1,1 @@
+"""Text files as blocks of whole lines, which several threads parse."""

@@ -1,0 +1,40 @@
+"""What is wrong with a file's lines but need not stop the run, and the limit that `maxErrors` sets."""
+
+from collections.abc import Iterable
+
+from cntklite.core.errors import CntkError
+from cntklite.system.log import Log
+
+MAX_WARNINGS = 5  # of each kind; the rest are only counted
+
+
+def line_of(problem: CntkError) -> int:
+    return problem.location.line if problem.location else 0
+
+
+class ErrorTally:
+    def __init__(self, file: str, max_errors: int, log: Log) -> None:
+        self._file, self._max_errors, self._log = file, max_errors, log
+        self._errors = 0
+        self._counts: dict[str, int] = {}
+
+    def add_errors(self, errors: Iterable[CntkError]) -> None:
+        """Raises the first that is past the limit."""
+        for error in sorted(errors, key=line_of):
+            if self._errors == self._max_errors:
+                limit = f" That is one error more than maxErrors={self._max_errors} allows."
+                raise CntkError(error.message + limit * bool(self._max_errors), error.location)
+            self._errors += 1
+            self.add("errors were skipped", [CntkError(f"{error.message} It is skipped.", error.location)], 1)
+
+    def add(self, kind: str, examples: list[CntkError], count: int) -> None:
+        """`kind` follows the count in the summary."""
+        earlier = self._counts.get(kind, 0)
+        for example in sorted(examples, key=line_of)[: max(0, MAX_WARNINGS - earlier)]:
+            self._log.warn(example.message, example.location)
+        self._counts[kind] = earlier + count
+
+    def summarise(self) -> None:
+        for kind, count in self._counts.items():
+            if count > MAX_WARNINGS:
+                self._log.warn(f"{self._file}: {count} {kind} in all.")

@@ -1,0 +1,222 @@
+"""A text file as blocks of whole lines, which C and Python take turns to read, and what a number is."""
+
+import codecs
+import ctypes
+import errno
+import gzip
+import os
+import re
+import tempfile
+import weakref
+import zlib
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
+from io import BufferedIOBase, BufferedReader
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.types import Array, DType
+from cntklite.readers.text.threads import in_order
+from cntklite.system.files import decode, require_file
+from cntklite.system.native import load_library
+from cntklite.system.progress import note_bytes_read
+
+T = TypeVar("T")
+
+BLANKS = b" \t\r"
+MAX_LINE_BYTES = 64 << 20
+BLOCK_BYTES = 1 << 20
+OVERHANG = 128  # as in native/text.h
+SPARE_VALUES = 8  # as in native/lanes.h
+
+_NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_FEW_BLOCKS = 8  # which one thread counts sooner than others can start
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+@cache
+def parser_library() -> ctypes.CDLL | None:
+    portable = load_library("cntklite.readers.native._parsers")
+    return (portable and portable.supports_avx2() and load_library("cntklite.readers.native._parsers_avx2")) or portable
+
+
+def to_number(text: bytes, dtype: DType, decimal_point: bytes = b".") -> float | None:
+    """None unless it is a number that is finite in this precision."""
+    if decimal_point != b".":
+        text = text.replace(b".", b"?").replace(decimal_point, b".")
+    return number if _NUMBER.fullmatch(text) and abs(number := float(text)) <= _LARGEST[dtype] else None
+
+
+def quoted_bytes(text: bytes) -> str:
+    return quoted(decode(text[:256]))
+
+
+class Mark(NamedTuple):
+    """The start of a line."""
+
+    offset: int
+    line: int
+
+
+class Cursor(ctypes.Structure):
+    _fields_ = (
+        ("text", ctypes.c_char_p),
+        *((name, ctypes.c_int64) for name in ("size", "position", "line", "rows", "is_double")),
+    )
+
+
+class Block:
+    """`size` bytes of whole lines, and an overhang that is no part of them. A row is a line that has data."""
+
+    def __init__(self, text: bytes, start: Mark, end: Mark, name: str, dtype: DType) -> None:
+        self.text, self.start, self.name, self.dtype = text, start, name, dtype
+        self.size, self.line_count = end.offset - start.offset, end.line - start.line
+        self.cursor = Cursor(text, self.size, 0, start.line, 0, dtype == np.float64)
+
+    def parse(self, fast_path: Callable[[ctypes.CDLL], None], parse_line: Callable[[bytes], bool]) -> None:
+        """`parse_line` gets each line that C leaves, and says whether that line was a row."""
+        cursor, library = self.cursor, parser_library()
+        while True:
+            if library:
+                fast_path(library)
+            if cursor.position == self.size:
+                return
+            end = self.text.index(b"\n", cursor.position)
+            cursor.rows += parse_line(self.text[cursor.position : end])
+            cursor.position, cursor.line = end + 1, cursor.line + 1
+
+    def empty_rows(self, count: int, width: int) -> Array:
+        """Room for numbers, with the spare elements after it that C may overwrite."""
+        return np.empty(count * width + SPARE_VALUES, self.dtype)[: count * width].reshape(count, width)
+
+    def location(self) -> Location:
+        """Of the line that is being parsed."""
+        return Location(self.name, self.cursor.line)
+
+
+class _Piece(NamedTuple):
+    """Where the newlines are in some of a file's bytes. The ends are -1 if there is none."""
+
+    size: int
+    first_end: int
+    last_end: int
+    lines: int
+
+    @staticmethod
+    def of(text: bytes) -> "_Piece":
+        return _Piece(len(text), text.find(b"\n"), text.rfind(b"\n"), _count_lines(text, len(text)))
+
+
+class TextFile:
+    """Opening one reads it through to find its blocks, and keeps only their `marks`. The last is the file's end."""
+
+    def __init__(self, path: Path, dtype: DType, named_at: Location | None, threads: int = 1) -> None:
+        self.name, self.dtype, self.threads = str(path), dtype, threads
+        require_file(path, "data file", named_at)
+        try:
+            with ExitStack() as files:
+                self._descriptor = self._open(files.enter_context(path.open("rb")), files)
+                weakref.finalize(self, files.pop_all().close)
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise CntkError(f"the gzip file is damaged or cut short: {error}.", Location(self.name)) from None
+        except OSError as error:
+            hint = " Set TMPDIR to a folder with room for its text." * (error.errno == errno.ENOSPC)
+            raise CntkError(f"cannot read the data file '{path}': {error.strerror}.{hint}", named_at) from None
+
+    def _open(self, file: BufferedReader, files: ExitStack) -> int:
+        """Text that cannot be read again at any offset as it is goes to a temporary file."""
+        source: BufferedIOBase = file
+        if file.peek().startswith(_GZIP_MAGIC):
+            source = files.enter_context(gzip.GzipFile(fileobj=file))
+        head = source.read(BLOCK_BYTES)
+        if b"\0" in head[:4096]:
+            raise CntkError(
+                "the file is UTF-16, binary or compressed other than by gzip; expected UTF-8 text.", Location(self.name)
+            )
+        ends_lines_with_cr = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
+        is_usable = source is file and file.seekable() and not ends_lines_with_cr
+        copy = None if is_usable else files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (`files` closes it)
+        self._status = _status(file.fileno())
+
+        def in_turn(piece: bytes) -> Iterator[_Piece]:
+            while piece:
+                piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
+                yield _Piece.of(piece)
+                if copy:
+                    copy.write(piece)
+                piece = source.read(BLOCK_BYTES)
+
+        pieces = in_turn(head)
+        if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
+            offsets = range(0, self._status[0], BLOCK_BYTES)
+            pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
+        self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
+        if copy:
+            copy.flush()
+            self._status = _status(copy.fileno())
+        return (copy or file).fileno()
+
+    def _find_blocks(self, pieces: Iterator[_Piece], start: int) -> list[Mark]:
+        marks, offset = [Mark(start, 1)], 0
+        for size, first_end, last_end, lines in pieces:
+            if offset + (size if first_end < 0 else first_end) - marks[-1].offset > MAX_LINE_BYTES:
+                problem = f"the line is past the limit of {MAX_LINE_BYTES >> 20} MiB."
+                raise CntkError(problem, Location(self.name, marks[-1].line))
+            if first_end >= 0:
+                marks.append(Mark(offset + last_end + 1, marks[-1].line + lines))
+            offset += size
+        if offset > marks[-1].offset or len(marks) == 1:
+            marks.append(Mark(offset + 1, marks[-1].line + 1))  # with the newline that the file lacks
+        return marks
+
+    def block(self, start: Mark, end: Mark) -> Block:
+        size = end.offset - start.offset
+        text = os.pread(self._descriptor, size + OVERHANG, start.offset).ljust(size + OVERHANG, b"\n")
+        # The C parsers trust the marks, and a write within one tick of the clock does not show in the status.
+        is_as_marked = text[size - 1] == ord("\n") and _count_lines(text, size) == end.line - start.line
+        if _status(self._descriptor) != self._status or not is_as_marked:
+            raise CntkError("the file changed while it was being read.", Location(self.name))
+        return Block(text, start, end, self.name, self.dtype)
+
+    def spans(self, start: Mark, end: Mark) -> list[tuple[Mark, Mark]]:
+        """The blocks between two lines."""
+        between = self.marks[bisect_right(self.marks, start) : bisect_left(self.marks, end)]
+        return list(pairwise([start, *between, end]))
+
+    def parse_blocks(self, parse: Callable[[Block], T], start: Mark, end: Mark) -> Iterator[T]:
+        """Parses several at a time, and gives the results and any error in the file's order."""
+        spans = self.spans(start, end)
+        for index, result in enumerate(in_order(lambda span: parse(self.block(*span)), spans, self.threads)):
+            note_bytes_read(spans[index][1].offset, self.marks[-1].offset)
+            yield result
+
+    def mark_after(self, offset: int) -> Mark:
+        """The first start of a block from this offset on, or else the file's end."""
+        return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
+
+
+def narrowed(numbers: Array) -> Array:
+    """A contiguous array as bytes, if all are whole numbers from 0 to 255, like pixels. That saves memory."""
+    small, library = np.empty(numbers.shape, np.uint8), parser_library()
+    if not library:
+        small[:] = numbers.clip(0, 255)
+        return small if small.astype(numbers.dtype).tobytes() == numbers.tobytes() else numbers
+    is_double = numbers.dtype == np.float64
+    return small if library.narrow(numbers.ctypes, ctypes.c_int64(numbers.size), is_double, small.ctypes) else numbers
+
+
+def _count_lines(text: bytes, size: int) -> int:
+    library = parser_library()
+    return library.count_lines(text, ctypes.c_int64(size)) if library else text.count(b"\n", 0, size)
+
+
+def _status(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns

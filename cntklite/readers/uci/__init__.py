@@ -1,0 +1,1 @@
+"""UCIFastReader, which reads text tables by column position, and its binary cache."""

@@ -1,0 +1,143 @@
+"""`cntklite inspect`: what is in a model."""
+
+import json
+import math
+import sys
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from cntklite.core.errors import printable
+from cntklite.core.types import precision_name
+from cntklite.export.outputs import predictions
+from cntklite.formats.binary import model_file
+from cntklite.network.network import Network
+from cntklite.nodes.inputs import InputValue
+from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.parameters import LearnableParameter, ValueHolder
+from cntklite.nodes.precompute import PreComputedNode
+from cntklite.subcommands.arguments import ModelParser, protect_model
+from cntklite.system.files import atomic_write
+from cntklite.system.log import Log
+
+Summary = dict[str, Any]
+
+_WIDEST_COLUMN = 60  # a longer entry moves only its own line
+_LONGEST_KEY = 2**16 - 5  # bytes of a name in a zip file, less ".npy"
+
+
+def _parser() -> ModelParser:
+    parser = ModelParser("inspect", "Shows a model's format, inputs, outputs, criteria, parameters and nodes.")
+    parser.add_argument("--json", action="store_true", help="print the same as JSON, with each node's settings")
+    parser.add_argument("--weights", metavar="OUT.npz", type=Path, help="also write all stored values, by node name")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_args(arguments)
+    stored = model_file.load(options.model)
+    network = Network.assemble(stored.nodes, stored.groups, precision_name(stored.dtype), "reference")
+    if options.weights:
+        protect_model(options.model, options.weights)
+        count = _write_weights(options.weights, network)
+        Log().line(f"Wrote {count} arrays to {options.weights}.")
+    summary = _summary(network, stored)
+    text = json.dumps(summary, indent=2) if options.json else "\n".join(map(printable, _lines(summary)))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _summary(network: Network, stored: model_file.StoredModel) -> Summary:
+    groups = network.groups
+    inputs = [node for node in network.nodes if isinstance(node, InputValue)]
+    holders = [node for node in network.nodes if isinstance(node, ValueHolder)]
+    learned = {node for node in holders if isinstance(node, LearnableParameter) and node.learning_rate_multiplier > 0}
+    return {
+        "format_version": stored.version,
+        "precision": "half" if stored.is_half else network.precision,
+        "inputs": [_port(node) | {"sparse": node.is_sparse, "label": node in groups["labels"]} for node in inputs],
+        "outputs": [_port(node) for node in groups["outputs"] or predictions(network)],
+        "criteria": [_port(node) for node in groups["criteria"]],
+        "evaluations": [_port(node) for node in groups["evaluations"]],
+        "parameters": {
+            "learnable": sum(math.prod(node.shape) for node in learned),
+            "learnable_tensors": len(learned),
+            "fixed": sum(math.prod(node.shape) for node in holders if node not in learned),
+            "fixed_tensors": len(holders) - len(learned),
+        },
+        "nodes": [
+            _port(node) | {"inputs": [source.name for source in node.inputs], "settings": _settings(node)}
+            for node in network.nodes
+        ],
+    }
+
+
+def _port(node: ComputationNode) -> Summary:
+    shapes = {"shape": node.shape, "array_shape": node.shape[::-1]}
+    return {"name": node.name, "operation": node.operation, **shapes, "dynamic_axis": node.axis}
+
+
+def _settings(node: ComputationNode) -> Summary:
+    """JSON has no infinity or NaN, so those are text."""
+    values = node.setting_values.items()
+    return {key: str(v) if isinstance(v, float) and not math.isfinite(v) else v for key, v in values}
+
+
+def _lines(summary: Summary) -> Iterator[str]:
+    counts, nodes = summary["parameters"], summary["nodes"]
+    operations = Counter(node["operation"] for node in nodes).most_common()
+    yield f"Format version: {summary['format_version']}"
+    yield f"Precision: {summary['precision']}"
+    yield (
+        f"Parameters: {counts['learnable']:,} learnable in {counts['learnable_tensors']} tensors, "
+        f"and {counts['fixed']:,} fixed in {counts['fixed_tensors']}"
+    )
+    yield f"Nodes: {len(nodes)} ({', '.join(f'{count} {operation}' for operation, count in operations)})"
+    for group in ("inputs", "outputs", "criteria", "evaluations"):
+        yield from _table(group.capitalize(), [[port["name"], _shape(port), _array(port)] for port in summary[group]])
+    yield from _table("Nodes", [[node["name"], _shape(node), _expression(node)] for node in nodes])
+
+
+def _shape(node: Summary) -> str:
+    """As CNTK's log has it, with * for the dynamic axis."""
+    return f"[{' x '.join([*map(str, node['shape']), *'*' * bool(node['dynamic_axis'])])}]"
+
+
+def _array(port: Summary) -> str:
+    sizes = ", ".join(["samples"] * bool(port["dynamic_axis"]) + [*map(str, port["array_shape"])])
+    return ", ".join([f"as an array ({sizes})", *(flag for flag in ("sparse", "label") if port.get(flag))])
+
+
+def _expression(node: Summary) -> str:
+    return f"{node['operation']} ({', '.join(node['inputs'])})" if node["inputs"] else str(node["operation"])
+
+
+def _table(title: str, rows: list[list[str]]) -> Iterator[str]:
+    if rows:
+        yield from ("", f"{title}:")
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _write_weights(path: Path, network: Network) -> int:
+    holders = [node for node in network.nodes if isinstance(node, ValueHolder)]
+    holders = [node for node in holders if not isinstance(node, PreComputedNode) or node.has_computed]
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for node in holders:
+            with archive.open(f"{_key(node)}.npy", "w", force_zip64=True) as member:
+                np.save(member, node.value, allow_pickle=False)
+    return len(holders)
+
+
+def _key(node: ComputationNode) -> str:
+    """The name, with whatever could make a path of it escaped as in a URL."""
+    key = "".join(c if c.isprintable() and c not in "/\\:%" else quote(c, safe="") for c in node.name)
+    if len(key.encode()) > _LONGEST_KEY:
+        raise node.error(f"its name is past the limit of {_LONGEST_KEY} bytes in an archive.")
+    return key

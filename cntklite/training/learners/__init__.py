@@ -1,0 +1,1 @@
+"""Learners turn gradients into updates of the parameters."""

@@ -1,0 +1,151 @@
+"""The files that a training run leaves, from which another can go on."""
+
+import io
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cntklite.core.binary import encode_string
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.types import Array
+from cntklite.system.files import atomic_write, read_bytes
+from cntklite.system.log import Log
+from cntklite.training.learners.learner import Learner
+from cntklite.training.learners.rules import Counts
+
+CHECKPOINT_VERSION = 2
+
+
+class ModelFiles:
+    """`path.0` is the model before training, `path.N` the one after N epochs, and `path` the last."""
+
+    def __init__(self, path: Path, max_epochs: int) -> None:
+        self.path, self.max_epochs = path, max_epochs
+
+    def model(self, epochs_done: int) -> Path:
+        return self.path if epochs_done == self.max_epochs else Path(f"{self.path}.{epochs_done}")
+
+    def checkpoint(self, epochs_done: int) -> Path:
+        return Path(f"{self.model(epochs_done)}.ckp")
+
+    @property
+    def partial(self) -> Path:
+        """The state of an epoch that was interrupted."""
+        return Path(f"{self.path}.partial")
+
+    @property
+    def lock(self) -> Path:
+        return Path(f"{self.path}.lock")
+
+    def best(self, criterion: str) -> Path:
+        return Path(f"{self.path}_{criterion}")
+
+    def latest(self) -> int | None:
+        """The most epochs for which there is a model that is not older than the one before it.
+
+        Nor may it be older than one that can be gone on from, which a run with makeMode=false has left.
+        """
+        prefix = f"{self.path.name}."
+        names = [file.name for file in self.path.parent.iterdir()] if self.path.parent.is_dir() else []
+        suffixes = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+        numbers = {int(suffix) for suffix in suffixes if suffix.isdecimal() and int(suffix) < self.max_epochs}
+        times = {n: self.model(n).stat().st_mtime_ns for n in numbers | {self.max_epochs} if self.model(n).is_file()}
+        latest, newest_resumable = None, 0
+        for done, time in sorted(times.items()):
+            if time >= max(times.get(done - 1, 0), newest_resumable):
+                latest = done
+                if self.checkpoint(done).exists() or (done == 0 and self.partial.exists()):
+                    newest_resumable = time
+        return latest
+
+
+@dataclass
+class TrainingState:
+    """What a run has come to, apart from its model and its learner."""
+
+    samples_seen: int = 0
+    adjusted_rate: float | None = None  # per sample, for when the schedule has run out
+    last_undone_epoch: int = -1
+    previous_criterion: float = math.inf  # the mean over AutoAdjust's last interval
+    recent_criteria: list[float] = field(default_factory=list)  # one for each epoch of this interval
+    has_stalled: bool = False  # for continueReduce
+    best_epochs: dict[str, tuple[float, int]] = field(default_factory=dict)  # by criterion: its lowest, and when
+    found_rates: list[float] = field(default_factory=list)  # by the last few searches
+    minibatch_size: int = 0  # of the last epoch
+    record: tuple[float, int] = (math.inf, 0)  # for early stopping: the lowest figure, and its epoch
+    ending: str = ""  # the log's line, once training has ended early
+    kept_epoch: int | None = None  # whose model is then the final one, if not the last
+    curves: list[tuple[int, dict[str, float], dict[str, float]]] = field(default_factory=list)  # only for a plot
+
+
+def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> None:
+    """A NumPy .npz file. The version comes first, by which the model reader tells a checkpoint from a model."""
+    entries: dict[str, Any] = {
+        "checkpoint_version": CHECKPOINT_VERSION,
+        "progress": json.dumps(vars(progress)),
+        "rule": learner.options.kind,
+        "counts": json.dumps(asdict(learner.counts)),
+        "unregularised": np.array(sorted(learner.unregularised), str),  # a model does not say
+        "parameter_names": np.array(list(learner.state), str),
+    }
+    for index, state in enumerate(learner.state.values()):
+        entries |= {f"{name}_{index}": resident.array for name, resident in state.items()}
+    if learner.block_velocity is not None:
+        entries["block_velocity"] = learner.block_velocity
+    with atomic_write(path) as file:
+        np.savez(file, **entries)
+
+
+def load_checkpoint(path: Path, learner: Learner, log: Log) -> TrainingState:
+    """Fills a new learner."""
+    data = read_bytes(path, "checkpoint") if path.exists() else None
+    if data is None or data.startswith((encode_string("BVersion"), encode_string("BCKP"))):
+        reason = "does not exist" if data is None else "is CNTK's own, which cannot be read"
+        log.warn(f"the checkpoint '{path}' {reason}, so momentum starts again from zero, and the rate as scheduled.")
+        return TrainingState()
+    with opened(path, data, "without its momentum") as entries:
+        version = int(entries["checkpoint_version"])
+        if (rule := "None" if version == 1 else str(entries["rule"])) == learner.options.kind:
+            _fill_state(learner, entries)
+        else:
+            log.warn(f"the checkpoint '{path}' is of gradUpdateType={rule}, so the learner starts afresh.")
+        if version == 1:
+            return TrainingState(int(entries["samples_seen"]))
+        learner.unregularised.update(entries["unregularised"].tolist())
+        return TrainingState(**json.loads(str(entries["progress"])))
+
+
+@contextmanager
+def opened(path: Path, data: bytes, remedy: str) -> Iterator[Mapping[str, Array]]:
+    """The entries of a checkpoint. Whatever goes wrong in taking them is put down to the file."""
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as entries:
+            if (version := int(entries["checkpoint_version"])) > CHECKPOINT_VERSION:
+                problem = (
+                    f"the checkpoint has format version {version}; this cntklite reads up to {CHECKPOINT_VERSION}."
+                )
+                raise CntkError(problem, Location(str(path)))
+            yield entries
+    except (zipfile.BadZipFile, ValueError, TypeError, KeyError, EOFError, OSError, RuntimeError):
+        problem = f"the checkpoint is damaged, or belongs to another model. Delete it to go on {remedy}."
+        raise CntkError(problem, Location(str(path))) from None
+
+
+def _fill_state(learner: Learner, entries: Mapping[str, Array]) -> None:
+    """A run without momentum leaves no velocities, and they stay zeros."""
+    if "counts" in entries:
+        learner.counts = Counts(**json.loads(str(entries["counts"])))
+    stored = set(entries)
+    if learner.block_velocity is not None and "block_velocity" in stored:
+        learner.block_velocity[:] = entries["block_velocity"].reshape(learner.block_velocity.shape)
+    for index, parameter in enumerate(entries["parameter_names"].tolist()):
+        for name, resident in learner.state.get(parameter, {}).items():
+            if f"{name}_{index}" in stored:
+                resident.array[:] = entries[f"{name}_{index}"].reshape(resident.memory.shape)

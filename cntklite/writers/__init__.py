@@ -1,0 +1,1 @@
+"""Writers turn the values of nodes into files."""
