@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from cntklite import formats
 from cntklite.backends import Backend
 from cntklite.core.errors import Location
-from cntklite.formats.binary import model_file
 from cntklite.formats.binary.model_file import StoredModel
 from cntklite.network.network import Network, copied_graph
 from cntklite.system.log import Log
@@ -40,7 +40,7 @@ class ModelStore:
     def read(self, path: Path, named_at: Location | None) -> StoredModel:
         network = self._planned_at(path)
         if not network or path.exists():
-            return model_file.load(path, named_at)
+            return formats.load(path, named_at)
         self._log.warn(f"the model '{path}' does not exist yet. Checking goes on with its network.", named_at)
         return StoredModel(*copied_graph(network.nodes, network.groups), network.dtype)
 
