@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,6 +89,7 @@ class Network:
         self.dtype = PRECISIONS[precision] if precision else held_precision(self.nodes)
         self.backend = device if isinstance(device, Backend) else select_backend(device)
         self._local = _Plans()
+        self.records: dict[str, object] = {}  # named JSON values that are stored with the model
 
         if features is None:
             features = [node for node in self.nodes if isinstance(node, InputValue) and node not in labels]
@@ -108,10 +110,13 @@ class Network:
         groups: Mapping[str, Sequence[ComputationNode]],
         precision: str | None,
         device: Device,
+        records: Mapping[str, object] | None = None,
     ) -> "Network":
         """A network with exactly these groups; those that are missing are empty."""
         complete = {group: groups.get(group, ()) for group in model_file.GROUP_MARKERS}
-        return Network(*nodes, precision=precision, device=device, **complete)
+        network = Network(*nodes, precision=precision, device=device, **complete)
+        network.records.update(deepcopy(records or {}))
+        return network
 
     @staticmethod
     def Load(
@@ -134,7 +139,8 @@ class Network:
     def CopyTo(self, *, precision: str | None = None, device: Device | None = None) -> "Network":
         """A network that shares nothing with this one."""
         device = self.backend if device is None else device
-        return Network.assemble(*copied_graph(self.nodes, self.groups), precision or self.precision, device)
+        nodes, groups = copied_graph(self.nodes, self.groups)
+        return Network.assemble(nodes, groups, precision or self.precision, device, self.records)
 
     @property
     def precision(self) -> str:

@@ -55,6 +55,8 @@ class NDCG1Eval(QueryCriterion):
     query whose best gain is 0 counts as 0.
     """
 
+    higher_is_better = True
+
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return ops.ndcg1(*self.flat(inputs))
 

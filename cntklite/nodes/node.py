@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
 from cntklite.core.errors import CntkError, Location, printable, quoted, suggestion
@@ -13,6 +13,13 @@ from cntklite.core.types import DType
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.settings import Setting
+
+
+class Ratio(NamedTuple):
+    """One minibatch's share of a figure. The figure is the sum of all numerators over the sum of all denominators."""
+
+    numerator: Tensor
+    denominator: Tensor
 
 
 class ComputationNode:
@@ -30,6 +37,7 @@ class ComputationNode:
     optional_inputs: ClassVar[int] = 0  # how many more it may take
     delays_input: ClassVar[bool] = False  # whether its first input may close a recurrence
     joins_axes: ClassVar[bool] = False  # whether its inputs' sequences may differ in length
+    higher_is_better: ClassVar[bool] = False  # whether the best model is the one with the highest value of this node
 
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
         self._start(name)
@@ -128,6 +136,20 @@ class ComputationNode:
         for setting in self.declared_settings():
             if setting.saved and version >= setting.since:
                 self.configure(**{setting.key: setting.kind.read(reader)})
+
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio | None:
+        """Records the parts of the node's figure, unless that figure is simply its value summed, over the samples."""
+        return None
+
+    @property
+    def query_ids(self) -> ComputationNode | None:
+        """The input that groups samples: a run of its equal values must stay together, in one minibatch."""
+        return None
+
+    @property
+    def running_statistics(self) -> Sequence[ComputationNode]:
+        """The inputs that the node itself updates in training. No learner may change them."""
+        return ()
 
     @property
     def operands(self) -> tuple[ComputationNode, ...]:

@@ -65,6 +65,11 @@ class BatchNormalization(ComputationNode):
         super().attach_inputs(*inputs)
 
     @property
+    def running_statistics(self) -> Sequence[ComputationNode]:
+        """The mean, the variance and the number of samples in them."""
+        return self.inputs[3:]
+
+    @property
     def _samples_seen(self) -> float:
         return float(cast(LearnableParameter, self.inputs[5]).elements[0])
 
@@ -86,7 +91,7 @@ class BatchNormalization(ComputationNode):
         if not final:
             return
         self._check_settings()
-        for node in self.inputs[3:]:
+        for node in self.running_statistics:
             if not isinstance(node, LearnableParameter):
                 raise self.error(f"its input '{node.name}' is a {node.operation}; running statistics are parameters.")
         for node in per_channel:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
-from cntklite.nodes.node import register
+from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.training import Criterion
 
 
@@ -15,6 +15,10 @@ class QueryCriterion(Criterion):
     """Judges the scores within each query: a run of rows whose ids truncate to the same integer."""
 
     input_names = ("gain", "prediction", "queryId")
+
+    @property
+    def query_ids(self) -> ComputationNode:
+        return self.inputs[2]
 
     def Validate(self, final: bool) -> None:
         super().Validate(final)
