@@ -4,6 +4,7 @@
 
 Without a MODEL, it makes small ones that hold every node between them, from the cases of the test suite. Each model is
 cut at so many points, and has a byte changed at as many. Half the points are among its shapes and settings.
+The checksum is removed first, as CNTK's own models have none and a hostile file can have a right one.
 A load may take 2 seconds and the process 500 MB. What loads is then evaluated, through each node that no other reads.
 --sanitized builds the C kernels with the address and undefined-behaviour sanitizers, which needs gcc, and checks
 neither time nor memory.
@@ -33,7 +34,9 @@ from cntklite.core.binary import encode_string
 from cntklite.core.errors import CntkError
 from cntklite.nodes.inputs import InputValue
 
-ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from tests.formats.trailers import without_trailer
+
 LIBRARIES_VARIABLE = "CNTKLITE_SANITIZED_KERNELS"
 MAX_SECONDS, MAX_MEGABYTES = 2, 500
 MATRIX_HEADER, LEADING_WEIGHTS = 54, 8  # bytes; a constant may be a setting too, as topN is
@@ -48,7 +51,6 @@ def models_of_every_node(folder: Path, each: int) -> Iterator[tuple[Path, Data]]
     from hypothesis import Phase, given, settings
     from hypothesis import strategies as st
 
-    sys.path.insert(0, str(ROOT))
     from tests.nodes.cases import OPERATIONS, make
 
     for operation in OPERATIONS:
@@ -113,7 +115,7 @@ def check(
 ) -> tuple[Counter[str], float]:
     """The outcomes, and the slowest load. It prints each failure."""
     outcomes, slowest, rng = Counter[str](), 0.0, np.random.default_rng(seed)
-    for damage, data in damaged_copies(path.read_bytes(), points, rng):
+    for damage, data in damaged_copies(without_trailer(path.read_bytes()), points, rng):
         scratch.write_bytes(data)  # and so stays behind if the process dies
         memory = peak_megabytes()
         try:

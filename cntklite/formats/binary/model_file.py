@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
 from cntklite.core.binary import BinaryReader, BinaryWriter, encode_string
 from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted
 from cntklite.core.types import PRECISIONS, DType, precision_name
+from cntklite.formats.binary import trailer
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.normalization import FIRST_VERSION_WITH_VARIANCE, convert_inverse_deviations
 from cntklite.system.files import atomic_write, require_file
@@ -16,6 +18,9 @@ from cntklite.system.files import atomic_write, require_file
 SAVED_VERSION = 30  # 31 only adds a node, so this lets more releases of CNTK load our files
 NEWEST_VERSION = 31
 _FIRST_VERSION_WITH_PRECISION = 7
+# CNTK skips an empty section of PairNodes, and stopped writing one long before this version. So ours announces the
+# trailer, and a file that has lost its trailer is not taken for one that never had any.
+_FIRST_VERSION_WITH_TRAILER = 30
 _HALF = np.dtype(np.float16)
 _STORED_PRECISIONS = {**PRECISIONS, "half": _HALF}
 
@@ -35,12 +40,14 @@ class StoredModel(NamedTuple):
     dtype: DType
     version: int = SAVED_VERSION
     is_half: bool = False  # whether the file has numbers of half precision, which become floats
+    records: Mapping[str, object] = MappingProxyType({})  # by name: anything that JSON can hold. CNTK ignores them.
 
 
 def save(path: Path, model: StoredModel) -> None:
     nodes = sorted(model.nodes, key=lambda node: node.name.lower())
     with atomic_write(path) as file:
-        writer = BinaryWriter(file, model.dtype)
+        sealing = trailer.SealingWriter(file)
+        writer = BinaryWriter(cast(BinaryIO, sealing), model.dtype)
 
         def names(members: Sequence[ComputationNode]) -> None:
             writer.number("Q", len(members))
@@ -63,7 +70,10 @@ def save(path: Path, model: StoredModel) -> None:
             writer.string(f"B{marker}Nodes")
             names(model.groups[group])
             writer.string(f"E{marker}Nodes")
-        writer.string("ERootNodes", "ECN")
+        writer.string("BPairNodes")
+        names([])
+        writer.string("EPairNodes", "ERootNodes", "ECN")
+        sealing.seal(model.records)
 
 
 def load(path: Path, named_at: Location | None = None) -> StoredModel:
@@ -73,7 +83,7 @@ def load(path: Path, named_at: Location | None = None) -> StoredModel:
 
 
 def _contents(path: Path, named_at: Location | None) -> bytes:
-    """Of any other file, however large, only the start is read."""
+    """The bytes of a model file. Of any other file, however large, only the start is read."""
     from cntklite.formats import other_files  # a job that loads no model starts sooner without it
 
     try:
@@ -95,7 +105,9 @@ class _ModelReader:
     def read(self) -> StoredModel:
         from cntklite.formats.binary.limits import check_sizes  # a job that loads no model starts sooner without it
 
-        reader, version = self.reader, self._version()
+        reader = self.reader
+        is_sealed = trailer.is_sealed(reader.data)  # first, so that damage is not reported as something else
+        version = self._version()
         count = reader.count()
         reader.marker("BNodeList")
         if version < _FIRST_VERSION_WITH_PRECISION:
@@ -105,14 +117,19 @@ class _ModelReader:
         reader.marker("ENodeList")
         self._read_relations()
         groups, nodes = self._read_groups(), list(self.nodes.values())
+        announces_trailer = self._skip_pair_nodes() and version >= _FIRST_VERSION_WITH_TRAILER
+        reader.marker("ERootNodes")
         reader.marker("ECN")
+        if announces_trailer and not is_sealed:
+            raise reader.damaged("the checksum that ends the file is missing")
+        records = trailer.read_records(reader.data, reader.position) if is_sealed else {}
         if not nodes:
             raise CntkError("the model has no nodes.")
         if version < FIRST_VERSION_WITH_VARIANCE:
             convert_inverse_deviations(nodes)
         check_sizes(nodes, len(reader.data))
         dtype = PRECISIONS["double" if PRECISIONS["double"] in self.precisions else "float"]
-        return StoredModel(nodes, groups, dtype, version, _HALF in self.precisions)
+        return StoredModel(nodes, groups, dtype, version, _HALF in self.precisions, records)
 
     def _read_relations(self) -> None:
         self.reader.marker("BRelation")
@@ -130,10 +147,14 @@ class _ModelReader:
         for group, markers in GROUP_MARKERS.items():
             self._group("NodesReqMultiSeqHandling")  # defunct, and may name nodes that are gone
             groups[group] = [self._node(name) for name in self._group(*(f"{marker}Nodes" for marker in markers))]
+        return groups
+
+    def _skip_pair_nodes(self) -> bool:
+        """Reads past the section of PairNodes, and says whether there was one."""
+        start = self.reader.position
         if self._group("PairNodes"):
             raise UnsupportedError("the model has PairNodes, which CNTK itself stopped supporting.")
-        self.reader.marker("ERootNodes")
-        return groups
+        return self.reader.position > start
 
     def _version(self) -> int:
         reader = self.reader
@@ -165,7 +186,7 @@ class _ModelReader:
         node.Load(reader, version)
 
     def _node(self, name: str | None = None) -> ComputationNode:
-        """By default the one whose name comes next."""
+        """The node of this name, or by default the one whose name comes next in the file."""
         name = self.reader.string() if name is None else name
         if name.lower() not in self.nodes:
             raise self.reader.damaged(f"it refers to a node {quoted(name)} that it does not have")

@@ -8,6 +8,7 @@ import pytest
 import cntklite
 from cntklite import CntkError
 from tests.formats.legacy import every_legacy_model, recorded_inputs, recorded_outputs
+from tests.formats.trailers import without_trailer
 from tests.support import CORPUS, DATA, DEVICES, FAST_DEVICES, flat, needs_shared, write
 
 INPUTS = {
@@ -22,7 +23,7 @@ def test_released_models_give_what_real_cntk_gave_and_are_saved_alike(name, devi
     for node, values in model.evaluate(INPUTS, list(expected)).items():
         np.testing.assert_allclose(flat(values), expected[node], rtol=1e-5, atol=1e-6)
     model.save("copy.dnn")
-    assert Path("copy.dnn").read_bytes() == (DATA / f"{name}.dnn").read_bytes()
+    assert without_trailer(Path("copy.dnn").read_bytes()) == (DATA / f"{name}.dnn").read_bytes()
 
 
 def test_a_released_model_with_one_hot_opens():
