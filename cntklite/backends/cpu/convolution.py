@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.structures import CONVOLUTION_PASS, WINOGRAD_PATCHES
 from cntklite.core.types import CACHE_LINE, Array
 from cntklite.matrix.image_ops import SlidingWindow
 from cntklite.matrix.instructions import Instruction, Op, Product, matrix_strides
@@ -65,7 +66,7 @@ def _cells_read(phases: list[_Phase]) -> range:
 
 
 def _offsets(coordinates: Iterable[Array], strides: Iterable[int]) -> Array:
-    """Of every combination of the coordinates, with the first varying fastest."""
+    """Returns the offset of every combination of the coordinates, with the first varying fastest."""
     offsets = np.zeros(1, np.int64)
     for along, stride in zip(coordinates, strides, strict=True):
         offsets = np.add.outer(along * stride, offsets).ravel()
@@ -73,7 +74,7 @@ def _offsets(coordinates: Iterable[Array], strides: Iterable[int]) -> Array:
 
 
 def _strides(first: int, sizes: Iterable[int]) -> list[int]:
-    """One more than there are sizes: the last is the whole."""
+    """Returns the stride of each dimension, followed by the size of the whole."""
     strides = [first]
     for size in sizes:
         strides.append(strides[-1] * size)
@@ -101,9 +102,8 @@ def _ending_of(item: Product) -> _Ending | None:
     has_bias = [matrix_strides(load, rows) for load in loads] == [(1, 0)]
     ending = _Ending(has_bias, "relu" in formulas)
     first_arguments = Counter(epilogue.steps[0].arguments)
-    is_usual = formulas == ["add"] * ending.has_bias + ["relu"] * ending.rectifies and first_arguments == Counter(
-        [sums, *loads]
-    )
+    expected = (["add"] if ending.has_bias else []) + (["relu"] if ending.rectifies else [])
+    is_usual = formulas == expected and first_arguments == Counter([sums, *loads])
     is_dense = [matrix_strides(view, rows) for view in epilogue.outputs] == [(1, rows)]
     return ending if is_usual and is_dense and len(loads) == has_bias else None
 
@@ -117,7 +117,7 @@ class _Pass(NamedTuple):
 
 
 class ConvolutionPlan:
-    """`store` keeps a table and returns its address. Sizes are in elements."""
+    """A convolution's blocks and tables. Sizes are in elements. `store` keeps a table and gives its address."""
 
     def __init__(self, item: Instruction, machine: Machine, store: Callable[[Iterable[int]], int]) -> None:
         self._machine, self._store, self._op = machine, store, item.op
@@ -165,7 +165,7 @@ class ConvolutionPlan:
         )
 
     def _phases(self, targets: list[int]) -> list[list[_Phase]]:
-        """For each dimension. Winograd's patches reach to an even number of targets."""
+        """Returns each dimension's phases. Winograd's patches reach to an even number of targets."""
         if self._is_winograd:
             targets = [_rounded_up(targets[0], 2), 1, _rounded_up(targets[2], 2)]
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
@@ -183,7 +183,7 @@ class ConvolutionPlan:
 
     def _unconflicting(self, pitch: int) -> int:
         conflicts = pitch * self._machine.element_bytes % _CONFLICTING_PITCH_BYTES == 0
-        return pitch + conflicts * self._in_lines(1)
+        return pitch + self._in_lines(1) if conflicts else pitch
 
     def _choose_staging(self) -> None:
         read = map(_cells_read, self._phases(self._targets))
@@ -244,8 +244,17 @@ class ConvolutionPlan:
         line = self._in_lines(1)
         pitches = [(self._in_lines(len(numbers) * size) // line | 1) * line for size in (channels, self._panel_width)]
         self._points_size, self._products_size = (_POINTS * pitch for pitch in pitches)
-        table = self._store(np.hstack([corners, pixels]).ravel())
-        self._patches = self._store([len(numbers), table, across, down, channels, self._panel_width, *pitches])
+        patches = {
+            "count": len(numbers),
+            "patches": self._store(np.hstack([corners, pixels]).ravel()),
+            "cell_pitch": across,
+            "row_pitch": down,
+            "channels": channels,
+            "width": self._panel_width,
+            "source_pitch": pitches[0],
+            "panel_pitch": pitches[1],
+        }
+        self._patches = self._store(WINOGRAD_PATCHES.words(patches))
 
     def _in_lines(self, elements: int) -> int:
         return _rounded_up(elements, CACHE_LINE // self._machine.element_bytes)
@@ -269,7 +278,7 @@ class ConvolutionPlan:
     @property
     def _room(self) -> list[int]:
         """Where the parts of a share's room end. Whole vectors are read from the staged block, also at its end."""
-        staged = self._is_staged * (self._block_frames * self._source_strides[-1] + self._machine.lanes)
+        staged = self._block_frames * self._source_strides[-1] + self._machine.lanes if self._is_staged else 0
         waiting = 0 if self._is_direct or self._op is Op.CORRELATE else self._block_pixels * self._target_pitch
         sizes = staged, self._points_size, self._products_size, waiting
         return list(accumulate(map(self._in_lines, sizes)))
@@ -277,15 +286,19 @@ class ConvolutionPlan:
     def scratch_bytes(self, threads: int) -> int:
         return (self._common_size + threads * self._room[-1]) * self._machine.element_bytes
 
+    def _pass_words(self, one: _Pass) -> list[int]:
+        tables = {name: self._store(table) for name, table in one._asdict().items()}
+        return CONVOLUTION_PASS.words({"pixel_count": len(one.sources), "term_count": len(one.terms), **tables})
+
     def fields(self) -> dict[str, int]:
-        """Those of the structure in kernels/convolution.c."""
+        """Returns the fields of the Plan in kernels/convolution.c, except those that the tape knows."""
         store, extents, rows = self._store, dict[str, int](), np.argsort(self._weight_offsets)
         for k, (size, cells) in enumerate(zip(self._sizes, self._cells, strict=True)):
-            extents |= {f"size{k}": size, f"first{k}": cells.start, f"staged{k}": len(cells)}
-        passes = [
-            (len(sources), store(sources), store(targets), len(terms), store(terms))
-            for sources, targets, terms in self._passes
-        ]
+            extents |= {
+                f"extents[{k}].size": size,
+                f"extents[{k}].first": cells.start,
+                f"extents[{k}].staged": len(cells),
+            }
         staged_end, points_end, products_end, share_size = self._room
         return extents | {
             "channels": self._channels,
@@ -306,8 +319,8 @@ class ConvolutionPlan:
             "terms": store(np.column_stack([self._weight_offsets[rows], rows]).ravel()),
             "column_weights": self._column_weights,
             "group_weights": self._group_weights,
-            "pass_count": len(passes),
-            "passes": store(word for each in passes for word in each),
+            "pass_count": len(self._passes),
+            "passes": store(word for each in self._passes for word in self._pass_words(each)),
             "patches": self._patches,
             "is_direct": self._is_direct,
             "target_pitch": self._target_pitch,

@@ -6,6 +6,7 @@ from ctypes import addressof, c_int64
 from cntklite.backends.cpu.library import kernel_library
 from cntklite.backends.cpu.tape import Tape
 from cntklite.backends.host import HostExecutable
+from cntklite.backends.shared.structures import RUN
 from cntklite.core.types import Array, precision_name
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Tensor
@@ -26,6 +27,7 @@ class CpuExecutable(HostExecutable):
                 self._bindings[2 * slot] = buffer.array.ctypes.data
         self._tape = Tape(library, self.instructions, self._slots, self._axes, threads)
         self._run = self._tape.structure(
+            RUN,
             instructions=self._tape.instructions,
             instruction_count=len(self.instructions),
             bindings=addressof(self._bindings),

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
-from cntklite.backends.cpu.maps import Assembly
-from cntklite.backends.shared.geometry import SETTINGS, Space, collapse
+from cntklite.backends.cpu.maps import Assembly, MachineStep
+from cntklite.backends.shared import structures
+from cntklite.backends.shared.geometry import Space, collapse, settings_words
 from cntklite.core.types import Array, aligned_zeros
 from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Loop, Map, MatMul, Op, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
@@ -48,8 +49,9 @@ class Tape:
         )
         return self._blocks[-1].ctypes.data
 
-    def structure(self, **fields: int) -> int:
-        return self.words(fields.values())
+    def structure(self, structure: structures.Structure, /, **fields: int) -> int:
+        """Stores one structure and returns its address."""
+        return self.words(structure.words(fields))
 
     def encode(self, instructions: list[Instruction]) -> int:
         return self.words(word for instruction in instructions for word in self._instruction(instruction))
@@ -82,28 +84,45 @@ class Tape:
             operands, settings = self._convolution(item)
         elif isinstance(item, Loop):
             operands = [item.step_starts]
-            settings = self.structure(forwards=item.forwards, body=self.encode(item.body), body_length=len(item.body))
+            body = self.encode(item.body)
+            settings = self.structure(structures.LOOP, forwards=item.forwards, body=body, body_length=len(item.body))
         else:
             for index in UNMOVED_OPERANDS.get(item.op, ()):
                 operands[index] = replace(operands[index], frame_stride=0)
-            settings = self.structure(**SETTINGS[item.op](item))
-        encoded = self.words(word for operand in operands for word in self._operand(operand))
-        return [self._function(f"kernel_{item.op}"), self._axes[item.axis], len(operands), encoded, settings]
+            settings = self.words(settings_words(item))
+        fields = {
+            "kernel": self._function(f"kernel_{item.op}"),
+            "axis": self._axes[item.axis],
+            "operand_count": len(operands),
+            "operands": self.words(word for operand in operands for word in self._operand(operand)),
+            "settings": settings,
+        }
+        return structures.INSTRUCTION.words(fields)
 
     def _operand(self, view: Tensor) -> list[int]:
         size = view.buffer.dtype.itemsize
-        return [self._buffers[view.buffer], view.offset * size, view.frame_stride * size]
+        return structures.OPERAND.words(
+            {
+                "buffer": self._buffers[view.buffer],
+                "offset": view.offset * size,
+                "frame_stride": view.frame_stride * size,
+            }
+        )
+
+    def _map_step(self, step: MachineStep) -> list[int]:
+        # A formula reads three sources whatever its arity, so the first stands in for any that it lacks.
+        sources = {f"source[{index}]": place for index, place in enumerate((step.sources * 3)[:3])}
+        return structures.MAP_STEP.words({"run": self._function(step.function), "target": step.target, **sources})
 
     def _map(self, item: Map, inputs: list[Tensor], space: Space) -> int:
         assembly = Assembly(item, inputs, space.strides)
-        # A formula reads three sources whatever its arity, so the first stands in for any that it lacks.
-        steps = [(self._function(name), target, *(sources * 3)[:3]) for name, target, sources in assembly.steps]
         return self.structure(
+            structures.MAP,
             operand_count=len(space.strides),
             register_count=assembly.register_count,
             scalar_count=assembly.scalar_count,
-            step_count=len(steps),
-            steps=self.words(word for step in steps for word in step),
+            step_count=len(assembly.steps),
+            steps=self.words(word for step in assembly.steps for word in self._map_step(step)),
             rank=len(space.sizes),
             frame_dimension=space.frame_dimension,
             sizes=self.words(space.sizes),
@@ -111,7 +130,7 @@ class Tape:
         )
 
     def _epilogue(self, item: Product) -> tuple[list[Tensor], int]:
-        """Its operands other than the product, and its map."""
+        """Returns the operands of a product's epilogue, without the product itself, and the address of its map."""
         rows, (epilogue, product, loads) = item.product.shape[0], item.as_epilogue()
         others = loads + epilogue.outputs
         strides: list[tuple[int, ...]] = [(1, rows), *(matrix_strides(view, rows) or () for view in others)]
@@ -121,7 +140,9 @@ class Tape:
         plan = ConvolutionPlan(item, Machine(*(ctypes.c_int64 * 3).in_dll(self._library, "machine")), self.words)
         self._scratch_bytes = max(self._scratch_bytes, plan.scratch_bytes(self._threads))
         others, epilogue = self._epilogue(item) if isinstance(item, Product) else (item.outputs, 0)
-        settings = self.structure(**plan.fields(), scratch=self._scratch_address.ctypes.data, epilogue=epilogue)
+        settings = self.structure(
+            structures.CONVOLUTION_PLAN, **plan.fields(), scratch=self._scratch_address.ctypes.data, epilogue=epilogue
+        )
         return item.inputs[:2] + others, settings
 
     def _matmul(self, item: MatMul) -> tuple[list[Tensor], int]:
@@ -130,6 +151,7 @@ class Tape:
         n, m = item.product.shape
         others, epilogue = self._epilogue(item)
         settings = self.structure(
+            structures.MATMUL,
             m=m,
             n=n,
             k=left.shape[0 if transpose_left else 1],

@@ -5,7 +5,8 @@ import math
 from cntklite.backends.cuda import codegen
 from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.launcher import DOUBLE_BYTES, Arguments, BaseLauncher, epilogue_arguments, reduction_team
-from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.geometry import SETTINGS, settings_words
+from cntklite.backends.shared.structures import CUDA_CONVOLUTION
 from cntklite.matrix.image_ops import Windows
 from cntklite.matrix.instructions import Instruction, Op, Product
 from cntklite.matrix.ops import REDUCTIONS
@@ -21,16 +22,17 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 
 def _convolution_sizes(item: Instruction) -> list[int]:
-    """convolution.cuh's Convolution."""
+    """Returns the words of convolution.cuh's Convolution."""
     settings, is_back = SETTINGS[item.op](item), item.op is Op.CONVOLVE_BACK
     windows: Windows = item.settings["windows"]
-    divisors = [
-        settings["group_maps" if is_back else "group_channels"],
-        *(window.size if is_back else window.count for window in windows),
-        *(window.kernel for window in windows),
-        *(min(window.stride, window.reach) for window in windows),  # a lone window's could overflow a phase
-    ]
-    return [*settings.values(), *(word for value in divisors for word in divisor(value))]
+    divisors = {"depth": settings["group_maps" if is_back else "group_channels"]}
+    for k, window in enumerate(windows):
+        divisors[f"places[{k}]"] = window.size if is_back else window.count
+        divisors[f"taps[{k}]"] = window.kernel
+        divisors[f"strides[{k}]"] = min(window.stride, window.reach)  # a lone window's could overflow a phase
+    for name, value in divisors.items():
+        settings[f"{name}.value"], settings[f"{name}.multiplier"], settings[f"{name}.shift"] = divisor(value)
+    return CUDA_CONVOLUTION.words(settings)
 
 
 def _tiling(rows: int, *, has_work_for_large: bool = True) -> codegen.Tiling:
@@ -82,7 +84,7 @@ class ImageLauncher(BaseLauncher):
         self._plain("pooling.cu", item, self._blocks(threads * shares), shares)
 
     def moments(self, item: Instruction) -> None:
-        source, (channels, rows) = kernel_file("moments.cu"), SETTINGS[item.op](item).values()
+        source, (channels, rows) = kernel_file("moments.cu"), settings_words(item)
         operands: Arguments = (0, *item.inputs, *item.inputs) if item.op is Op.MOMENTS else item.inputs
         team = reduction_team(rows * self._frames, channels)
         parts = max(1, self._reduction_parts(rows * self._frames, channels, team))

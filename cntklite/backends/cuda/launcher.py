@@ -10,7 +10,7 @@ from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.cublas import Cublas
 from cntklite.backends.cuda.device import Device
 from cntklite.backends.cuda.inputs import Block
-from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.geometry import settings_words
 from cntklite.core.types import DType, precision_name
 from cntklite.matrix.instructions import Instruction, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
@@ -108,8 +108,7 @@ class BaseLauncher:
 
     def _plain(self, file: str, item: Instruction, blocks: int, *more: int) -> None:
         """The kernel that is named after the op, on its operands and its settings."""
-        settings = SETTINGS[item.op](item).values()
-        self._launch(kernel_file(file), item.op, blocks, *item.inputs, *item.outputs, *settings, *more)
+        self._launch(kernel_file(file), item.op, blocks, *item.inputs, *item.outputs, *settings_words(item), *more)
 
     def _reduction_parts(self, length: int, results: int, team: int) -> int:
         """The parts of a long reduction to few results, so that there is work for every multiprocessor."""

@@ -17,7 +17,7 @@ from cntklite.backends.cuda.launcher import (
     team_size,
     with_strides,
 )
-from cntklite.backends.shared.geometry import SETTINGS, collapse
+from cntklite.backends.shared.geometry import SETTINGS, collapse, settings_words
 from cntklite.core.types import INDEX, precision_name
 from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op
 
@@ -99,7 +99,7 @@ class Launcher(ImageLauncher):
             self._plain("reduce.cu", item, self._blocks(results, team), team)
             return
         partial_results = self._scratch(parts * results * DOUBLE_BYTES)
-        first: Arguments = (*item.inputs, partial_results, *settings.values(), team, parts)
+        first: Arguments = (*item.inputs, partial_results, *settings_words(item), team, parts)
         self._launch(source, "reduce_to_parts", self._blocks(parts * results, team), *first)
         self._combine_parts(partial_results, item.outputs[0], settings["kind"], parts)
 

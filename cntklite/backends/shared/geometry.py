@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cntklite.backends.shared.structures import SETTINGS_STRUCTURES
 from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Op
 from cntklite.matrix.ops import REDUCTIONS
 from cntklite.matrix.tensor import Tensor
@@ -70,7 +71,7 @@ def _sparse_outer(item: Instruction) -> Fields:
 
 def _windows(item: Instruction) -> Fields:
     windows = enumerate(item.settings["windows"])
-    return {f"{name}{k}": value for k, window in windows for name, value in window._asdict().items()}
+    return {f"windows[{k}].{name}": value for k, window in windows for name, value in window._asdict().items()}
 
 
 def _pooling(item: Instruction) -> Fields:
@@ -93,12 +94,16 @@ def _moments(item: Instruction) -> Fields:
     return {"channels": item.outputs[0].size, "rows": item.inputs[0].size // item.outputs[0].size}
 
 
+def _rotated_dot(item: Instruction) -> Fields:
+    return {"width": item.inputs[1].size, "count": item.outputs[0].size, "backwards": False, **item.settings}
+
+
 def _region_pool(item: Instruction) -> Fields:
     names = "channels", "width", "height", "columns", "rows", "regions"
     return dict(zip(names, item.inputs[0].shape + item.outputs[0].shape[1:], strict=True))
 
 
-# The settings of each kernel, in the order in which it takes them.
+# The settings of each op that has any, by the names that structures.py declares.
 SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.REDUCE: _reduce,
     Op.LOG_SOFTMAX: _runs,
@@ -107,12 +112,11 @@ SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.PUT: lambda item: {"width": item.inputs[0].size},
     Op.ARGMAX: _runs,
     Op.RANK: lambda item: {"width": item.inputs[0].size, "runs": 1},
-    Op.NDCG1: lambda _: {},
     Op.EDIT_DISTANCE: lambda item: {"squash": item.settings["squash"]},
     Op.LAMBDA_RANK: lambda item: dict(item.settings),
     Op.CTC: lambda item: {"classes": item.inputs[0].size, **item.settings},
     Op.VITERBI: lambda item: {"classes": item.inputs[0].size},
-    Op.ROTATED_DOT: lambda item: {"width": item.inputs[1].size, "count": item.outputs[0].size, **item.settings},
+    Op.ROTATED_DOT: _rotated_dot,
     Op.ROTATED_SUM: lambda item: {"width": item.inputs[1].size, "count": item.inputs[0].size, **item.settings},
     Op.UNIFORM: lambda item: {"width": item.outputs[0].size, "has_frames": item.axis is not None},
     Op.TALLY: lambda item: {"size": item.inputs[0].size},
@@ -128,3 +132,8 @@ SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.REGION_POOL: _region_pool,
     Op.REGION_UNPOOL: lambda item: _positions(item.outputs[0], item.inputs[1]),
 }
+
+
+def settings_words(item: Instruction) -> list[int]:
+    """Returns an instruction's settings in the order in which its kernel takes them."""
+    return SETTINGS_STRUCTURES[item.op].words(SETTINGS[item.op](item)) if item.op in SETTINGS else []

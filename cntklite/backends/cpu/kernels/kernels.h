@@ -1,6 +1,6 @@
 /* What all kernels share. setup.py compiles them once for each precision and instruction set.
  *
- * Every field of the structures that Python fills is one 64-bit word; tape.py writes them in order.
+ * Every field of the structures that Python fills is one 64-bit word; shared/structures.py names them.
  */
 #ifndef CNTKLITE_KERNELS_H
 #define CNTKLITE_KERNELS_H

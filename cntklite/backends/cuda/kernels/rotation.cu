@@ -4,10 +4,10 @@
 #include "rotation.h"
 
 extern "C" __global__ void rotated_dot(const Range *frames, const real *a, const real *b, real *products, Index width,
-                                       Index count, Index shift)
+                                       Index count, Index shift, Index backwards)
 {
     FOR_EACH(element, 0, frames->end * count) {
-        Index frame = element / count, other = partner(frame, element % count, shift, frames->end, false);
+        Index frame = element / count, other = partner(frame, element % count, shift, frames->end, backwards);
         real sum = 0;
         for (Index index = 0; index < width; index++)
             sum += a[frame * width + index] * b[other * width + index];

@@ -1,0 +1,65 @@
+"""Python and the kernels agree on every structure and constant that they share."""
+
+import re
+
+import pytest
+
+from cntklite.backends.cpu import convolution
+from cntklite.backends.cuda.compiler import KERNELS
+from cntklite.backends.shared import structures
+from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.structures import SETTINGS_STRUCTURES, Structure
+from cntklite.core.shape import MAX_RANK
+from cntklite.core.types import CACHE_LINE
+from cntklite.matrix.instructions import CONVOLUTIONS, MAX_MAP_OPERANDS, MAX_MAP_STEPS, Op
+from cntklite.matrix.ops import REDUCTIONS
+from tests.c_declarations import SOURCES, code, constant, fields, kernel_parameters
+
+NAMED = [value for value in vars(structures).values() if isinstance(value, Structure)]
+WORDS = {"int64_t", "Index", "unsigned long long", "pointer"}
+# The launches of these give each kernel its own choice of the settings.
+OWN_CUDA_ARGUMENTS = {Op.LAMBDA_RANK, Op.UNIFORM, Op.CENTRED_SUMS}
+
+
+@pytest.mark.parametrize("structure", dict.fromkeys([*NAMED, *SETTINGS_STRUCTURES.values()]), ids=lambda s: s.name)
+def test_a_structure_has_the_fields_that_its_source_declares(structure):
+    kinds, names = zip(*fields(SOURCES[structure.file], structure.name), strict=True)
+    assert names == structure.fields
+    assert set(kinds) <= WORDS
+
+
+def test_every_op_with_settings_has_a_structure():
+    assert SETTINGS.keys() == {*SETTINGS_STRUCTURES, *CONVOLUTIONS}
+
+
+def test_cuda_kernels_take_the_settings_in_the_same_order():
+    kernels = {name: names for path in KERNELS.glob("*.cu") for name, names in kernel_parameters(path).items()}
+    for op in SETTINGS_STRUCTURES.keys() - OWN_CUDA_ARGUMENTS:
+        assert " ".join(SETTINGS_STRUCTURES[op].fields) in " ".join(kernels[op]), op
+
+
+def test_values_go_by_name_and_none_may_be_missing_or_extra():
+    assert structures.LOOP.words({"body_length": 3, "forwards": 1, "body": 2}) == [1, 2, 3]
+    with pytest.raises(KeyError):
+        structures.LOOP.words({"length": 3, "forwards": 1, "body": 2})
+    with pytest.raises(TypeError):
+        structures.LOOP.words({"body_length": 3, "forwards": 1, "body": 2, "more": 4})
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "value"),
+    [
+        ("kernels.h", "MAX_OPERANDS", MAX_MAP_OPERANDS + 2),
+        ("kernels.h", "MAX_REGISTERS", MAX_MAP_STEPS + MAX_MAP_OPERANDS),
+        ("kernels.h", "MAX_RANK", MAX_RANK + 1),
+        ("kernels.h", "CACHE_LINE", CACHE_LINE),
+        ("winograd.h", "POINTS", convolution._POINTS),
+    ],
+)
+def test_a_constant_is_the_same(file, name, value):
+    assert constant(SOURCES[file], name) == value
+
+
+def test_reductions_are_numbered_alike():
+    members = re.search(r"enum \{(.*?)\}", code(SOURCES["reductions.h"]))[1].lower().replace("product", "prod")
+    assert tuple(re.findall(r"\w+", members)) == REDUCTIONS
