@@ -3,22 +3,47 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from cntklite.core.errors import CntkError, Location, MissingFileError
+from cntklite.core.errors import CntkError, Location, MissingFileError, quoted
+from cntklite.system.permissions import create_like
+from cntklite.system.spelling import Spellings
+from cntklite.system.workspace import current_workspace
 
 
 def local_path(text: str) -> Path:
-    """A path from a config. Those written on Windows have backslashes."""
-    return Path(text.replace("\\", "/"))
+    """The file that a config names, from the run's working directory. Paths from Windows have backslashes."""
+    if "\0" in text:
+        raise CntkError(f"the path {quoted(text)} has a NUL character.")
+    return current_workspace().directory / text.replace("\\", "/")
+
+
+def input_path(text: str) -> Path:
+    """The file that a config names for reading, in whatever letter case the disk spells it."""
+    return as_on_disk(local_path(text))
+
+
+def as_on_disk(path: Path) -> Path:
+    """If the path is absent and exactly one that exists differs only in letter case, that one."""
+    if os.path.lexists(path):
+        return path
+    respelt = Path(os.fsdecode(Spellings().on_disk(os.fsencode(path))))
+    return respelt if os.path.lexists(respelt) else path
 
 
 def require_file(path: Path, role: str, named_at: Location | None = None) -> None:
+    """Call this before reading a user's file. From then on, no output of the run can replace it."""
+    current_workspace().protect(path, role)
     if not path.exists():
         raise MissingFileError(f"the {role} '{path}' does not exist.", named_at)
+
+
+def check_output(path: Path, role: str = "", named_at: Location | None = None, *, feeds_commands: bool = False) -> None:
+    """Stops the run if writing or removing `path` would destroy a file that it reads in another role."""
+    current_workspace().check_output(path, role, named_at, feeds_commands=feeds_commands)
 
 
 def read_bytes(path: Path, role: str, named_at: Location | None = None) -> bytes:
@@ -43,23 +68,45 @@ def read_lines(path: Path, role: str, named_at: Location | None = None) -> list[
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    temporary = Path(f"{path}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
+def atomic_write(
+    path: Path, role: str = "", *, copy_of: Iterable[Path] = (), feeds_commands: bool = False
+) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` only once it is complete. Links and pipes are written through.
+
+    Of the files that the run reads, it may replace only one that was read in the same `role`, such as "model". The
+    result is as private as the file that it replaces, and as those whose content it is a `copy_of`.
+    """
+    check_output(path, role, feeds_commands=feeds_commands)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
+        if _is_stream(path):
+            with path.open("ab") as file:
                 yield file
-            temporary.replace(path)
+            return
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
+        try:
+            with create_like(temporary, target, copy_of) as file:
+                yield file
+            temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
-        raise CntkError(f"cannot write '{path}': {error.strerror}.") from None
+        raise CntkError(f"cannot write '{path}': {error.strerror or error}.") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether this is a pipe or a device, or a name such as /dev/stdout for a file that is open already."""
+    if path.exists() and not path.is_file():
+        return True
+    return path.is_symlink() and any(
+        name.is_relative_to(folder) for name in (path.absolute(), path.readlink()) for folder in ("/dev", "/proc")
+    )
 
 
 def remove_leftovers(path: Path, endings: str = "") -> None:
     """Removes what killed processes were writing in place of `path`, with any ending that the pattern matches."""
+    path = Path(os.path.realpath(path))
     leftover = re.compile(rf"{re.escape(path.name)}{endings}\.[0-9a-f]{{8}}\.tmp")
     for file in path.parent.iterdir() if path.parent.is_dir() else ():
         if leftover.fullmatch(file.name):
@@ -67,8 +114,9 @@ def remove_leftovers(path: Path, endings: str = "") -> None:
 
 
 def flush_to_disk(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    if path.is_file():  # opening a pipe would wait for a writer
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 @contextmanager

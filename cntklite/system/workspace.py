@@ -1,0 +1,86 @@
+"""The working directory of one run, and the files that it reads and so must not replace."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from cntklite.core.errors import CntkError, Location, printable
+
+_DRIVE = re.compile(r"[A-Za-z]:")
+
+
+class Workspace:
+    """One run's view of the file system. Each thread that calls `run` has its own."""
+
+    def __init__(self, *, owns_process: bool = False) -> None:
+        self.directory = Path()  # what the config's relative paths start from
+        self.warn: Callable[[str, Location | None], None] = lambda message, location: None
+        self._owns_process = owns_process
+        self._roles: dict[Path, set[str]] = {}  # what each protected file is to the run, such as "data file"
+        self._roles_elsewhere: dict[Path, set[str]] = {}  # the same for commands that have not started
+
+    def enter(self, directory: Path) -> None:
+        """Only the command changes the process's directory. In a program, other threads depend on it."""
+        if self._owns_process:
+            os.chdir(directory)
+        else:
+            os.scandir(directory).close()  # raises as chdir would
+            self.directory = directory
+
+    def protect(self, path: Path, role: str, *, is_in_use: bool = True) -> None:
+        roles = self._roles if is_in_use else self._roles_elsewhere
+        roles.setdefault(path.absolute(), set()).add(role)
+
+    def clash(self, output: Path, role: str = "", *, feeds_commands: bool = False) -> tuple[Path, str] | None:
+        """The protected file that this output would replace, and its role.
+
+        A file may be replaced by another of the same role, as a model is by its next version. An output that
+        `feeds_commands` may be the input of a command that has not started.
+        """
+        if output.exists() and not output.is_file():  # such as /dev/null, which loses nothing
+            return None
+        for protected in (self._roles,) if feeds_commands else (self._roles, self._roles_elsewhere):
+            for path, roles in protected.items():
+                if (others := roles - {role}) and is_same_file(path, output):
+                    return path, min(others)
+        return None
+
+    def check_output(self, path: Path, role: str, named_at: Location | None, *, feeds_commands: bool) -> None:
+        if clash := self.clash(path, role, feeds_commands=feeds_commands):
+            protected, its_role = clash
+            name = "" if protected == path.absolute() else f" '{protected}'"
+            problem = f"writing '{path}' would destroy the job's {its_role}{name}. Give the output another name."
+            raise CntkError(printable(problem), named_at)
+        drive = next((part for part in path.parent.parts if _DRIVE.fullmatch(part)), None)
+        if drive and not path.drive:
+            problem = f"'{path.parent}' has a Windows drive, so the output goes into a folder named {drive}."
+            self.warn(problem, None)
+
+
+def is_same_file(first: Path, second: Path) -> bool:
+    """Whether two names lead to one file, through any links, or would if that file were written."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+_current: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
+
+
+def current_workspace() -> Workspace:
+    """Outside a run nothing is remembered, so a program may save over a model that it has loaded."""
+    return _current.get() or Workspace()
+
+
+@contextmanager
+def new_workspace(*, owns_process: bool = False) -> Iterator[Workspace]:
+    workspace = Workspace(owns_process=owns_process)
+    token = _current.set(workspace)
+    try:
+        yield workspace
+    finally:
+        _current.reset(token)
