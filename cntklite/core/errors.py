@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from os.path import commonprefix
 from typing import NamedTuple
+
+MIN_SLIP_LENGTH = 4
 
 
 class Location(NamedTuple):
@@ -46,6 +49,33 @@ def nearest(word: str, candidates: Iterable[str]) -> str | None:
     spellings = {candidate.lower(): candidate for candidate in candidates}
     matches = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=0.8)
     return spellings[matches[0]] if matches else None
+
+
+def one_slip_from(word: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that differs from `word` by one letter added, dropped or changed, or by two that are swapped.
+
+    Letter case does not count, and neither do `_` and `-` between words. Short words are too like each other to tell.
+    """
+    typed = word.lower()
+    joined = typed.replace("_", "").replace("-", "")
+    spellings = {candidate.lower(): candidate for candidate in candidates}
+    if typed in spellings:
+        return None
+    if joined in spellings:
+        return spellings[joined]
+    for spelling, candidate in spellings.items():
+        if max(len(typed), len(spelling)) >= MIN_SLIP_LENGTH and _differ_by_one_slip(typed, spelling):
+            return candidate
+    return None
+
+
+def _differ_by_one_slip(first: str, second: str) -> bool:
+    if abs(len(first) - len(second)) > 1:
+        return False
+    start = len(commonprefix([first, second]))
+    first, second = first[start:], second[start:]
+    is_swapped = first[:2] == second[1::-1] and first[2:] == second[2:]
+    return is_swapped or first[1:] in (second, second[1:]) or first == second[1:]
 
 
 def suggestion(word: str, candidates: Iterable[str]) -> str:
