@@ -6,16 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.config.section import Section
-from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.base.block_reader import BlockReader
 from cntklite.readers.base.deserializer import Deserializer, InMemorySequences, listed_sections
 from cntklite.readers.batching.chunks import Chunks, compact
 from cntklite.readers.batching.sequences import Sequences
-from cntklite.readers.ctf.reader import TextFormatDeserializer
+from cntklite.readers.registry import configured_class
 from cntklite.system.log import Log
-
-_TEXT_FORMAT, _IMAGE, _BASE64 = "cntktextformatdeserializer", "imagedeserializer", "base64imagedeserializer"
 
 
 class _File(NamedTuple):
@@ -42,25 +40,19 @@ class CompositeDataReader(BlockReader):
 
     def _configured_deserializers(self) -> list[Deserializer]:
         sections = listed_sections(self.config, "deserializers", may_be_empty=False)
-        return [self._deserializer(section, is_first=section is sections[0]) for section in sections]
-
-    def _deserializer(self, section: Section, *, is_first: bool) -> Deserializer:
-        kind = section.text("type").lower()
-        section.ignore("module", "composable")
-        if kind == _TEXT_FORMAT:
-            return TextFormatDeserializer(section, self)
-        if kind not in (_IMAGE, _BASE64):
-            raise section.unsupported("type", f"The deserializer {quoted(section.text('type'))}")
-        from cntklite.readers.images.deserializer import image_deserializer
-
-        return image_deserializer(section, self, is_base64=kind == _BASE64, is_first=is_first)
+        deserializers = []
+        for section in sections:
+            section.ignore("module", "composable")
+            deserializer_class = configured_class("deserializer", section, "type")
+            deserializers.append(deserializer_class(section, self, is_first=not deserializers))
+        return deserializers
 
     def _configured_window(self) -> tuple[int, bool]:
-        kinds = [each.config.text("type").lower() for each in self._deserializers]
-        if kinds == [_IMAGE]:  # each image is a chunk, and chunks are shuffled whatever the window
+        first, *others = self._deserializers
+        if first.has_chunk_per_sample and not others:  # chunks are shuffled whatever the window
             return self._window_option(counts_samples=True, samples=1)
-        counts_samples = _TEXT_FORMAT not in kinds or self.config.has_own("randomizationWindow")
-        return self._window_option(counts_samples=counts_samples)
+        counts_chunks = any(each.window_counts_chunks for each in self._deserializers)
+        return self._window_option(counts_samples=not counts_chunks or self.config.has_own("randomizationWindow"))
 
     def _file(self, deserializer: Deserializer, streams: Collection[str]) -> _File:
         found = deserializer.open(streams, is_shuffled=bool(self._window))

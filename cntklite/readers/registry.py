@@ -1,22 +1,71 @@
-"""The values of `readerType`. A reader's code is imported when it is first used, so that jobs start sooner."""
+"""The table of reader types and deserializers. Their code is imported on first use, so that jobs start sooner."""
 
-from collections.abc import Callable
 from importlib import import_module
+from typing import Any, Literal, NamedTuple
 
-from cntklite.readers.base.reader import Reader
+from cntklite.config.section import Section
+from cntklite.core.errors import quoted, suggestion
 
-# Each class, and the module that has it.
-READERS = {
-    "UCIFastReader": "uci.reader",
-    "CNTKTextFormatReader": "ctf.reader",
-    "ImageReader": "images.image_reader",
-    "CSVIter": "mxnet.csv",
-    "LibSVMIter": "mxnet.libsvm",
-    "MNISTIter": "mxnet.mnist",
-    "SystemDSReader": "systemds.reader",
-}
+Kind = Literal["reader", "deserializer"]
+
+COMPOSITE = "CompositeDataReader"
+REFUSED = ""  # in place of a module, for one of CNTK's types that cntklite does not have
 
 
-def reader_class(name: str) -> Callable[..., Reader]:
-    found: Callable[..., Reader] = getattr(import_module(f"cntklite.readers.{READERS[name]}"), name)
-    return found
+class Row(NamedTuple):
+    kind: Kind
+    name: str  # in configs, and of the class
+    module: str  # that has the class, inside cntklite.readers
+
+    def load(self) -> Any:
+        """Imports the class and returns it."""
+        return getattr(import_module(f"cntklite.readers.{self.module}"), self.name)
+
+
+TYPES = [
+    Row("reader", "UCIFastReader", "uci.reader"),
+    Row("reader", "CNTKTextFormatReader", "ctf.reader"),
+    Row("reader", "ImageReader", "images.image_reader"),
+    Row("reader", "CSVIter", "mxnet.csv"),
+    Row("reader", "LibSVMIter", "mxnet.libsvm"),
+    Row("reader", "MNISTIter", "mxnet.mnist"),
+    Row("reader", "SystemDSReader", "systemds.reader"),
+    Row("reader", COMPOSITE, "composite"),
+    Row("reader", "BinaryReader", REFUSED),
+    Row("reader", "CNTKBinaryReader", REFUSED),
+    Row("reader", "DSSMReader", REFUSED),
+    Row("reader", "ExperimentalHTKMLFReader", REFUSED),
+    Row("reader", "HTKDeserializers", REFUSED),
+    Row("reader", "HTKMLFReader", REFUSED),
+    Row("reader", "Kaldi2Reader", REFUSED),
+    Row("reader", "LibSVMBinaryReader", REFUSED),
+    Row("reader", "LMSequenceReader", REFUSED),
+    Row("reader", "LUSequenceReader", REFUSED),
+    Row("reader", "SequenceReader", REFUSED),
+    Row("reader", "SparsePCReader", REFUSED),
+    Row("deserializer", "CNTKTextFormatDeserializer", "ctf.reader"),
+    Row("deserializer", "ImageDeserializer", "images.deserializer"),
+    Row("deserializer", "Base64ImageDeserializer", "images.deserializer"),
+    Row("deserializer", "CNTKBinaryFormatDeserializer", REFUSED),
+    Row("deserializer", "HTKFeatureDeserializer", REFUSED),
+    Row("deserializer", "HTKMLFBinaryDeserializer", REFUSED),
+    Row("deserializer", "HTKMLFDeserializer", REFUSED),
+    Row("deserializer", "LatticeDeserializer", REFUSED),
+]
+
+
+def available(kind: Kind) -> dict[str, Row]:
+    """Returns the types of this kind that can be used, by name."""
+    return {row.name: row for row in TYPES if row.kind == kind and row.module != REFUSED}
+
+
+def configured_class(kind: Kind, config: Section, key: str, default: str | None = None) -> Any:
+    """Returns the class of the reader or deserializer that an option names, in any letter case."""
+    name = config.text(key, default)
+    for row in TYPES:
+        if (row.kind, row.name.lower()) == (kind, name.lower()):
+            if row.module == REFUSED:
+                raise config.unsupported(key, name if kind == "reader" else f"The deserializer {quoted(name)}")
+            return row.load()
+    names = list(available(kind))
+    raise config.error(key, f"{key} is {quoted(name)}; expected {' or '.join(names)}.{suggestion(name, names)}")

@@ -1,11 +1,11 @@
 import pytest
 
-from cntklite.readers.text import text_file as text
+from cntklite.readers.native import library as native
 
 
 @pytest.fixture(params=["c", "python"])
 def parser(request, monkeypatch):
     """Runs a test once with the C parsers, and once as on a machine where they could not be built."""
-    assert text.parser_library()
+    assert native.parser_library()
     if request.param == "python":
-        monkeypatch.setattr(text, "parser_library", lambda: None)
+        monkeypatch.setattr(native, "parser_library", lambda: None)

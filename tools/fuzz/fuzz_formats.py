@@ -30,6 +30,7 @@ from fuzz_parsers import LIBRARY_VARIABLE, run_sanitized, usual_build
 from PIL import Image
 
 import cntklite
+from cntklite.readers.native import library as native
 from cntklite.readers.text import text_file as text
 
 MAX_SECONDS, MAX_BYTES = 5, 4 << 30
@@ -84,7 +85,7 @@ def fuzz_libsvm() -> Any:
     params["dtype"], text.BLOCK_BYTES = random.choice(["float32", "float64"]), random.choice([16, 100, 1 << 20])
     results = []
     for library in (ctypes.CDLL(os.environ[LIBRARY_VARIABLE]), None):
-        text.parser_library = lambda library=library: library
+        native.parser_library = lambda library=library: library
         results.append(outcome("LibSVMIter", **params, numCPUThreads=1))
     assert results[0] == results[1]
     return results[0]

@@ -31,6 +31,7 @@ from cntklite.readers.batching import shuffling
 from cntklite.readers.ctf.file import TextFormat, TextFormatFile
 from cntklite.readers.ctf.parser import StreamFormat
 from cntklite.readers.images import scaling
+from cntklite.readers.native import library as native
 from cntklite.readers.tables.dialect import candidate_dialects
 from cntklite.readers.tables.parser import LabelColumn, TableParser
 from cntklite.readers.text import text_file as text
@@ -188,7 +189,7 @@ def comparable(value: Any) -> Any:
 
 
 def outcome(case: Case, library: ctypes.CDLL | None) -> tuple[str, Any]:
-    text.parser_library = lambda: library
+    native.parser_library = lambda: library
     try:
         return "results", comparable(case())
     except CntkError as error:
@@ -214,7 +215,7 @@ def fuzz(target: str, first_seed: int, seconds: float, library_path: Path) -> No
 
 
 def usual_build() -> str:
-    library = text.parser_library()
+    library = native.parser_library()
     return "avx2" if library and library.supports_avx2() else "plain"
 
 

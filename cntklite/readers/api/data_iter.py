@@ -11,18 +11,9 @@ from cntklite.core.types import Array
 from cntklite.readers import create_reader
 from cntklite.readers.api.data_batch import BatchFormat, DataBatch, Values
 from cntklite.readers.api.passes import Ending, Pass
-from cntklite.readers.base.reader import Reader
-from cntklite.readers.mxnet.labelled import FEATURES, LABELS
-from cntklite.readers.registry import READERS
+from cntklite.readers.base.reader import FEATURES, LABELS, Reader
+from cntklite.readers.registry import COMPOSITE, available
 from cntklite.system.log import Log
-
-# Where MXNet's defaults differ from those of a reader in a config.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "CSVIter": {"randomize": "none"},
-    "LibSVMIter": {"randomize": "none", "frameMode": True},
-    "MNISTIter": {"batch_size": 128, "shuffle": True},
-}
-_DROPS_LAST_BATCH = ("MNISTIter",)
 
 
 class DataIter:
@@ -36,7 +27,7 @@ class DataIter:
 
     @staticmethod
     def names() -> list[str]:
-        return list(READERS)
+        return [name for name in available("reader") if name != COMPOSITE]
 
     def SetParam(self, name: str, value: Any) -> Self:
         """It takes effect at the next `CreateDataIter`."""
@@ -114,7 +105,8 @@ def _named(name: str, known: list[str], kind: str) -> str:
 
 
 def _config(name: str, params: Mapping[str, Any]) -> Section:
-    values = _DEFAULTS.get(name, {}) | {key: value for key, value in params.items() if value is not None}
+    values = dict(available("reader")[name].load().iterator_defaults)
+    values |= {key: value for key, value in params.items() if value is not None}
     if "randomize" in params and "shuffle" not in params:
         values.pop("shuffle", None)
     if isinstance(values.get("dtype"), type):
@@ -128,10 +120,11 @@ def _open(name: str, params: Mapping[str, Any]) -> tuple[Pass, BatchFormat]:
     config = _config(name, params)
     dtype = np.dtype(config.choice("dtype", ["float32", "float64"], "float32"))
     batch_size, wraps = config.integer("batch_size", lowest=1), config.boolean("round_batch", True)
-    drops = name in _DROPS_LAST_BATCH and not config.has("round_batch")
-    ending: Ending = "drop" if drops else "wrap" if wraps else "fill"
     data, label = config.text("data_name", ""), config.text("label_name", "")
     reader = create_reader(config, dtype, Log())
+    ending: Ending = "wrap" if wraps else "fill"
+    if reader.iterator_drops_last_batch and not config.has("round_batch"):
+        ending = "drop"
     if unread := next(config.usage.unread(misspelt_only=False), None):
         raise CntkError(*unread)
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -53,6 +54,9 @@ class BlockReader(Reader):
 
     def sample_shape(self, stream: str) -> tuple[int, ...]:
         return self._owners[stream].sample_shape(stream)
+
+    def source_files(self) -> list[Path]:
+        return [path for deserializer in self._deserializers for path in deserializer.source_files()]
 
     def require_files(self) -> None:
         for deserializer in self._deserializers:

@@ -1,6 +1,7 @@
 """Labels that a file holds as numbers, and a network wants as one-hot rows."""
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.base.label_map import read_label_mapping
 from cntklite.readers.base.samples import Samples
 from cntklite.readers.batching.sequences import OneHot
-from cntklite.readers.text.text_file import to_number
+from cntklite.readers.text.numbers import to_number
 from cntklite.system.files import encode
 
 
@@ -22,6 +23,9 @@ class ClassNumbers:
         self._declared = config.integer("labelDim", lowest=1) if config.has_own("labelDim") else 0
         self._mapping = config.path("labelMappingFile") if config.has_own("labelMappingFile") else None
         self._named_at = config.where("labelMappingFile")
+
+    def source_files(self) -> list[Path]:
+        return [self._mapping] if self._mapping else []
 
     @property
     def count(self) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
@@ -21,26 +22,34 @@ InMemorySequences = tuple[Sequences, Array]  # with the first sequence of each c
 
 
 class Deserializer(ABC):
-    """Making one reads only its config."""
+    """Reads the streams of one file for a BlockReader. Making one reads only its config.
+
+    A class in the registry is made with `(config, reader, is_first=...)`.
+    """
 
     stream_names: list[str]
     sizing_stream = ""  # whose samples alone count, if any
+    has_chunk_per_sample = False
+    window_counts_chunks = False  # whether the default randomization window does, rather than samples
 
     def __init__(self, config: Section) -> None:
         self.config = config
         self.path, self.path_location = config.path("file"), config.where("file")
         config.ignore("cacheIndex", "multiThreadedDeserialization", "numChunksToCache", "traceLevel")
 
+    def source_files(self) -> list[Path]:
+        return [self.path]
+
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
 
     @abstractmethod
     def sample_shape(self, stream: str) -> tuple[int, ...]:
-        """In NumPy's order."""
+        """Returns the shape of one of a stream's samples, in NumPy's order."""
 
     @abstractmethod
     def open(self, streams: Collection[str], *, is_shuffled: bool) -> InMemorySequences | Chunks:
-        """Those of these streams that it has."""
+        """Opens the file and returns its sequences, with only the requested streams."""
 
     def finished(self, corpus: Timeline, streams: Collection[str]) -> Timeline:
         """Adds any work that is left until a minibatch is due, to the corpus that has what `open` last gave."""
@@ -48,7 +57,7 @@ class Deserializer(ABC):
 
 
 def listed_sections(config: Section, key: str, *, may_be_empty: bool) -> list[Section]:
-    """Those of a value such as ( [ ... ] : [ ... ] )."""
+    """Returns the sections in a value such as ( [ ... ] : [ ... ] )."""
     source, sections, end = config.source(key), [], 0
     items = parse_array(source)
     if not ((items or may_be_empty) and source.text.startswith(("(", "[", "{"))):

@@ -1,14 +1,16 @@
-"""What every reader does."""
+"""The base class of all readers."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import ClassVar, Literal
 
 from cntklite.config.section import Section
-from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.errors import CntkError, Location, located, quoted
 from cntklite.core.minibatch import Minibatch
 from cntklite.core.types import Array, DType
+from cntklite.readers.batching.queries import group_by_query
 from cntklite.readers.batching.sequences import Batch
 from cntklite.readers.batching.timeline import Epoch, Timeline
 from cntklite.readers.batching.truncation import truncated
@@ -17,6 +19,10 @@ from cntklite.system import progress
 from cntklite.system.cores import thread_count
 from cntklite.system.files import require_file
 from cntklite.system.log import Log
+
+Purpose = Literal["train", "validate", "test", "write"]
+
+FEATURES, LABELS = "features", "labels"  # the streams that a DataIter gives by default
 
 _MAX_THREADS = 8  # one thread joins what they parse, and cannot keep up with more
 
@@ -40,14 +46,22 @@ class LazyDimensions(Mapping[str, int]):
 
 
 class Reader(ABC):
-    """Making one reads only its config. `inputs` maps the names of a network's inputs to their sizes."""
+    """Cuts a data set into minibatches. Making one reads only its config.
 
-    path: Path
-    path_location: Location
+    In its methods, `inputs` maps the names of a network's inputs to their sizes.
+    """
+
+    path: Path  # of the data file, or of the first of several
+    path_location: Location  # where the config names it
+    purpose: Purpose = "train"
+
+    # Where a DataIter's behaviour, which is MXNet's, differs from that of the same reader in a config.
+    iterator_defaults: ClassVar[Mapping[str, object]] = {}
+    iterator_drops_last_batch = False
 
     def __init__(self, config: Section, dtype: DType, log: Log) -> None:
         self.config, self.dtype, self.log = config, dtype, log
-        self.seed = config.integer("randomSeed", 0)
+        self.seed = _configured_seed(config)
         is_truncated, steps = config.boolean("truncated", False), config.integer("truncationLength", 0)
         self.truncation_length = steps if is_truncated else 0
         if is_truncated and not steps:
@@ -59,19 +73,46 @@ class Reader(ABC):
         threads = config.integer("numCPUThreads", 0, lowest=-(2**31))
         self.threads = min(thread_count(threads), _MAX_THREADS)
         self._corpus: Timeline | None = None
+        self._query_ids: dict[str, int] = {}
 
     @property
     @abstractmethod
     def dimensions(self) -> Mapping[str, int]:
-        """Of each stream. Storing a LazyDimensions would make a cycle, which keeps a dropped reader's data alive."""
+        """The number of values in a sample of each stream.
+
+        Do not store a LazyDimensions: that makes a cycle, which keeps a dropped reader's data alive.
+        """
 
     @abstractmethod
     def _read(self, streams: Collection[str]) -> Timeline:
-        """A corpus with at least these streams."""
+        """Reads the data, and returns a corpus with at least these streams."""
 
     def sample_shape(self, stream: str) -> tuple[int, ...]:
-        """In NumPy's order."""
+        """Returns the shape of one of a stream's samples, in NumPy's order."""
         return (self.dimensions[stream],)
+
+    def source_files(self) -> list[Path]:
+        """Returns the files that the reader reads, which need not exist. Images in a map file are not listed."""
+        return [self.path]
+
+    def output_files(self) -> list[Path]:
+        """Returns the files that the reader may replace, such as a cache."""
+        return []
+
+    def model_records(self) -> Mapping[str, object]:
+        """Returns what a model that is trained on this data must keep, as named JSON values."""
+        return {}
+
+    def use_model_records(self, records: Mapping[str, object]) -> None:  # noqa: B027 (most readers need none)
+        """Takes the records of the model that the reader is about to serve."""
+
+    def keep_queries_together(self, ids: Mapping[str, int] | Iterable[tuple[str, int]]) -> None:
+        """From now on, neither shuffling nor a minibatch parts adjacent rows with the same query id.
+
+        `ids` has the name of each input that holds such ids, and the place of the id in its sample.
+        """
+        if dict(ids) != self._query_ids:
+            self._query_ids, self._corpus = dict(ids), None
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
@@ -81,7 +122,7 @@ class Reader(ABC):
         self.require_files()
 
     def label_mapping(self, stream: str) -> list[str]:
-        """The name of each class."""
+        """Returns the name of each of a stream's classes."""
         raise self._no_labels(stream)
 
     def set_label_mapping(self, stream: str, labels: list[str]) -> None:
@@ -94,7 +135,7 @@ class Reader(ABC):
         return asked
 
     def streams_for(self, inputs: Mapping[str, int]) -> dict[str, str]:
-        """The stream that feeds each input."""
+        """Returns the name of the stream that feeds each input."""
         by_name = {name.lower(): name for name in self.dimensions}
         for name, size in inputs.items():
             if name.lower() not in by_name:
@@ -115,10 +156,24 @@ class Reader(ABC):
         with progress.task(f"Reading {self.path.name}", "B"):
             self.prepare(inputs)
             wanted = set(self.streams_for(inputs).values())
+            query_ids = self._query_streams()
             if self._corpus is None or not wanted.issubset(self._corpus.stream_names()):
                 self._corpus = None  # or both would be in memory at once
-                self._corpus = self._read(wanted)
+                corpus = self._read(wanted | set(query_ids))
+                if query_ids:
+                    self._group_by_query(corpus, query_ids)
+                self._corpus = corpus
         return self._corpus
+
+    def _query_streams(self) -> dict[str, int]:
+        places = {name.lower(): place for name, place in self._query_ids.items()}
+        return {stream: places[stream.lower()] for stream in self.dimensions if stream.lower() in places}
+
+    def _group_by_query(self, corpus: Timeline, ids: Mapping[str, int]) -> None:
+        if self.truncation_length and corpus.has_sequences:
+            raise self.config.error("truncated", "truncated=true would cut queries apart; expected truncated=false.")
+        with located(Location(str(self.path))):
+            corpus.groups = group_by_query(corpus, ids)
 
     def batches(
         self,
@@ -128,7 +183,7 @@ class Reader(ABC):
         epoch_size: int = 0,
         subset: tuple[int, int] = (0, 1),
     ) -> Iterator[Batch]:
-        """Each minibatch of an epoch. The `subset` (k, n) is the kth of n even shares of each one's sequences."""
+        """Yields an epoch's minibatches. The `subset` (k, n) is the kth of n even shares of each."""
         corpus, streams = self.load(inputs), self.streams_for(inputs)
         cut = Epoch(epoch, epoch_size or corpus.sample_count, self.minibatch_size(size), subset)
         selections = corpus.selections(cut.minibatch_size, epoch, epoch_size)
@@ -143,6 +198,16 @@ class Reader(ABC):
     def minibatches(
         self, inputs: Mapping[str, int], size: int, epoch: int = 0, epoch_size: int = 0
     ) -> Iterator[tuple[Minibatch, Array]]:
-        """Each minibatch of an epoch, with the numbers of its sequences in the corpus."""
+        """Yields each minibatch of an epoch, with the numbers of its sequences in the corpus."""
         for batch in self.batches(inputs, size, epoch, epoch_size):
             yield batch.streams, batch.numbers
+
+
+def _configured_seed(config: Section) -> int:
+    """Returns the seed of the shuffling: CNTK's `randomizationSeed`, or `randomSeed`. The reader's own comes first."""
+    keys = ("randomizationSeed", "randomSeed")
+    given = [key for key in keys if config.has_own(key)] or [key for key in keys if config.has(key)]
+    seeds = {config.integer(key) for key in given}
+    if len(seeds) > 1:
+        raise config.error(given[1], "randomizationSeed and randomSeed differ; expected only one of them.")
+    return seeds.pop() if seeds else 0

@@ -97,6 +97,14 @@ def parts_of(path: Path) -> list[Path]:
     return files
 
 
+def existing_parts(path: Path) -> list[Path]:
+    """Returns the files that `parts_of` finds, or the path itself where reading it would be an error."""
+    try:
+        return parts_of(path)
+    except CntkError:
+        return [path]
+
+
 def joined_rows(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

@@ -102,6 +102,9 @@ class StreamedCorpus(Timeline):
     def take(self, numbers: Array) -> Sequences:
         return self._chunks.take(numbers)
 
+    def sequence_lengths(self) -> Array:
+        return np.concatenate(self._chunks.lengths)
+
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
         group, count = [], 0
         for numbers in selections:

@@ -9,8 +9,6 @@ from cntklite.core.types import Array
 from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
 from cntklite.readers.batching.timeline import Timeline
 
-__all__ = ["Corpus", "StoredStream"]
-
 
 @dataclass
 class Corpus(Timeline):
@@ -32,6 +30,9 @@ class Corpus(Timeline):
 
     def take(self, numbers: Array) -> Sequences:
         return self._sequences.take(numbers)
+
+    def sequence_lengths(self) -> Array:
+        return self.lengths
 
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
         for numbers in selections:

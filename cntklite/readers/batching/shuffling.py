@@ -14,7 +14,7 @@ from cntklite.config.section import Section
 from cntklite.core.layout import starts_of
 from cntklite.core.random import MersenneTwister64
 from cntklite.core.types import INDEX, Array
-from cntklite.readers.text import text_file as text
+from cntklite.readers.native import library as native
 
 WHOLE_SWEEP = 2**62
 
@@ -85,7 +85,7 @@ class BlockRandomizer(NamedTuple):
 
 def _swapped(starts: Array, firsts: Array, stops: Array, generator: MersenneTwister64) -> Iterator[Array]:
     """The position from which each sequence comes. Those that the window has passed are final, and are given out."""
-    total, library = int(starts[-1]), text.parser_library()
+    total, library = int(starts[-1]), native.parser_library()
     lows, highs = np.append(starts[firsts], total), starts[stops]
     step = max(PART_SIZE, int((highs - lows[:-1]).max()) // 4)
     swaps = _Swaps(starts.ctypes.data, firsts.ctypes.data, stops.ctypes.data)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cntklite.core.layout import starts_of
 from cntklite.core.types import Array
+from cntklite.readers.batching.groups import Groups
 from cntklite.readers.batching.sequences import Batch, Sequences
 
 
@@ -42,7 +43,10 @@ def _stretches(parts: Iterable[tuple[Array, Array]]) -> Iterator[_Stretch]:
 
 
 class _Bookmark(NamedTuple):
-    """It must not refer to its timeline, or the data would outlive its reader until Python next looks for cycles."""
+    """A place in a sweep from which the next epoch can go on.
+
+    It must not refer to its timeline, or the data would outlive its reader until Python next looks for cycles.
+    """
 
     sweep: int
     stretch: _Stretch
@@ -50,13 +54,14 @@ class _Bookmark(NamedTuple):
 
 
 class Timeline(ABC):
-    """Sequences are known by their numbers, which count them in the file's order."""
+    """Orders a corpus and cuts it into minibatches. A sequence is known by its number in the file's order."""
 
     sample_count: int
     sequence_count: int
     has_sequences: bool  # whether any has several samples
     crosses_sweeps: bool  # whether a minibatch may
     drops_partial: bool
+    groups: Groups | None = None  # of sequences that stay together. Set it before the first epoch.
 
     def __init__(self) -> None:
         # Where the last epoch ended. An iterator takes it out, so that no two of them share it.
@@ -67,27 +72,39 @@ class Timeline(ABC):
 
     @abstractmethod
     def take(self, numbers: Array) -> Sequences:
-        """These sequences, in this order."""
+        """Returns these sequences, in this order."""
 
     @abstractmethod
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
-        """These streams of each selection."""
+        """Yields a batch with these streams for each selection of sequences."""
 
     def epoch_batches(self, selections: Iterator[Array], streams: Collection[str], epoch: Epoch) -> Iterator[Batch]:
-        """The same, for the epoch's share of each."""
+        """Yields a batch with these streams for this rank's share of each selection."""
         if epoch.subset[1] > 1:
-            selections = (each[epoch.share(len(each))] for each in selections)
+            selections = (each[self.share(each, epoch)] for each in selections)
         return self.batches(selections, streams)
+
+    def share(self, numbers: Array, epoch: Epoch) -> slice:
+        """Returns this rank's part of a minibatch's sequences, which cuts no group."""
+        if self.groups is None:
+            return epoch.share(len(numbers))
+        bounds = self.groups.bounds(numbers)
+        own = epoch.share(len(bounds) - 1)
+        return slice(int(bounds[own.start]), int(bounds[own.stop]))
+
+    @abstractmethod
+    def sequence_lengths(self) -> Array:
+        """Returns how many samples each sequence counts for, in the file's order."""
 
     @abstractmethod
     def _order(self, sweep: int) -> Iterable[tuple[Array, Array]]:
-        """The numbers and the lengths of a sweep's sequences, in one part or in many."""
+        """Returns the numbers and the lengths of a sweep's sequences, in one part or in many."""
 
     @abstractmethod
     def _is_shuffled(self) -> bool: ...
 
     def _resume(self, sweep: int, position: int) -> _Bookmark:
-        """At or before this sample of the sweep."""
+        """Returns a bookmark at or before this sample of the sweep."""
         sweep = sweep if self._is_shuffled() else 0
         try:
             bookmark = self._bookmark.pop()
@@ -95,11 +112,12 @@ class Timeline(ABC):
                 return bookmark
         except IndexError:
             pass
-        following = _stretches(self._order(sweep))
+        order = self._order(sweep)
+        following = _stretches(order if self.groups is None else self.groups.order(order))
         return _Bookmark(sweep, next(following), following)
 
     def _covering(self, sweep: int, start: int, end: int) -> Iterator[tuple[_Stretch, int, int]]:
-        """Each stretch, with the range of its sequences that start between these samples of the sweep."""
+        """Yields each stretch, with the range of its sequences that start between these samples of the sweep."""
         bookmark = self._resume(sweep, start)
         while True:
             first, stop = bookmark.stretch.starts[:-1].searchsorted([start, end]).tolist()
@@ -110,10 +128,15 @@ class Timeline(ABC):
             bookmark = bookmark._replace(stretch=next(bookmark.following))
 
     def selections(self, size: int, epoch: int, epoch_size: int) -> Iterator[Array]:
-        """The sequences of each minibatch: as many as fit in `size` samples, and at least one.
+        """Yields the sequences of each minibatch: as many as fit in `size` samples, and at least one.
 
-        A sequence belongs to the epoch in which it starts. An `epoch_size` of 0 is one sweep.
+        A sequence belongs to the epoch in which it starts, and a group counts as one sequence. An `epoch_size` of 0 is
+        one sweep.
         """
+        picked = self._pick(size, epoch, epoch_size)
+        return picked if self.groups is None else map(self.groups.members, picked)
+
+    def _pick(self, size: int, epoch: int, epoch_size: int) -> Iterator[Array]:
         epoch_size = epoch_size or self.sample_count
         position, end = epoch * epoch_size, (epoch + 1) * epoch_size
         picked: list[Array] = []
@@ -123,7 +146,7 @@ class Timeline(ABC):
             for (order, starts), index, last in self._covering(sweep, *window):
                 while index < last:
                     fitting = int(starts.searchsorted(starts[index] + min(room, self.sample_count), "right")) - 1
-                    stop = min(last, max(fitting, index + (not picked)))
+                    stop = min(last, max(fitting, index if picked else index + 1))
                     picked.append(order[index:stop])
                     room, index = room - int(starts[stop] - starts[index]), stop
                     if index < last or room <= 0:

@@ -14,7 +14,8 @@ from cntklite.core.layout import starts_of
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.text.growing import GrowingArray
-from cntklite.readers.text.text_file import BLANKS, Block, Mark, TextFile, narrowed, quoted_bytes, to_number
+from cntklite.readers.text.numbers import narrowed, to_number
+from cntklite.readers.text.text_file import BLANKS, Block, Mark, TextFile, quoted_bytes
 
 NO_ID = -1
 _INDEX = re.compile(rb"\d{1,18}")

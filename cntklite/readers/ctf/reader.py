@@ -15,8 +15,10 @@ from cntklite.readers.text.text_file import TextFile
 from cntklite.system.files import encode
 
 
-class TextFormatDeserializer(Deserializer):
-    def __init__(self, config: Section, reader: Reader) -> None:
+class CNTKTextFormatDeserializer(Deserializer):
+    window_counts_chunks = True
+
+    def __init__(self, config: Section, reader: Reader, *, is_first: bool = True) -> None:
         super().__init__(config)
         self._dtype, self._log, self._threads = reader.dtype, reader.log, reader.threads
         self._trace_level = reader.trace_level
@@ -59,4 +61,4 @@ class TextFormatDeserializer(Deserializer):
 
 class CNTKTextFormatReader(BlockReader):
     def _configured_deserializers(self) -> list[Deserializer]:
-        return [TextFormatDeserializer(self.config, self)]
+        return [CNTKTextFormatDeserializer(self.config, self)]

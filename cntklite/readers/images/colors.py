@@ -58,6 +58,9 @@ class _WithFile(Transform):
         self._dtype, self._role, self._named_at = dtype, role, config.where(key)
         self._path: Path | None = config.path(key) if config.text(key, "") else None
 
+    def source_files(self) -> list[Path]:
+        return [self._path] if self._path else []
+
     def require_files(self) -> None:
         if self._path:
             require_file(self._path, self._role, self._named_at)

@@ -37,6 +37,9 @@ class DecodedCorpus(Timeline):
         images = {name: StoredStream(stream.rows) for name, stream in batch.streams.items()}
         return sequences._replace(streams={**sequences.streams, **images})
 
+    def sequence_lengths(self) -> Array:
+        return self._corpus.sequence_lengths()
+
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
         return self.epoch_batches(selections, streams, Epoch(0, self.sample_count, self.sample_count))
 
@@ -49,13 +52,12 @@ class DecodedCorpus(Timeline):
         with ThreadPoolExecutor(self._threads, "cntklite-reader") as helpers:
             wanted = {name: images for name, images in self._images.items() if name in streams}
             epochs = {name: ImageEpoch(images, epoch, helpers, self._threads) for name, images in wanted.items()}
-            for batch, size in zip(
-                self._corpus.epoch_batches(selections, streams, epoch), map(len, wholes), strict=True
-            ):
+            shares = (numbers[self.share(numbers, epoch)] for numbers in selections)
+            for batch, whole in zip(self._corpus.batches(shares, streams), wholes, strict=True):
                 images, is_kept = {}, np.ones(len(batch.numbers), bool)
                 for name, own in epochs.items():
                     samples = np.asarray(batch.streams[name].rows) if batch.streams else batch.numbers
-                    images[name], skipped = own.rows(samples, epoch.share(size), size)
+                    images[name], skipped = own.rows(samples, self.share(whole, epoch), len(whole))
                     is_kept[skipped] = False
                 if not is_kept.all():
                     (batch,) = self._corpus.batches(iter([batch.numbers[is_kept]]), streams)

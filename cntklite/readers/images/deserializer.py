@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -23,8 +24,10 @@ from cntklite.readers.text.text_file import TextFile
 from cntklite.system.files import require_file
 
 
-class ImageDeserializer(Deserializer):
-    """`inputs` has the sections of the streams, and `features` is that of the images."""
+class MapFileDeserializer(Deserializer):
+    """Reads the images and labels of a map file. `inputs` has the streams' sections, of which `features` is one."""
+
+    is_base64, has_chunk_per_sample = False, True
 
     def __init__(
         self,
@@ -35,11 +38,10 @@ class ImageDeserializer(Deserializer):
         pipeline: Pipeline,
         *,
         is_multi_view: bool,
-        is_base64: bool = False,
     ) -> None:
         super().__init__(config)
         self._dtype, self._log, self._threads = reader.dtype, reader.log, reader.threads
-        self._features, self._pipeline, self._is_base64 = features, pipeline, is_base64
+        self._features, self._pipeline = features, pipeline
         self._views = VIEWS if is_multi_view else 1
         self._max_errors, self._prefetches = config.integer("maxErrors", 0), config.boolean("prefetch", True)
         reader.prefetches = False  # the images come with a thread of their own, which holds fewer minibatches
@@ -52,6 +54,9 @@ class ImageDeserializer(Deserializer):
             self._label_format = LabelFormat(labels.integer("labelDim", lowest=1), kind == "regression")
         self.stream_names = [name for name in (features, self._labels) if name]
 
+    def source_files(self) -> list[Path]:
+        return [self.path, *(path for transform in self._pipeline.transforms for path in transform.source_files())]
+
     def require_files(self) -> None:
         require_file(self.path, "map file", self.path_location)
         for transform in self._pipeline.transforms:
@@ -61,7 +66,7 @@ class ImageDeserializer(Deserializer):
     def _map_file(self) -> MapFile:
         self.require_files()
         file = TextFile(self.path, self._dtype, self.path_location)
-        return MapFile(file, self._label_format, self._log, is_base64=self._is_base64)
+        return MapFile(file, self._label_format, self._log, is_base64=self.is_base64)
 
     @cached_property
     def _images(self) -> ImageStream:
@@ -86,7 +91,7 @@ class ImageDeserializer(Deserializer):
             stored[self._labels] = StoredStream(file.labels.repeat(views, axis=0), None, one_hot)
         # CNTK's chunks, which decide the shuffled order.
         starts = (
-            views * chunk_starts(file.sizes, DEFAULT_CHUNK_BYTES) if self._is_base64 else np.arange(len(samples) + 1)
+            views * chunk_starts(file.sizes, DEFAULT_CHUNK_BYTES) if self.is_base64 else np.arange(len(samples) + 1)
         )
         return Sequences(stored, np.ones(len(samples), INDEX), file.keys.repeat(views)), starts
 
@@ -101,22 +106,30 @@ def _sections_with(key: str, inputs: Section) -> list[Section]:
 
 
 def section_with(key: str, inputs: Section) -> Section:
-    """The one stream that has this option."""
+    """Returns the section of the one stream that has this option."""
     found = _sections_with(key, inputs)
     if len(found) != 1:
         raise CntkError(f"found {len(found)} streams with '{key}'; expected one.", inputs.location)
     return found[0]
 
 
-def image_deserializer(config: Section, reader: Reader, *, is_base64: bool, is_first: bool) -> ImageDeserializer:
-    """From an item of `deserializers`."""
-    inputs = config.section("input")
-    features = section_with("transforms", inputs)
-    pipeline = Pipeline.listed(features, reader.dtype, reader.log)
-    is_multi_view = config.boolean("multiViewCrop", False) and is_first
-    if pipeline.is_multi_view and not is_multi_view:
-        problem = "without multiViewCrop = true in the first deserializer, multiView10 gives only the top left view."
-        reader.log.warn(problem, features.where("transforms"))
-    return ImageDeserializer(
-        config, reader, inputs, features.name, pipeline, is_multi_view=is_multi_view, is_base64=is_base64
-    )
+class ImageDeserializer(MapFileDeserializer):
+    """Reads images by their paths, with the transforms that an item of `deserializers` lists."""
+
+    def __init__(self, config: Section, reader: Reader, *, is_first: bool) -> None:
+        inputs = config.section("input")
+        features = section_with("transforms", inputs)
+        pipeline = Pipeline.listed(features, reader.dtype, reader.log)
+        is_multi_view = config.boolean("multiViewCrop", False) and is_first
+        if pipeline.is_multi_view and not is_multi_view:
+            problem = (
+                "without multiViewCrop = true in the first deserializer, multiView10 gives only the top left view."
+            )
+            reader.log.warn(problem, features.where("transforms"))
+        super().__init__(config, reader, inputs, features.name, pipeline, is_multi_view=is_multi_view)
+
+
+class Base64ImageDeserializer(ImageDeserializer):
+    """Reads images whose bytes are in the map file itself."""
+
+    is_base64, has_chunk_per_sample = True, False

@@ -2,7 +2,7 @@
 
 from cntklite.readers.base.block_reader import BlockReader
 from cntklite.readers.base.deserializer import Deserializer
-from cntklite.readers.images.deserializer import ImageDeserializer, section_with
+from cntklite.readers.images.deserializer import MapFileDeserializer, section_with
 from cntklite.readers.images.pipeline import Pipeline
 
 
@@ -11,7 +11,9 @@ class ImageReader(BlockReader):
         config = self.config
         features = section_with("width", config)
         pipeline = Pipeline.fixed(features, self.dtype, self.log)
-        return [ImageDeserializer(config, self, config, features.name, pipeline, is_multi_view=pipeline.is_multi_view)]
+        return [
+            MapFileDeserializer(config, self, config, features.name, pipeline, is_multi_view=pipeline.is_multi_view)
+        ]
 
     def _configured_window(self) -> tuple[int, bool]:
         return 1, True  # each image is a chunk, and chunks are shuffled whatever the window

@@ -11,8 +11,8 @@ import numpy as np
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.images.sources import Base64Images, ImageFiles
-from cntklite.readers.text.lines import marked_lines
-from cntklite.readers.text.text_file import TextFile, quoted_bytes, to_number
+from cntklite.readers.text.numbers import to_number
+from cntklite.readers.text.text_file import TextFile, marked_lines, quoted_bytes
 from cntklite.system.files import decode, encode
 from cntklite.system.log import Log
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import Array
-from cntklite.readers.text.text_file import quoted_bytes, to_number
+from cntklite.readers.text.numbers import to_number
+from cntklite.readers.text.text_file import quoted_bytes
 from cntklite.system.files import encode, read_bytes
 
 MAX_XML_BYTES = 64 << 20

@@ -13,7 +13,7 @@ from cntklite.core.types import Array
 from cntklite.readers.images.decoding import MAX_PIXELS
 from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.transform import Transform
-from cntklite.readers.text import text_file as text
+from cntklite.readers.native import library as native
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 8}
 
@@ -107,7 +107,7 @@ def _resized(image: Array, down: _Filter, across: _Filter) -> Array:
         lines = (image[:, :, across.indices] * across.weights).sum(axis=3)
         result: Array = (lines[:, down.indices] * down.weights[:, :, None]).sum(axis=2)
         return result
-    library = text.parser_library()
+    library = native.parser_library()
     if not library:
         return _resized_bytes(image, down, across)
     channels, (height, taps), width = len(image), down.indices.shape, len(across.indices)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 from cntklite.config.section import Section
 from cntklite.core.types import Array
@@ -18,6 +19,9 @@ class Transform(ABC):
 
     def prepare(self) -> None:  # noqa: B027 (most have no file)
         """Reads any file that it needs."""
+
+    def source_files(self) -> list[Path]:
+        return []
 
     def require_files(self) -> None:  # noqa: B027
         pass

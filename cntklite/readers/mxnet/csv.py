@@ -3,22 +3,23 @@
 import math
 from collections.abc import Collection
 from pathlib import Path
+from typing import ClassVar
 
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import Array, DType
+from cntklite.readers.base.reader import FEATURES, LABELS
 from cntklite.readers.base.samples import Samples, joined_rows, parts_of
-from cntklite.readers.mxnet.labelled import FEATURES, LABELS, LabelledReader
-from cntklite.readers.tables.dialect import configured_dialects
+from cntklite.readers.mxnet.labelled import LabelledReader
+from cntklite.readers.tables.dialect import MAX_COLUMNS, configured_dialects
 from cntklite.readers.tables.parser import TableParser
-from cntklite.readers.text.lines import marked_lines
-from cntklite.readers.text.text_file import TextFile, quoted_bytes
-from cntklite.readers.uci.reader import MAX_COLUMNS
+from cntklite.readers.text.text_file import TextFile, marked_lines, quoted_bytes
 from cntklite.system.log import Log
 
 
 class CSVIter(LabelledReader):
     file_keys = ("data_csv", "label_csv")
+    iterator_defaults: ClassVar = {"randomize": "none"}
 
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log, in_file_order=in_file_order)

@@ -2,15 +2,15 @@
 
 import math
 from abc import abstractmethod
+from pathlib import Path
 
 from cntklite.config.section import Section
 from cntklite.core.shape import MAX_RANK
 from cntklite.core.types import DType
 from cntklite.readers.base.class_numbers import class_numbers
-from cntklite.readers.base.samples import SampleReader, Samples
+from cntklite.readers.base.reader import FEATURES, LABELS
+from cntklite.readers.base.samples import SampleReader, Samples, existing_parts
 from cntklite.system.log import Log
-
-FEATURES, LABELS = "features", "labels"
 
 
 class LabelledReader(SampleReader):
@@ -37,6 +37,10 @@ class LabelledReader(SampleReader):
 
     @abstractmethod
     def _feature_shape(self) -> tuple[int, ...]: ...
+
+    def source_files(self) -> list[Path]:
+        files = existing_parts(self.path) + (existing_parts(self.label_path) if self.label_path else [])
+        return files + (self._classes.source_files() if self._classes else [])
 
     def stream_names(self) -> list[str]:
         return [FEATURES, LABELS] if self.label_path else [FEATURES]

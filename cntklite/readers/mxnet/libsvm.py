@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,13 +14,13 @@ from cntklite.core.errors import CntkError, Location
 from cntklite.core.layout import starts_of
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import Array, DType
+from cntklite.readers.base.reader import FEATURES, LABELS
 from cntklite.readers.base.samples import Samples, joined_rows, parts_of
 from cntklite.readers.batching.sequences import StoredStream
-from cntklite.readers.mxnet.labelled import FEATURES, LABELS, LabelledReader
+from cntklite.readers.mxnet.labelled import LabelledReader
 from cntklite.readers.mxnet.libsvm_block import LibSVMBlockParser, Rows, has_query, words_of
 from cntklite.readers.text.growing import GrowingArray
-from cntklite.readers.text.lines import marked_lines
-from cntklite.readers.text.text_file import Mark, TextFile
+from cntklite.readers.text.text_file import Mark, TextFile, marked_lines
 from cntklite.system.log import Log
 
 QUERIES = "qid"
@@ -31,6 +32,7 @@ _DATA = re.compile(rb'^\s*"?[-+.]*\d|^\s*[-+]?(nan|inf)\b|\s\d+:\S', re.IGNORECA
 
 class LibSVMIter(LabelledReader):
     file_keys = ("data_libsvm", "label_libsvm")
+    iterator_defaults: ClassVar = {"randomize": "none", "frameMode": True}
 
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log, in_file_order=in_file_order)

@@ -8,7 +8,8 @@ import numpy as np
 
 from cntklite.core.errors import CntkError
 from cntklite.core.types import INDEX, Array
-from cntklite.readers.text.text_file import BLANKS, Block, quoted_bytes, to_number
+from cntklite.readers.text.numbers import to_number
+from cntklite.readers.text.text_file import BLANKS, Block, quoted_bytes
 
 _WORD = re.compile(b"[^%b]+" % BLANKS)
 _INDEX = re.compile(rb"\d{1,18}")

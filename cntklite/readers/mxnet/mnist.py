@@ -5,15 +5,17 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.readers.base.reader import FEATURES, LABELS
 from cntklite.readers.base.samples import Samples, finite
 from cntklite.readers.mxnet.idx_file import read_idx, read_idx_shape
-from cntklite.readers.mxnet.labelled import FEATURES, LABELS, LabelledReader
+from cntklite.readers.mxnet.labelled import LabelledReader
 from cntklite.system.log import Log
 
 _WORDS = 1 << 32
@@ -21,6 +23,8 @@ _WORDS = 1 << 32
 
 class MNISTIter(LabelledReader):
     file_keys = ("image", "label")
+    iterator_defaults: ClassVar = {"batch_size": 128, "shuffle": True}
+    iterator_drops_last_batch = True
 
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log, in_file_order=in_file_order)

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
 from cntklite.core.types import DType
 from cntklite.readers.base.class_numbers import class_numbers
-from cntklite.readers.base.samples import SampleReader, Samples
+from cntklite.readers.base.samples import SampleReader, Samples, existing_parts
 from cntklite.readers.systemds.matrix_file import MatrixFile
 from cntklite.system.log import Log
 
@@ -40,6 +41,13 @@ class SystemDSReader(SampleReader):
             )
         first = next(iter(self._matrices.values()))
         self.path, self.path_location = first.path, first.named_at
+
+    def source_files(self) -> list[Path]:
+        files = []
+        for matrix in self._matrices.values():
+            files += [*existing_parts(matrix.path), Path(f"{matrix.path}.mtd")]
+            files += matrix.classes.source_files() if matrix.classes else []
+        return files
 
     def stream_names(self) -> list[str]:
         return list(self._matrices)

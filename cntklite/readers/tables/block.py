@@ -12,7 +12,8 @@ from cntklite.core.errors import CntkError, suggestion
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.tables.dialect import Dialect
-from cntklite.readers.text.text_file import Block, narrowed, quoted_bytes, to_number
+from cntklite.readers.text.numbers import narrowed, to_number
+from cntklite.readers.text.text_file import Block, quoted_bytes
 from cntklite.system.files import decode
 
 _UNUSED, _NO_DELIMITER = -1, 0x100

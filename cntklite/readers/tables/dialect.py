@@ -11,6 +11,8 @@ from cntklite.config.section import Section
 from cntklite.core.errors import quoted
 from cntklite.readers.text.text_file import BLANKS
 
+MAX_COLUMNS = 10_000_000
+
 _WORD = re.compile(b"[^%b]+" % BLANKS)
 _SHORT_LINE_BYTES = 1 << 16  # up to which it is quicker to split the whole line
 

@@ -10,7 +10,8 @@ from cntklite.core.types import Array
 from cntklite.readers.tables.block import BlockParser, LabelColumn
 from cntklite.readers.tables.dialect import Dialect
 from cntklite.readers.text.growing import GrowingArray
-from cntklite.readers.text.text_file import Mark, TextFile, quoted_bytes, to_number
+from cntklite.readers.text.numbers import to_number
+from cntklite.readers.text.text_file import Mark, TextFile, quoted_bytes
 from cntklite.system.log import Log
 
 __all__ = ["LabelColumn", "TableParser"]

@@ -1,18 +1,16 @@
-"""A text file as blocks of whole lines, which C and Python take turns to read, and what a number is."""
+"""A text file as blocks of whole lines, which C and Python take turns to read."""
 
 import codecs
 import ctypes
 import errno
 import gzip
 import os
-import re
 import tempfile
 import weakref
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import cache
 from io import BufferedIOBase, BufferedReader
 from itertools import pairwise
 from pathlib import Path
@@ -22,9 +20,10 @@ import numpy as np
 
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.core.types import Array, DType
+from cntklite.readers.native import library as native
+from cntklite.readers.text.numbers import to_number as to_number
 from cntklite.readers.text.threads import in_order
 from cntklite.system.files import decode, require_file
-from cntklite.system.native import load_library
 from cntklite.system.progress import note_bytes_read
 
 T = TypeVar("T")
@@ -35,23 +34,8 @@ BLOCK_BYTES = 1 << 20
 OVERHANG = 128  # as in native/text.h
 SPARE_VALUES = 8  # as in native/lanes.h
 
-_NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
-_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 _FEW_BLOCKS = 8  # which one thread counts sooner than others can start
 _GZIP_MAGIC = b"\x1f\x8b"
-
-
-@cache
-def parser_library() -> ctypes.CDLL | None:
-    portable = load_library("cntklite.readers.native._parsers")
-    return (portable and portable.supports_avx2() and load_library("cntklite.readers.native._parsers_avx2")) or portable
-
-
-def to_number(text: bytes, dtype: DType, decimal_point: bytes = b".") -> float | None:
-    """None unless it is a number that is finite in this precision."""
-    if decimal_point != b".":
-        text = text.replace(b".", b"?").replace(decimal_point, b".")
-    return number if _NUMBER.fullmatch(text) and abs(number := float(text)) <= _LARGEST[dtype] else None
 
 
 def quoted_bytes(text: bytes) -> str:
@@ -82,7 +66,7 @@ class Block:
 
     def parse(self, fast_path: Callable[[ctypes.CDLL], None], parse_line: Callable[[bytes], bool]) -> None:
         """`parse_line` gets each line that C leaves, and says whether that line was a row."""
-        cursor, library = self.cursor, parser_library()
+        cursor, library = self.cursor, native.parser_library()
         while True:
             if library:
                 fast_path(library)
@@ -202,18 +186,19 @@ class TextFile:
         return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
 
 
-def narrowed(numbers: Array) -> Array:
-    """A contiguous array as bytes, if all are whole numbers from 0 to 255, like pixels. That saves memory."""
-    small, library = np.empty(numbers.shape, np.uint8), parser_library()
-    if not library:
-        small[:] = numbers.clip(0, 255)
-        return small if small.astype(numbers.dtype).tobytes() == numbers.tobytes() else numbers
-    is_double = numbers.dtype == np.float64
-    return small if library.narrow(numbers.ctypes, ctypes.c_int64(numbers.size), is_double, small.ctypes) else numbers
+def marked_lines(file: TextFile, start: Mark | None = None) -> Iterator[tuple[Mark, bytes]]:
+    """Yields each line that is not empty, with where it starts, for the work that is done in Python."""
+    for span in file.spans(start or file.marks[0], file.marks[-1]):
+        block = file.block(*span)
+        offset = block.start.offset
+        for number, line in enumerate(block.text[: block.size - 1].split(b"\n"), block.start.line):
+            if line:
+                yield Mark(offset, number), line
+            offset += len(line) + 1
 
 
 def _count_lines(text: bytes, size: int) -> int:
-    library = parser_library()
+    library = native.parser_library()
     return library.count_lines(text, ctypes.c_int64(size)) if library else text.count(b"\n", 0, size)
 
 

@@ -14,14 +14,13 @@ from cntklite.readers.batching.chunks import StreamedCorpus
 from cntklite.readers.batching.corpus import Corpus
 from cntklite.readers.batching.shuffling import WHOLE_SWEEP, configured_window, shuffle_in_blocks, shuffled_blocks
 from cntklite.readers.batching.timeline import Timeline
-from cntklite.readers.tables.dialect import configured_dialects
+from cntklite.readers.tables.dialect import MAX_COLUMNS, configured_dialects
 from cntklite.readers.tables.parser import LabelColumn, TableParser
 from cntklite.readers.text.text_file import TextFile
 from cntklite.readers.uci.cache import Cache, cache_files
 from cntklite.readers.uci.rows import Rows, TableRows, TableStreams
 from cntklite.system.log import Log
 
-MAX_COLUMNS = 10_000_000
 _LABEL_OPTIONS = ("labelType", "labelDim", "labelMappingFile")
 
 
@@ -41,13 +40,13 @@ class UCIFastReader(Reader):
             if path != self.path:
                 raise CntkError(f"the streams are in '{self.path}' and '{path}'; expected one file.", location)
         self._dialects = configured_dialects(config)
-        self._drops_partial = config.choice("minibatchMode", ["partial", "full"], "partial") == "full"
+        self._wants_full_minibatches = config.choice("minibatchMode", ["partial", "full"], "partial") == "full"
         self._has_one_line_per_file = config.boolean("oneLinePerFile", False)
         if self._has_one_line_per_file:
             self.parallel_sequences = config.integers("nbruttsineachrecurrentiter", [1], lowest=1)[0]
         self._may_create_maps = config.boolean("allowMapCreation", False)
         self._window = 0 if in_file_order else configured_window(config)
-        self._cache_files = cache_files(config, self._sections, [self.path, *self.mapping_files()])
+        self._cache_files = cache_files(config, self._sections, self.source_files())
 
     def _add_stream(self, section: Section) -> tuple[Path, Location] | None:
         """Returns the stream's file, or None if the section describes no stream."""
@@ -81,6 +80,11 @@ class UCIFastReader(Reader):
         numeric = {name: len(columns) for name, columns in self._numeric.items()}
         return numeric | {name: category.dimension for name, category in self._categories.items()}
 
+    @property
+    def _drops_partial(self) -> bool:
+        """Only training may leave out rows. A figure or a prediction needs them all."""
+        return self._wants_full_minibatches and self.purpose == "train"
+
     def minibatch_size(self, asked: int) -> int:
         return self.parallel_sequences if self._has_one_line_per_file else asked
 
@@ -99,6 +103,12 @@ class UCIFastReader(Reader):
 
     def mapping_files(self) -> list[Path]:
         return list(dict.fromkeys(category.mapping_file for category in self._categories.values()))
+
+    def source_files(self) -> list[Path]:
+        return [self.path, *self.mapping_files()]
+
+    def output_files(self) -> list[Path]:
+        return list(dict.fromkeys(self._cache_files.values()))
 
     def prepare(self, streams: Collection[str] | None = None) -> None:
         super().prepare(streams)

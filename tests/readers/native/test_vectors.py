@@ -6,7 +6,9 @@ import pytest
 from cntklite import DataReader
 from cntklite.core.types import PRECISIONS as DTYPES
 from cntklite.readers.batching import chunks
+from cntklite.readers.native import library as native
 from cntklite.readers.text import text_file as text
+from cntklite.readers.text.numbers import narrowed
 from cntklite.system.native import load_library
 from tests.support import PRECISIONS, write
 
@@ -25,7 +27,7 @@ def readers(words, options):
 @pytest.mark.parametrize("build", ["best", "plain"])
 def test_each_build_gives_the_numbers_of_float(build, width, precision, monkeypatch):
     if build == "plain":
-        monkeypatch.setattr(text, "parser_library", lambda: load_library("cntklite.readers.native._parsers"))
+        monkeypatch.setattr(native, "parser_library", lambda: load_library("cntklite.readers.native._parsers"))
     random = np.random.default_rng(width)
     sizes = random.uniform(-1, 1, (60, width)) * 10.0 ** random.integers(0, 4, (60, width))
     words = [[f"{size:.{random.integers(1, 9)}f}" for size in row] for row in sizes[:30]]
@@ -40,9 +42,9 @@ def test_each_build_gives_the_numbers_of_float(build, width, precision, monkeypa
 @pytest.mark.parametrize("other", [256, -1, -0.0, 0.5, 254.99998, 1e-40, 2**23, 2**52, 3e38])
 def test_only_whole_numbers_from_0_to_255_are_held_as_bytes(other, precision):
     numbers = np.tile(np.arange(256, dtype=DTYPES[precision]), (9, 1))
-    assert text.narrowed(numbers).tobytes() == bytes(range(256)) * 9
+    assert narrowed(numbers).tobytes() == bytes(range(256)) * 9
     numbers[-1, -1] = other
-    assert text.narrowed(numbers) is numbers
+    assert narrowed(numbers) is numbers
 
 
 @PRECISIONS

@@ -1,0 +1,29 @@
+"""Which texts are numbers, and how parsed numbers are held in little memory."""
+
+import ctypes
+import re
+
+import numpy as np
+
+from cntklite.core.types import Array, DType
+from cntklite.readers.native import library as native
+
+_NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+
+
+def to_number(text: bytes, dtype: DType, decimal_point: bytes = b".") -> float | None:
+    """Returns the number that the text spells, or None unless that is finite in this precision."""
+    if decimal_point != b".":
+        text = text.replace(b".", b"?").replace(decimal_point, b".")
+    return number if _NUMBER.fullmatch(text) and abs(number := float(text)) <= _LARGEST[dtype] else None
+
+
+def narrowed(numbers: Array) -> Array:
+    """Returns a contiguous array as bytes if it has only whole numbers from 0 to 255, like pixels, or else as it is."""
+    small, library = np.empty(numbers.shape, np.uint8), native.parser_library()
+    if not library:
+        small[:] = numbers.clip(0, 255)
+        return small if small.astype(numbers.dtype).tobytes() == numbers.tobytes() else numbers
+    is_double = numbers.dtype == np.float64
+    return small if library.narrow(numbers.ctypes, ctypes.c_int64(numbers.size), is_double, small.ctypes) else numbers
