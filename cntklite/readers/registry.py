@@ -30,6 +30,7 @@ TYPES = [
     Row("reader", "LibSVMIter", "mxnet.libsvm"),
     Row("reader", "MNISTIter", "mxnet.mnist"),
     Row("reader", "SystemDSReader", "systemds.reader"),
+    Row("reader", "TableReader", "named_table.reader"),
     Row("reader", COMPOSITE, "composite"),
     Row("reader", "BinaryReader", REFUSED),
     Row("reader", "CNTKBinaryReader", REFUSED),

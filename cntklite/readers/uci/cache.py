@@ -150,7 +150,9 @@ class Cache:
         with ExitStack() as files:
             writers: dict[str, CacheWriter] = {}
             for path, layouts in self._layouts.items():
-                writer = files.enter_context(writing(path, layouts, int(pieces.starts[-1]), fingerprint))
+                writer = files.enter_context(
+                    writing(path, layouts, int(pieces.starts[-1]), fingerprint, self._source_path)
+                )
                 writers |= dict.fromkeys(layouts, writer)
             for chunk in range(len(pieces.lengths)):
                 for name, stream in pieces.load(chunk).streams.items():

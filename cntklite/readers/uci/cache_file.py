@@ -64,8 +64,10 @@ class CacheWriter:
 
 
 @contextmanager
-def writing(path: Path, layouts: Mapping[str, Layout], row_count: int, source: object) -> Iterator[CacheWriter]:
-    with atomic_write(path) as file:
+def writing(
+    path: Path, layouts: Mapping[str, Layout], row_count: int, source: object, data_file: Path
+) -> Iterator[CacheWriter]:
+    with atomic_write(path, "cache", copy_of=[data_file]) as file:
         writer = CacheWriter(file, layouts, row_count)
         yield writer
         directory = json.dumps({"rows": row_count, "source": source, "streams": writer.streams}).encode()
