@@ -44,6 +44,12 @@ def reconciled(source: MBLayout, target: MBLayout) -> Pairs:
     return target.sequence_of_frame, frames
 
 
+def last_steps(source: MBLayout, target: MBLayout) -> Pairs:
+    """The last frame of each sequence to that sequence's only frame in the target."""
+    sequences = np.arange(target.frame_count)
+    return frames_at(source, sequences, source.lengths - 1), sequences
+
+
 def initial_states(source: MBLayout, target: MBLayout, offset: int) -> Pairs:
     """The source's sequences go before the target's, or for a positive offset after. One of one step is repeated."""
     require_same_sequences(source, target)

@@ -111,7 +111,7 @@ def correlate(x: Tensor, maps: Tensor, windows: Windows, groups: int = 1) -> Ten
 
 
 def max_pool(x: Tensor, windows: Windows) -> list[Tensor]:
-    """Each window's first maximum, and its position. Padding and NaNs never win, and no cells at all give 0."""
+    """Each window's first maximum, and its position. Any NaN wins, padding never, and no cells at all give 0."""
     result = _pooled(x.shape[0], windows, x)
     return _emit(Op.MAX_POOL, [x], [result, result._replace(dtype=POSITION)], windows=_all_dimensions(windows))
 
@@ -164,6 +164,14 @@ def region_pool(x: Tensor, regions: Tensor, grid: tuple[int, int], scale: float)
 def region_unpool(values: Tensor, positions: Tensor, size: tuple[int, ...]) -> Tensor:
     """Zeros, with each value added at its position."""
     return _emit(Op.REGION_UNPOOL, [values, positions], [Result((values.shape[0], *size), values.axis)])[0]
+
+
+def top_k(x: Tensor, count: int) -> list[Tensor]:
+    """The largest elements along the first dimension, largest first: their values, their indices along it, and their
+    positions in the sample, for `region_unpool`. NaNs come first, and of equal elements the earlier one.
+    """
+    result = Result((count, *x.shape[1:]), x.axis)
+    return x.program.emit(Op.TOP_K, [x.whole()], [result, result, result._replace(dtype=POSITION)])
 
 
 def moments(x: Tensor) -> list[Tensor]:

@@ -25,6 +25,7 @@ class Op(StrEnum):
     PUT = auto()
     ARGMAX = auto()
     RANK = auto()
+    TOP_K = auto()
     NDCG1 = auto()
     EDIT_DISTANCE = auto()
     LAMBDA_RANK = auto()
@@ -60,7 +61,8 @@ CONVOLUTIONS = (Op.CONVOLVE, Op.CONVOLVE_BACK, Op.CORRELATE)
 # The elementwise formulas, each with its number of arguments.
 FORMULAS: dict[str, int] = {
     **dict.fromkeys(["copy", "negate", "abs", "sign", "floor", "reciprocal", "sqrt", "exp", "log"], 1),
-    **dict.fromkeys(["sigmoid", "tanh", "relu", "sin", "cos", "asin", "acos", "sinh", "cosh", "asinh", "atanh"], 1),
+    **dict.fromkeys(["sigmoid", "tanh", "relu", "sinh", "cosh", "asinh", "atanh"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
     **dict.fromkeys(["add", "subtract", "multiply", "divide", "power", "log_add", "maximum"], 2),
     **dict.fromkeys(["less", "less_equal", "equal", "not_equal"], 2),
     **dict.fromkeys(["select", "clip", "multiply_add"], 3),

@@ -1,5 +1,6 @@
 """The operations that move frames between dynamic axes, or between an axis and the columns of state."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from cntklite.matrix import ops
 from cntklite.matrix.instructions import Instruction, Op
 from cntklite.matrix.program import Result
 from cntklite.matrix.tensor import Role, SparseParts, Tensor
+
+_TABLES = (Result((), None, INDEX), Result((), None))  # the table and the weights that `gather` takes
 
 
 class Route(NamedTuple):
@@ -44,8 +47,7 @@ def routed(x: Tensor, route: Route) -> Tensor:
         table, order = gather_table(route.follow(layouts, *values), layouts[route.destination].frame_count)
         return table, np.ones(len(order))
 
-    results = [Result((), None, INDEX), Result((), None)]
-    table, weights = x.program.on_host(route, route.inputs, results, tables)
+    table, weights = x.program.on_host(route, route.inputs, _TABLES, tables)
     return gather(x, table, weights, route.destination)
 
 
@@ -71,7 +73,23 @@ def gather(source: Tensor, table: Tensor, weights: Tensor, axis: str, rows: int 
     The table is as `routes.gather_table` makes it, with a weight for each source that it lists.
     """
     result = Result((rows,) if rows else source.shape, axis)
-    return source.program.emit(Op.GATHER, [source.whole(), table, weights], [result])[0]
+    return source.program.emit(Op.GATHER, [source.whole(), table, weights], [result], width=rows or source.size)[0]
+
+
+def rearranged(x: Tensor, width: int, result: Result, pairs: Callable[..., Pairs], *settings: Hashable) -> Tensor:
+    """Sees `x` and the result as columns of `width` elements, and copies columns from one to the other.
+
+    `pairs(layouts, *settings)` lists the source and the target of each copy. The result's other columns are 0.
+    """
+    columns_per_frame = math.prod(result.shape) // width
+
+    def tables(layouts: dict[str, MBLayout]) -> tuple[Array, Array]:
+        frames = layouts[result.axis].frame_count if result.axis else 1
+        table, order = gather_table(pairs(layouts, *settings), frames * columns_per_frame)
+        return table, np.ones(len(order))
+
+    table, weights = x.program.on_host((pairs, settings, result.axis, columns_per_frame), [], _TABLES, tables)
+    return x.program.emit(Op.GATHER, [x.whole(), table, weights], [result], width=width)[0]
 
 
 def put(state: Tensor, columns: Tensor, x: Tensor) -> None:

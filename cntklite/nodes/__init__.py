@@ -2,9 +2,11 @@
 
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes import settings
 from cntklite.nodes.accumulation import EpochAccumulator
+from cntklite.nodes.assignment import Assign
 from cntklite.nodes.elementwise import (
     Clip,
     DiagTimes,
@@ -25,6 +27,7 @@ from cntklite.nodes.elementwise import (
 )
 from cntklite.nodes.environment import EnvironmentInput
 from cntklite.nodes.evaluation import ClassificationError, EditDistanceError, NDCG1Eval, OneHot
+from cntklite.nodes.filling import ConstantLike
 from cntklite.nodes.images.convolution import Convolution
 from cntklite.nodes.images.cropping import Crop
 from cntklite.nodes.images.pooling import AveragePooling, MaxPooling, MaxUnpooling, Pooling, ROIPooling
@@ -33,12 +36,13 @@ from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDec
 from cntklite.nodes.language import ClassBasedCrossEntropyWithSoftmax, LookupTable
 from cntklite.nodes.linear_algebra import KhatriRaoProduct, Times, TransposeTimes
 from cntklite.nodes.matrix_shapes import Diagonal, LegacyReshape
-from cntklite.nodes.node import ComputationNode, register
+from cntklite.nodes.node import ComputationNode, Ratio, register
 from cntklite.nodes.nonlinearity import (
     Abs,
     Acos,
     Asin,
     Asinh,
+    Atan,
     Atanh,
     Cosh,
     Cosine,
@@ -59,9 +63,12 @@ from cntklite.nodes.nonlinearity import (
     Sqrt,
     StableSigmoid,
     StopGradient,
+    StraightThrough,
+    Tan,
     Tanh,
 )
 from cntklite.nodes.normalization import BatchNormalization
+from cntklite.nodes.padding import Padding
 from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
 from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
@@ -72,9 +79,12 @@ from cntklite.nodes.reshaping import (
     RowRepeat,
     RowStack,
     Slice,
+    Squeeze,
     TransposeDimensions,
 )
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
+from cntklite.nodes.sampling import RandomDistribution, RandomSample, RandomSampleInclusionFrequency
+from cntklite.nodes.selection import Gather, TopK
 from cntklite.nodes.sequences import DynamicAxis, GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
 from cntklite.nodes.settings import Setting
 from cntklite.nodes.similarity import CosDistance, CosDistanceWithNegativeSamples
@@ -97,6 +107,8 @@ __all__ = [
     "Acos",
     "Asin",
     "Asinh",
+    "Assign",
+    "Atan",
     "Atanh",
     "AveragePooling",
     "BatchNormalization",
@@ -105,6 +117,7 @@ __all__ = [
     "Clip",
     "ComputationNode",
     "Constant",
+    "ConstantLike",
     "Convolution",
     "CosDistance",
     "CosDistanceWithNegativeSamples",
@@ -128,6 +141,7 @@ __all__ = [
     "Floor",
     "ForwardBackward",
     "FutureValue",
+    "Gather",
     "GatherPacked",
     "Greater",
     "GreaterEqual",
@@ -160,6 +174,7 @@ __all__ = [
     "OneHot",
     "OptimizedRNNStack",
     "PackedIndex",
+    "Padding",
     "Parameter",
     "Pass",
     "PastValue",
@@ -170,6 +185,10 @@ __all__ = [
     "Pow",
     "Program",
     "ROIPooling",
+    "RandomDistribution",
+    "RandomSample",
+    "RandomSampleInclusionFrequency",
+    "Ratio",
     "ReLU",
     "Reciprocal",
     "ReconcileDynamicAxis",
@@ -190,16 +209,21 @@ __all__ = [
     "SparseInputValue",
     "Sqrt",
     "SquareError",
+    "Squeeze",
     "StableSigmoid",
     "StopGradient",
+    "StraightThrough",
     "SumColumnElements",
     "SumElements",
+    "Tan",
     "Tanh",
     "Tensor",
     "Times",
+    "TopK",
     "TransposeDimensions",
     "TransposeTimes",
     "Where",
+    "forbid",
     "ops",
     "register",
     "settings",

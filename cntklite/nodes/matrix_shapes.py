@@ -9,20 +9,19 @@ from cntklite.core.shape import TensorShape, describe, is_known, padded
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.reshaping import among_zeros
+from cntklite.nodes.reshaping import SameElements, among_zeros
 from cntklite.nodes.settings import TEXT, Setting, integer
 
 _SIZE = integer("Q", 0)
 
 
 @register
-class LegacyReshape(ComputationNode):
+class LegacyReshape(SameElements):
     """Makes each sample an image of `numRows` elements, by default [1 x numRows x 1].
 
     One of the image's dimensions may be left out. A parameter with more elements gets columns of that size.
     """
 
-    input_names = ("input",)
     rows = Setting("numRows", integer("Q", 1))
     width = Setting("imageWidth", _SIZE, 0)
     height = Setting("imageHeight", _SIZE, 0)
@@ -53,12 +52,6 @@ class LegacyReshape(ComputationNode):
             raise self.error(f"{problem}, which is not supported.", UnsupportedError)
         if final and rest:
             raise self.error(f"cannot turn {self.describe_all(self.inputs)} into columns of {self.rows} rows.")
-
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return inputs[0].reshape(self.shape)
-
-    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        return gradient.reshape(inputs[0].shape)
 
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("Q", self.rows)

@@ -170,6 +170,17 @@ class Cosine(Nonlinearity):
 
 
 @register
+class Tan(Nonlinearity):
+    """The tangent."""
+
+    input_names = ("x",)
+    formula = "tan"
+
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
+        return 1 + y * y
+
+
+@register
 class Asin(Nonlinearity):
     """The inverse sine."""
 
@@ -189,6 +200,17 @@ class Acos(Nonlinearity):
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return -1 / ops.apply("sqrt", 1 - x * x)
+
+
+@register
+class Atan(Nonlinearity):
+    """The inverse tangent."""
+
+    input_names = ("x",)
+    formula = "atan"
+
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
+        return 1 / (1 + x * x)
 
 
 @register
@@ -249,6 +271,17 @@ class ExponentialLinearUnit(Nonlinearity):
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return ops.select(y >= 0, 1, y + 1)
+
+
+@register
+class StraightThrough(Nonlinearity):
+    """1 above 0, and otherwise -1. So that it can be trained through, the gradient passes where x is from -1 to 1."""
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.select(inputs[0] <= 0, -1, ops.apply("sign", inputs[0]))  # the sign of a NaN is NaN
+
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        return ops.select(ops.apply("abs", inputs[0]) <= 1, gradient, 0)
 
 
 def as_columns(x: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
-from cntklite.core.errors import UnsupportedError, quoted
+from cntklite.core.errors import quoted
 from cntklite.core.shape import MAX_RANK, TensorShape, is_known, padded
-from cntklite.matrix import ops
+from cntklite.matrix import ops, per_sequence
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
@@ -23,7 +23,7 @@ class ReduceElements(ComputationNode):
     """Sum, Mean, LogSum, Max, Min, Prod, Argmax or Argmin along one or more axes, which stay as 1s unless `dropAxes`.
 
     Axis 0 is the whole sample and -1 the whole minibatch; those give [1] unless `keepDimensions`. Axis -3 is the
-    minibatch's samples.
+    minibatch's samples. Axis -2 is each sequence's steps, and gives one sample for each sequence.
     """
 
     input_names = ("_",)
@@ -40,6 +40,10 @@ class ReduceElements(ComputationNode):
     def _over_sample(self) -> bool:
         return self.reduced_axis in (_EVERYTHING, _WHOLE_SAMPLE)
 
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs if self.reduced_axis == _EACH_SEQUENCE else ()
+
     def _reduced_shape(self) -> TensorShape:
         """With a 1 for each axis that is reduced."""
         axes = listed(self.reduced_axis)
@@ -50,25 +54,33 @@ class ReduceElements(ComputationNode):
         old, axes = self.inputs[0].shape, listed(self.reduced_axis)
         if self.reduction_op not in _REDUCTIONS:
             raise self.error(f"reductionOp is {quoted(self.reduction_op)}; expected {', '.join(_REDUCTIONS)}.")
-        if self.reduced_axis == _EACH_SEQUENCE:
-            raise self.error(
-                "axis=-2, along each sequence, is not supported; use BS.Sequences.FoldL.", UnsupportedError
-            )
-        if self.reduction_op in _SEARCHES and (len(axes) > 1 or self._over_frames):
+        if self.reduction_op in _SEARCHES and (len(axes) > 1 or min(axes) < 0):
             raise self.error(f"{self.reduction_op} takes one axis of a sample, or 0 for all of it.")
         for axis in axes:
             if axis > MAX_RANK or (final and axis > len(old)) or (axis < 1 and len(axes) > 1):
                 raise self.error(f"{self.describe_all(self.inputs)} has no axis {axis}.")
         self.axis, self.shape = None if self._over_frames else self.axis_of_inputs(), self._reduced_shape()
+        if self.whole_inputs:
+            self.axis = self.axis and per_sequence.axis_for(self.axis)
+            if final:
+                self.require_axis(self.inputs)
         if self._over_sample and not (self.keep_dimensions and is_known(old)):
             self.shape = (1,)
         elif self.drop_axes:
             self.shape = tuple(size for axis, size in enumerate(self.shape, 1) if axis not in axes) or (1,)
 
     def _reduce(self, kind: str, x: Tensor) -> Tensor:
+        if self.whole_inputs:
+            return per_sequence.reduce(kind, x)
         return ops.reduce(kind, x, self._reduced_shape(), over_frames=self._over_frames)
 
+    def _spread(self, reduced: Tensor, x: Tensor) -> Tensor:
+        """A result of `_reduce`, in a form that broadcasts against the input."""
+        return per_sequence.spread(reduced, x) if self.whole_inputs else reduced.reshape(self._reduced_shape())
+
     def _count(self, x: Tensor) -> Tensor | float:
+        if self.whole_inputs:
+            return per_sequence.reduce("sum", x.program.constant(1).expand((1,), x.axis))
         per_frame = x.size / math.prod(self.shape)
         return per_frame * ops.frame_count(x) if self._over_frames else per_frame
 
@@ -86,7 +98,7 @@ class ReduceElements(ComputationNode):
                 result = self._reduce("sum", x) / self._count(x)
             case "LogSum":
                 top = self._reduce("max", x)
-                result = top + ops.apply("log", self._reduce("sum", ops.apply("exp", x - top)))
+                result = top + ops.apply("log", self._reduce("sum", ops.apply("exp", x - self._spread(top, x))))
             case "Argmax" | "Argmin":
                 result = self._position_of_maximum(x if self.reduction_op == "Argmax" else -x)
             case _:
@@ -95,12 +107,12 @@ class ReduceElements(ComputationNode):
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
         (x,) = inputs
-        gradient, output = gradient.reshape(self._reduced_shape()), output.reshape(self._reduced_shape())
+        if self.reduction_op == "Mean":
+            return self._spread(gradient / self._count(x), x)
+        gradient, output = self._spread(gradient, x), self._spread(output, x)
         match self.reduction_op:
             case "Sum" | "Plus":
                 return gradient
-            case "Mean":
-                return gradient / self._count(x)
             case "LogSum":
                 return gradient * ops.apply("exp", x - output)
             case "Prod":

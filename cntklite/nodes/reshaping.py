@@ -5,7 +5,16 @@ import sys
 from collections.abc import Sequence
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
-from cntklite.core.shape import MAX_RANK, TensorShape, broadcast, can_broadcast, describe, padded
+from cntklite.core.shape import (
+    MAX_RANK,
+    UNKNOWN_SHAPE,
+    TensorShape,
+    broadcast,
+    can_broadcast,
+    describe,
+    is_known,
+    padded,
+)
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
@@ -35,11 +44,22 @@ def among_zeros(x: Tensor, axis: int, positions: range, length: int) -> Tensor:
     return ops.join([part for part in (before, x, after) if part.size], resized(x.shape, axis, length), axis - 1)
 
 
-@register
-class Reshape(ComputationNode):
-    """Replaces the dimensions from `beginAxis` up to `endAxis` (0: all) by `shape`, which may have one 0."""
+class SameElements(ComputationNode):
+    """A node whose value is its input's elements, in their order, in another shape."""
 
     input_names = ("input",)
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        return inputs[0].reshape(self.shape)
+
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        return gradient.reshape(inputs[0].shape)
+
+
+@register
+class Reshape(SameElements):
+    """Replaces the dimensions from `beginAxis` up to `endAxis` (0: all) by `shape`, which may have one 0."""
+
     begin_axis = Setting("beginAxis", integer("i", 0), 0)
     end_axis = Setting("endAxis", integer("i", 0), 0)
     replacement = Setting("shape", SHAPE)
@@ -52,11 +72,21 @@ class Reshape(ComputationNode):
         if final and (math.prod(self.shape) != math.prod(old) or self.replacement.count(0) > 1):
             raise self.error(f"cannot turn {describe(old[begin:end])} into {describe(self.replacement)}.")
 
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return inputs[0].reshape(self.shape)
 
-    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        return gradient.reshape(inputs[0].shape)
+@register
+class Squeeze(SameElements):
+    """Drops `axes`, which must have the size 1. Negative ones count from the last, and 0 means all of that size."""
+
+    axes = Setting("axes", one_or_more(integer("i", -MAX_RANK, MAX_RANK)), 0)
+
+    def Validate(self, final: bool) -> None:
+        self.axis, old = self.axis_of_inputs(), self.inputs[0].shape
+        ones = {axis for axis, size in enumerate(old, 1) if size == 1}
+        dropped = {axis if axis > 0 else len(old) + 1 + axis for axis in listed(self.axes)} if self.axes else ones
+        kept = tuple(size for axis, size in enumerate(old, 1) if axis not in dropped)
+        self.shape = kept if is_known(old) else UNKNOWN_SHAPE
+        if final and not dropped <= ones:
+            raise self.error(f"{self.describe_all(self.inputs)} has no axis {min(dropped - ones)} of size 1.")
 
 
 @register

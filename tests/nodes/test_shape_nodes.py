@@ -66,7 +66,7 @@ def test_the_environment_says_whether_it_is_training():
         ("operation = 'TransposeDimensions' ; permutation = 1", "expected each axis of 'x' [4 x 3] once"),
         ("operation = 'ReduceElements' ; reductionOp = 'Sum' ; axis = 1:3", "has no axis 3"),
         ("operation = 'ReduceElements' ; reductionOp = 'Argmax' ; axis = 1:2", "takes one axis"),
-        ("operation = 'ReduceElements' ; reductionOp = 'Sum' ; axis = -2", "is not supported"),
+        ("operation = 'ReduceElements' ; reductionOp = 'Argmax' ; axis = -2", "takes one axis"),
         ("operation = 'LegacyReshape' ; numRows = 4", "would join or split time steps, which is not supported"),
         ("operation = 'LegacyReshape' ; numRows = 12 ; imageWidth = 5 ; imageHeight = 2", "that fit 12 rows"),
         ("operation = 'Diagonal'", "is not a square matrix"),

@@ -23,6 +23,7 @@ from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op
 
 _CELL_BYTES_PER_FRAME = 6 * 8  # edit_distance.cu's three anti-diagonals
 _MAX_EXPANDED_BYTES = 64 << 20  # for sparse_argmax's dense rows
+_FILES_OF_RUNS = {Op.LOG_SOFTMAX: "reduce.cu", Op.ARGMAX: "ranking.cu", Op.RANK: "ranking.cu", Op.TOP_K: "top_k.cu"}
 
 
 class Launcher(ImageLauncher):
@@ -105,12 +106,13 @@ class Launcher(ImageLauncher):
 
     def runs(self, item: Instruction) -> None:
         """The ops that give a team to each run along the first dimension."""
-        settings, file = SETTINGS[item.op](item), "reduce.cu" if item.op is Op.LOG_SOFTMAX else "ranking.cu"
+        settings, file = SETTINGS[item.op](item), _FILES_OF_RUNS[item.op]
         team = team_size(settings["width"])
         self._plain(file, item, self._blocks(self._frames * settings["runs"], team), team)
 
     def move_frames(self, item: Instruction) -> None:
-        self._plain("frames.cu", item, self._blocks(self._frames * SETTINGS[item.op](item)["width"]))
+        moved = item.inputs[0] if item.op is Op.PUT else item.outputs[0]
+        self._plain("frames.cu", item, self._blocks(self._frames * moved.size))
 
     def tally(self, item: Instruction) -> None:
         self._plain("reduce.cu", item, 1)
@@ -182,12 +184,10 @@ LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.MATMUL: Launcher.matmul,
     Op.LOOP: Launcher.loop,
     Op.REDUCE: Launcher.reduce,
-    Op.LOG_SOFTMAX: Launcher.runs,
+    **dict.fromkeys(_FILES_OF_RUNS, Launcher.runs),
     Op.SHIFT: Launcher.move_frames,
     Op.GATHER: Launcher.move_frames,
     Op.PUT: Launcher.move_frames,
-    Op.ARGMAX: Launcher.runs,
-    Op.RANK: Launcher.runs,
     Op.NDCG1: Launcher.ndcg1,
     Op.EDIT_DISTANCE: Launcher.edit_distance,
     Op.LAMBDA_RANK: Launcher.lambda_rank,

@@ -88,7 +88,7 @@ def _max_pool(call: Call) -> None:
     numbers = np.arange(math.prod(x.shape[1:4])).reshape(1, *x.shape[1:4], 1)
     best[...], positions[...] = -np.inf, -1
     for cells, places in _taps(call):
-        wins = x[cells] > best[places]
+        wins = (x[cells] > best[places]) | np.isnan(x[cells])
         positions[places] = np.where(wins | (positions[places] < 0), numbers[cells], positions[places])
         best[places] = np.where(wins, x[cells], best[places])
     best[positions < 0] = 0
@@ -162,9 +162,11 @@ def _region_pool(call: Call) -> None:
         for (row, ys), (column, xs) in product(enumerate(down), enumerate(across)):
             if xs and ys:
                 cells = np.add.outer(np.multiply(ys, width), xs).ravel()
-                values = np.where(np.isnan(image[cells]), -np.inf, image[cells])
+                values, is_nan = image[cells], np.isnan(image[cells])
+                last_nan = len(cells) - 1 - is_nan[::-1].argmax(axis=0)
+                winners = np.where(is_nan.any(axis=0), last_nan, values.argmax(axis=0))
                 best[frame, region, row, column] = values.max(axis=0)
-                positions[frame, region, row, column] = cells[values.argmax(axis=0)]
+                positions[frame, region, row, column] = cells[winners]
 
 
 def _channel_rows(call: Call, index: int) -> Array:

@@ -64,9 +64,19 @@ def _shift(call: Call) -> None:
 
 def _gather(call: Call) -> None:
     source, table, weights = call.inputs
-    columns = source.reshape(-1, call.output().shape[1])
-    spans = pairwise(table[call.frames.start : call.frames.stop + 1])
+    columns = source.reshape(-1, call.instruction.settings["width"])
+    runs = call.output().shape[1] // columns.shape[1]
+    spans = pairwise(table[call.frames.start * runs : call.frames.stop * runs + 1])
     call.write(np.array([weights[a - table[0] : b - table[0]] @ columns[table[a:b]] for a, b in spans]))
+
+
+def _top_k(call: Call) -> None:
+    runs, count = call.columns(), call.instruction.outputs[0].shape[0]
+    indices = np.lexsort((-runs, ~np.isnan(runs)))[:, :count]
+    run_starts = np.arange(0, runs.size, runs.shape[1]) % call.instruction.inputs[0].size
+    call.write(np.take_along_axis(runs, indices, axis=1), 0)
+    call.write(indices, 1)
+    call.write(indices + run_starts[:, None], 2)
 
 
 def _put(call: Call) -> None:
@@ -183,6 +193,7 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.PUT: _put,
     Op.ARGMAX: _argmax,
     Op.RANK: _rank,
+    Op.TOP_K: _top_k,
     Op.NDCG1: _ndcg1,
     Op.EDIT_DISTANCE: _edit_distance,
     **criteria.KERNELS,

@@ -54,6 +54,11 @@ def _runs(item: Instruction) -> Fields:
     return {"width": item.inputs[0].shape[0], "runs": item.inputs[0].size // item.inputs[0].shape[0]}
 
 
+def _gather(item: Instruction) -> Fields:
+    width = item.settings["width"]
+    return {"width": width, "runs": item.outputs[0].size // width}
+
+
 def _one_hot(item: Instruction) -> Fields:
     inner = item.settings["inner"]
     return {"outer": item.inputs[0].size // inner, "classes": item.settings["classes"], "inner": inner}
@@ -108,9 +113,10 @@ SETTINGS: dict[Op, Callable[[Instruction], Fields]] = {
     Op.REDUCE: _reduce,
     Op.LOG_SOFTMAX: _runs,
     Op.SHIFT: lambda item: {"width": item.outputs[0].size, "boundary_stride": item.inputs[2].frame_stride},
-    Op.GATHER: lambda item: {"width": item.outputs[0].size},
+    Op.GATHER: _gather,
     Op.PUT: lambda item: {"width": item.inputs[0].size},
     Op.ARGMAX: _runs,
+    Op.TOP_K: lambda item: {**_runs(item), "count": item.outputs[0].shape[0]},
     Op.RANK: lambda item: {"width": item.inputs[0].size, "runs": 1},
     Op.EDIT_DISTANCE: lambda item: {"squash": item.settings["squash"]},
     Op.LAMBDA_RANK: lambda item: dict(item.settings),

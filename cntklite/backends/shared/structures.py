@@ -66,9 +66,10 @@ SETTINGS_STRUCTURES: dict[Op, Structure] = {
     op: structure
     for ops, structure in [
         ([Op.REDUCE], Structure("reduce.c", "Reduce", "kind outer length inner over_frames")),
-        ([Op.LOG_SOFTMAX, Op.ARGMAX, Op.RANK], Structure("kernels.h", "Runs", "width runs")),
+        ([Op.LOG_SOFTMAX, Op.ARGMAX, Op.RANK, Op.GATHER], Structure("kernels.h", "Runs", "width runs")),
+        ([Op.TOP_K], Structure("top_k.c", "TopK", "width runs count")),
         ([Op.SHIFT], Structure("sequences.c", "Shift", "width boundary_stride")),
-        ([Op.GATHER, Op.PUT], Structure("sequences.c", "Frames", "width")),
+        ([Op.PUT], Structure("sequences.c", "Frames", "width")),
         ([Op.EDIT_DISTANCE], Structure("edit_distance.c", "EditDistance", "squash")),
         ([Op.LAMBDA_RANK], Structure("lambda_rank.c", "LambdaRank", "lists_ties with_lambdas")),
         ([Op.CTC], Structure("ctc.c", "Ctc", "classes blank delay with_posteriors")),

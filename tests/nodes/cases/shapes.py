@@ -42,8 +42,13 @@ def stacked(case, node):
 def reduced(case, node):
     shape, operation = case.shape(), case.pick("Sum", "Mean", "LogSum", "Max", "Min", "Prod", "Argmax", "Argmin")
     values = (lambda rng, size: rng.uniform(0.9, 1.1, size)) if operation == "Prod" else normal
-    axis = case.integer(0, len(shape)) if "Arg" in operation else case.pick(tuple(some_axes(case, shape)), 0, -1, -3)
+    axis = (
+        case.integer(0, len(shape)) if "Arg" in operation else case.pick(tuple(some_axes(case, shape)), 0, -1, -2, -3)
+    )
     flag = {"dropAxes" if axis not in (0, -1) else "keepDimensions": case.pick(False, True)}
+    if axis == -2:
+        x = case.input(shape, values)
+        return nodes.ReconcileDynamicAxis(node(x, operation, axis=axis), x)
     return node(case.operand(shape, values), operation, axis=axis, **flag)
 
 
@@ -54,6 +59,7 @@ def legacy_reshape(case, node):
 
 CASES = {
     "Reshape": reshape,
+    "Squeeze": lambda case, node: node(case.operand((1, case.pick(1, 3), 1)), axes=case.pick(0, -1, (1, 3))),
     "TransposeDimensions": transposed,
     "Slice": sliced,
     "RowStack": stacked,

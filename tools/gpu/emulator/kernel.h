@@ -41,7 +41,8 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
     float name(float) __asm__(#name "f"); \
     double name(double) __asm__(#name);
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(round) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p)
-UNARY(sin) UNARY(cos) UNARY(asin) UNARY(acos) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(atanh)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(atanh)
 #undef UNARY
 float pow(float, float) __asm__("powf");
 double pow(double, double) __asm__("pow");

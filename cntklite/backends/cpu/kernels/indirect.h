@@ -12,7 +12,7 @@ typedef struct {
     bool rectifies;
 } Ending;
 
-ALWAYS_INLINE vector rectified(vector sum) { return (vector)((mask)sum & (mask)(sum > 0)); }
+ALWAYS_INLINE vector rectified(vector sum) { return (vector)((mask)sum & ~(mask)(sum <= 0)); }
 
 /* c[targets[row] + column] is the sum over the steps of a[rows[row] + steps[step]] * b[step * width + column]. */
 typedef struct {

@@ -39,7 +39,7 @@ ALWAYS_INLINE void find_maxima_by_vectors(const real *image, int64_t origin, int
         FOR_BOX(cells) {
             const int64_t cell = x + width * (y + height * z);
             const vector values = *(const vector *)(image + cell * channels + channel);
-            const mask wins = (mask)(values > best);
+            const mask wins = (mask)(values > best) | (mask)(values != values);
             best = (vector)blend(wins, (mask)values, (mask)best);
             where = blend(wins, (mask){0} + (real_bits)cell, where);
         }
@@ -62,8 +62,9 @@ static void find_maxima(const real *image, int64_t channels, int64_t width, int6
         FOR_BOX(cells) {
             const int64_t cell = x + width * (y + height * z);
             const real value = image[cell * channels + channel];
-            where = value > best ? cell : where;
-            best = value > best ? value : best;
+            const bool wins = value > best || value != value;
+            where = wins ? cell : where;
+            best = wins ? value : best;
         }
         maxima[channel] = best, positions[channel] = (int32_t)where;
     }

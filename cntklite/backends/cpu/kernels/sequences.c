@@ -27,16 +27,17 @@ EXPORT void kernel_shift(const Call *call)
     }
 }
 
-static void gather_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+static void gather_runs(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
     const Call *call = job;
-    int64_t width = ((const Frames *)call->settings)->width;
+    const Runs *result = call->settings;
+    const int64_t width = result->width;
     const real *source = call->operand[0], *weights = call->operand[2];
-    const int64_t *table = call->operand[1], *starts = table + call->first_frame;
-    for (int64_t frame = begin; frame < end; frame++) {
-        real *restrict sum = (real *)call->operand[3] + frame * width;
+    const int64_t *table = call->operand[1], *starts = table + call->first_frame * result->runs;
+    for (int64_t run = begin; run < end; run++) {
+        real *restrict sum = (real *)call->operand[3] + run * width;
         memset(sum, 0, width * sizeof(real));
-        for (int64_t entry = starts[frame]; entry < starts[frame + 1]; entry++) {
+        for (int64_t entry = starts[run]; entry < starts[run + 1]; entry++) {
             const real *from = source + table[entry] * width, weight = weights[entry - table[0]];
             for (int64_t index = 0; index < width; index++)
                 sum[index] += weight * from[index];
@@ -44,10 +45,11 @@ static void gather_frames(const void *job, int64_t begin, int64_t end, Workspace
     }
 }
 
-/* The table starts with the place of each frame's sources in it. */
+/* The table starts with the place of each run's sources in it. */
 EXPORT void kernel_gather(const Call *call)
 {
-    share_out(call, gather_frames, call->frames, ((const Frames *)call->settings)->width);
+    const Runs *result = call->settings;
+    share_out(call, gather_runs, call->frames * result->runs, result->width);
 }
 
 static void put_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)

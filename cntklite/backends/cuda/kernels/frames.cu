@@ -11,14 +11,14 @@ extern "C" __global__ void shift(const Range *frames, const real *source, const 
     }
 }
 
-/* The table starts with the place of each frame's sources in it. */
+/* The table starts with the place of each run's sources in it. */
 extern "C" __global__ void gather(const Range *frames, const real *source, const Index *table, const real *weights,
-                                  real *result, Index width)
+                                  real *result, Index width, Index runs)
 {
-    FOR_EACH(element, frames->begin * width, frames->end * width) {
-        Index frame = element / width, within = element % width;
+    FOR_EACH(element, frames->begin * runs * width, frames->end * runs * width) {
+        Index run = element / width, within = element % width;
         real sum = 0;
-        for (Index entry = table[frame]; entry < table[frame + 1]; entry++)
+        for (Index entry = table[run]; entry < table[run + 1]; entry++)
             sum += weights[entry - table[0]] * source[table[entry] * width + within];
         result[element] = sum;
     }

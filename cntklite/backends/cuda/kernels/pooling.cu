@@ -28,8 +28,9 @@ __device__ inline void find_maximum(const real *image, Index channels, Index wid
     Index where = volume(cells) ? cells.x.begin + width * (cells.y.begin + height * cells.z.begin) : (Index)NO_POSITION;
     FOR_BOX(cells) {
         Index cell = x + width * (y + height * z);
-        if (image[cell * channels] > best)
-            best = image[cell * channels], where = cell;
+        real value = image[cell * channels];
+        if (value > best || value != value)
+            best = value, where = cell;
     }
     maximum = best, position = (int)where;
 }
