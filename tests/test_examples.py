@@ -3,8 +3,6 @@
 import gzip
 import runpy
 
-import pytest
-
 import cntklite
 from tests.support import ROOT
 
@@ -18,10 +16,9 @@ def before_and_after(example, metric, capsys, *overrides):
     return [test.figures[metric].mean for test in tests]
 
 
-@pytest.mark.parametrize(("criterion", "least"), [("LambdaRank", 60), ("ExactLambdaRank", 82)])
-def test_the_ranker(criterion, least, capsys):
-    untrained, trained = before_and_after("ranker", "ndcg1", capsys, f"criterion={criterion}")
-    assert untrained < 30 < least < trained
+def test_the_ranker(capsys):
+    untrained, trained = before_and_after("ranker", "ndcg1", capsys)
+    assert untrained < 30 < 85 < trained
 
 
 def test_the_reader_of_numbers(capsys):

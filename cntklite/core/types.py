@@ -22,3 +22,8 @@ def aligned_zeros(count: int, dtype: DType) -> Array:
     raw = np.zeros(count * dtype.itemsize + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + count * dtype.itemsize].view(dtype)
+
+
+def exact_integer_limit(dtype: DType) -> int:
+    """The power of two from which on neighbouring integers round to the same number in this precision."""
+    return int(2 ** (np.finfo(dtype).nmant + 1))

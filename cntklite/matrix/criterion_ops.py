@@ -1,6 +1,9 @@
-"""The operations behind ranking, CTC, Viterbi decoding and negative sampling. Each takes the whole minibatch."""
+"""The operations behind ranking, edit distance, CTC, Viterbi decoding and negative sampling."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from cntklite.core.types import INDEX
 from cntklite.matrix import ops
@@ -11,15 +14,15 @@ from cntklite.matrix.tensor import Tensor
 NO_LABEL = -1
 
 # Scratch, in 64-bit words for each frame.
-_RANKED_ROW_WORDS = 10  # a Row of backends/shared/lambda_rank.h
+_RANKED_ROW_WORDS = 7  # a Row of backends/shared/lambda_rank.h
+_EDIT_WORDS = 8  # both token lists and a row of the table, of four sequences at a time
 _LATTICE_WORDS = 128  # WORDS_PER_FRAME of backends/shared/ctc.h
 
 
 class Ranking(NamedTuple):
-    """One number for each frame."""
+    """What LambdaRank works out, with one number for each frame."""
 
-    is_best: Tensor  # 1 in one row of each query
-    ndcg: Tensor  # the query's in that row, and 0 in the others
+    ndcg: Tensor  # the query's in one of its rows, and 0 in the others
     lambdas: Tensor
 
 
@@ -29,13 +32,67 @@ class Alignment(NamedTuple):
     posteriors: Tensor  # of each class in each frame, if they were asked for
 
 
-def lambda_rank(gain: Tensor, score: Tensor, query: Tensor, *, lists_ties: bool, with_lambdas: bool) -> Ranking:
-    """Queries are found as by `ops.ndcg1`. backends/shared/lambda_rank.h explains `lists_ties`."""
-    assert score.axis is not None
-    inputs = [gain.whole(), score.whole(), query.whole(), score.program.table(score.axis, "frames_by_sequence")]
-    results = [*[Result((1,), score.axis)] * 3, Result((_RANKED_ROW_WORDS,), score.axis, INDEX)]
-    *outputs, _ = score.program.emit(Op.LAMBDA_RANK, inputs, results, lists_ties=lists_ties, with_lambdas=with_lambdas)
+def is_nan(x: Tensor) -> Tensor:
+    return ops.apply("not_equal", x, x)
+
+
+def nan_or_zero(finite: Tensor) -> Tensor:
+    """NaN where the tensor has one, and 0 elsewhere. Adding it hands a NaN on past a comparison, which loses it."""
+    return finite - finite
+
+
+def hardmax(columns: Tensor) -> Tensor:
+    """1 at the first maximum of each column and 0 elsewhere, or all NaN if the column has one. It stays sparse."""
+    positions = ops.argmax(columns)
+    marks, spoilt = ops.one_hot(positions, columns.shape[0], 0), nan_or_zero(positions)
+    result = marks.reshape(columns.shape) + spoilt
+    if parts := marks.buffer.sparse:
+        result.buffer.sparse = parts._replace(values=parts.values + spoilt.reshape(parts.values.shape))
+    result.buffer.hot_index = marks.buffer.hot_index
+    return result
+
+
+def ndcg1(gain: Tensor, score: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+    """The sum over the queries of the top-scored gain over the best gain, and the number of queries.
+
+    A query is a run of ids that truncate to the same integer. The sum is NaN if a gain or a score is. The number is
+    NaN if an id is, or if an id is too large for the precision to tell it from the next.
+    """
+    inputs = [gain.whole(), score.whole(), query.whole(), _table(score, "frames_by_sequence")]
+    (sums,) = score.program.emit(Op.NDCG1, inputs, [Result((2,), None)])
+    return sums.slice(0, 0, 1), sums.slice(0, 1, 2)
+
+
+def lambda_rank(gain: Tensor, score: Tensor, query: Tensor, *, with_lambdas: bool) -> Ranking:
+    """The NDCG of each query, and if asked the lambdas. Queries are found as by `ndcg1`."""
+    inputs = [gain.whole(), score.whole(), query.whole(), _table(score, "frames_by_sequence")]
+    results = [*[Result((1,), score.axis)] * 2, Result((_RANKED_ROW_WORDS,), score.axis, INDEX)]
+    *outputs, _ = score.program.emit(Op.LAMBDA_RANK, inputs, results, with_lambdas=with_lambdas)
     return Ranking(*outputs)
+
+
+def edit_distance(
+    first: Tensor, second: Tensor, penalties: tuple[float, float, float], *, squash: bool, ignored: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The edits, and the tokens that are left of `first`, each summed over the sequences. A NaN makes the edits NaN.
+
+    The penalties, for substitution, deletion and insertion, choose the alignment; its edits then count 1 each.
+    """
+    program = first.program
+
+    def record() -> list[Tensor]:
+        inputs = [
+            *(ops.select(is_nan(tokens), 0, tokens) for tokens in (first, second)),
+            *_sequences(first),
+            program.state(np.array(penalties, np.float32)),
+            program.state(np.array([*ignored, -1], INDEX)),  # no token is -1, which marks the end
+            _table(first, "step_starts"),
+        ]
+        results = [Result((2,), None), Result((_EDIT_WORDS,), first.axis, INDEX)]
+        return program.emit(Op.EDIT_DISTANCE, inputs, results, squash=squash)
+
+    sums, _ = program.once((Op.EDIT_DISTANCE, first, second, penalties, squash, *ignored), record)
+    return sums.slice(0, 0, 1) + ops.total(nan_or_zero(first + second)), sums.slice(0, 1, 2)
 
 
 def ctc(log_probabilities: Tensor, tokens: Tensor, *, blank: int, delay: int, with_posteriors: bool) -> Alignment:
@@ -85,5 +142,9 @@ def first_nonzero(x: Tensor) -> Tensor:
 
 
 def _sequences(x: Tensor) -> list[Tensor]:
+    return [_table(x, "frames_by_sequence"), _table(x, "sequence_starts")]
+
+
+def _table(x: Tensor, name: str) -> Tensor:
     assert x.axis is not None
-    return [x.program.table(x.axis, name) for name in ("frames_by_sequence", "sequence_starts")]
+    return x.program.table(x.axis, name)

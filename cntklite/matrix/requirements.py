@@ -1,4 +1,4 @@
-"""Conditions on a minibatch that only running the Program can check."""
+"""Conditions that a node sets for its data. Most can only be checked by running the Program."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.core.errors import CntkError
-from cntklite.core.types import Array
+from cntklite.core.types import Array, DType, exact_integer_limit
 from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 
@@ -17,9 +17,9 @@ class Requirement(NamedTuple):
     error: Callable[[str], CntkError]
 
     def check(self) -> None:
-        if self.violations.any():
+        if np.count_nonzero(self.violations):
             first = int(np.flatnonzero(self.violations)[0])
-            problem = self.problems[first].format(count=int(self.violations[first]))
+            problem = self.problems[first].replace("{count}", str(int(self.violations[first])))
             self.violations[:] = 0
             raise self.error(problem)
 
@@ -34,3 +34,9 @@ def forbid(error: Callable[[str], CntkError], cases: Mapping[str, Tensor]) -> No
     for index, found in enumerate(cases.values()):
         ops.tally(program, requirement.violations, index, found)
     program.checks.append(requirement.check)
+
+
+def require_exact_positions(error: Callable[[str], CntkError], classes: int, dtype: DType) -> None:
+    """Refuses more classes than the precision can number. Positions are held as numbers like any other."""
+    if classes > (limit := exact_integer_limit(dtype)):
+        raise error(f"it has {classes} classes, but this precision can tell only {limit} apart. Use precision=double.")

@@ -4,19 +4,23 @@ import math
 from collections.abc import Sequence
 
 from cntklite.core.shape import UNKNOWN_SHAPE, describe, is_known
-from cntklite.matrix import ops
+from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import require_exact_positions
 from cntklite.matrix.tensor import Tensor
-from cntklite.nodes.node import ComputationNode, register
+from cntklite.nodes.node import ComputationNode, Ratio, register
 from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.ranking import QueryCriterion
 from cntklite.nodes.settings import BOOLEAN, FLOAT32, INDICES, Setting, integer
-from cntklite.nodes.training import Criterion
+from cntklite.nodes.training import Criterion, RatioCriterion
 
 
 @register
 class ClassificationError(Criterion):
-    """How many samples' labelled class is not among their `topN` best scores. Ties go to the lower class."""
+    """How many samples' labelled class is not among their `topN` best scores. Ties go to the lower class.
+
+    A NaN among the scores or the labels makes the result NaN.
+    """
 
     old_operations = ("ErrorPrediction",)
     input_names = ("labelSequence", "outVectorSequence")
@@ -42,31 +46,41 @@ class ClassificationError(Criterion):
         labels, scores = self.flat(inputs)
         if self.top_n > scores.size:
             raise self.error(f"topN is {self.top_n}, but there are only {scores.size} classes.")
+        self.require_several_classes(scores)
+        self.require_labelled_classes(labels)
+        require_exact_positions(self.error, scores.size, program.dtype)
+        label = ops.argmax(labels)
         if self.top_n == 1:
-            return ops.total(ops.apply("not_equal", ops.argmax(labels), ops.argmax(scores)))
-        return ops.total(ops.rank(scores, ops.argmax(labels)) >= self.top_n)
+            miss = ops.argmax(scores) - label
+            is_wrong = ops.apply("not_equal", miss, 0)
+        else:
+            miss = ops.rank(scores, label)
+            is_wrong = miss >= self.top_n
+        return ops.total(is_wrong + criterion_ops.nan_or_zero(miss))
 
 
 @register
 class NDCG1Eval(QueryCriterion):
     """100 x samples x the mean over queries of the top-scored row's gain over the query's best gain.
 
-    A query is a run of rows whose ids truncate to the same integer. Tied or NaN scores go to the lower gain, and a
-    query whose best gain is 0 counts as 0.
+    A query is a run of rows whose ids truncate to the same integer. Tied scores go to the lower gain, and a query
+    with no gain above 0 counts as 0. A NaN among the scores or the gains makes the result NaN.
     """
 
     higher_is_better = True
 
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.ndcg1(*self.flat(inputs))
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
+        shares, queries = criterion_ops.ndcg1(*self.flat(inputs))
+        return Ratio(100 * shares, queries)
 
 
 @register
-class EditDistanceError(Criterion):
+class EditDistanceError(RatioCriterion):
     """Edits x samples / the first input's tokens, over the minibatch. A sample's token is its largest element.
 
     `squashInputs` merges repeated tokens, and then `tokensToIgnore` drop out. The penalties choose the alignment,
-    whose edits count 1 each.
+    whose edits count 1 each. A NaN makes the result NaN. The two inputs' sequences must be equally long: pad the
+    shorter with a token that `tokensToIgnore` lists.
     """
 
     input_names = ("leftInput", "rightInput")
@@ -76,10 +90,19 @@ class EditDistanceError(Criterion):
     squash_inputs = Setting("squashInputs", BOOLEAN, False)
     tokens_to_ignore = Setting("tokensToIgnore", INDICES, ())
 
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
         first, second = (ops.argmax(x) for x in self.flat(inputs))
         penalties = (self.sub_pen, self.del_pen, self.ins_pen)
-        return ops.edit_distance(first, second, penalties, squash=self.squash_inputs, ignored=self.tokens_to_ignore)
+        edits, tokens = criterion_ops.edit_distance(
+            first, second, penalties, squash=self.squash_inputs, ignored=self.tokens_to_ignore
+        )
+        return Ratio(edits, tokens)
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        require_exact_positions(self.error, inputs[0].size, program.dtype)
+        for index, tokens in enumerate(self.flat(inputs)):
+            self.require_labelled_classes(tokens, index)
+        return super().ForwardProp(program, inputs)
 
 
 @register
@@ -110,4 +133,5 @@ class OneHot(ComputationNode):
             )
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        require_exact_positions(self.error, self.num_class, program.dtype)
         return ops.one_hot(inputs[0], self.num_class, self._dimension())

@@ -24,6 +24,8 @@ _NO_ALIGNMENT = (
     "no alignment is possible for {count} of the minibatch's sequences; expected a frame for each token and one more "
     "between equal tokens, within any delayConstraint."
 )
+_NAN_SCORES = "{count} of the minibatch's position scores are NaN, so no path is the best."
+_NAN_TRANSITIONS = "{count} of the transition scores are NaN, so no path is the best."
 _NO_END = (
     "the first or last label is all zeros in {count} of the minibatch's sequences; expected the classes that the path "
     "starts and ends in."
@@ -72,9 +74,11 @@ class ForwardBackward(SequenceLabelling):
 
     def _alignment(self, labels: Tensor, scores: Tensor, *, with_posteriors: bool) -> criterion_ops.Alignment:
         starts = ops.apply("equal", ops.reduce("max", labels, (1,)), TOKEN_STARTS)
+        token = ops.argmax(labels)
+        token = ops.select(criterion_ops.is_nan(token), NO_LABEL, token)  # the kernel runs before the check
         return criterion_ops.ctc(
             log_softmax(scores),
-            ops.select(starts, ops.argmax(labels), NO_LABEL),
+            ops.select(starts, token, NO_LABEL),
             blank=self._blank(scores),
             delay=self.delay_constraint,
             with_posteriors=with_posteriors,
@@ -137,5 +141,10 @@ class SequenceDecoder(SequenceLabelling):
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         labels, scores = self.flat(inputs)
         path = criterion_ops.viterbi(scores, inputs[2], criterion_ops.first_nonzero(labels))
-        forbid(self.error, {_NO_END: path < 0})
+        cases = {
+            _NAN_SCORES: criterion_ops.is_nan(scores),
+            _NAN_TRANSITIONS: criterion_ops.is_nan(inputs[2]),
+            _NO_END: path < 0,
+        }
+        forbid(self.error, cases)
         return ops.one_hot(path, scores.size, 0).reshape(self.shape)

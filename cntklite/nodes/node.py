@@ -37,6 +37,7 @@ class ComputationNode:
     optional_inputs: ClassVar[int] = 0  # how many more it may take
     delays_input: ClassVar[bool] = False  # whether its first input may close a recurrence
     joins_axes: ClassVar[bool] = False  # whether its inputs' sequences may differ in length
+    compares_samples: ClassVar[bool] = False  # whether its value changes where a sequence or a query is cut
     higher_is_better: ClassVar[bool] = False  # whether the best model is the one with the highest value of this node
 
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
+from cntklite.core.types import exact_integer_limit, precision_name
 from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
-from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.training import Criterion
+from cntklite.nodes.node import ComputationNode, Ratio, register
+from cntklite.nodes.training import RatioCriterion
+
+_NEGATIVE_GAIN = "{count} of the minibatch's gains are negative; expected 0 for the worst rows, and more for others."
 
 
-class QueryCriterion(Criterion):
+class QueryCriterion(RatioCriterion):
     """Judges the scores within each query: a run of rows whose ids truncate to the same integer."""
 
     input_names = ("gain", "prediction", "queryId")
@@ -25,28 +28,36 @@ class QueryCriterion(Criterion):
         if final and math.prod(self.inputs[0].shape) != 1:
             raise self.error(f"expected one number for each sample, but found {self.describe_all(self.inputs)}.")
 
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        problem = (
+            f"a query id in '{self.query_ids.name}' is not a number below {exact_integer_limit(program.dtype)}, so "
+            f"{precision_name(program.dtype)} precision cannot tell it from the next. "
+            "Number the queries from 0, or use precision=double."
+        )
+        forbid(self.error, {problem: criterion_ops.is_nan(self.exact_figure(inputs).denominator)})
+        return super().ForwardProp(program, inputs)
+
 
 @register
 class LambdaRank(QueryCriterion):
     """100 x samples x (1 - the mean NDCG of the queries). Its gradient is the [lambdas](criteria.md#ranking)."""
 
-    lists_ties: ClassVar[bool] = True
+    old_operations = ("ExactLambdaRank",)
 
-    def _ranking(self, inputs: Sequence[Tensor], *, with_lambdas: bool) -> criterion_ops.Ranking:
-        return criterion_ops.lambda_rank(*self.flat(inputs), lists_ties=self.lists_ties, with_lambdas=with_lambdas)
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
+        ndcg, _ = criterion_ops.lambda_rank(*self.flat(inputs), with_lambdas=inputs[0].program.training)
+        _, queries = criterion_ops.ndcg1(*self.flat(inputs))
+        return Ratio(100 * (queries - ops.total(ndcg)), queries)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        is_best, ndcg, _ = self._ranking(inputs, with_lambdas=program.training)
-        return ops.total(is_best - ndcg) / ops.total(is_best) * 100 * ops.frame_count(ndcg)
+        forbid(self.error, {_NEGATIVE_GAIN: inputs[0] < 0})
+        return super().ForwardProp(program, inputs)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
         if index != 1:
             return super().BackpropTo(index, gradient, inputs, output)
-        return (gradient * self._ranking(inputs, with_lambdas=True).lambdas).reshape(inputs[1].shape)
+        _, lambdas = criterion_ops.lambda_rank(*self.flat(inputs), with_lambdas=True)
+        return (gradient * lambdas).reshape(inputs[1].shape)
 
 
-@register
-class ExactLambdaRank(LambdaRank):
-    """LambdaRank in which each pair of rows always gets its own difference of scores. An extension."""
-
-    lists_ties = False
+ExactLambdaRank = LambdaRank

@@ -9,12 +9,14 @@ from cntklite.core.random import MersenneTwister64
 from cntklite.core.resident import Resident
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
-from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.nonlinearity import log_softmax
+from cntklite.nodes.node import ComputationNode, Ratio, register
+from cntklite.nodes.nonlinearity import Softmax, log_softmax
 from cntklite.nodes.settings import Setting, integer
 
 SMALLEST_DIVISOR = 1e-30
+_ROUNDING = 1e-4  # by which a probability or a label may lie outside 0 to 1
 
 
 class Criterion(ComputationNode):
@@ -37,32 +39,93 @@ class Criterion(ComputationNode):
         """The compared inputs as vectors, so that [1 x 3] and [3] meet element by element."""
         return [x.reshape((x.size,)) for x in inputs[: len(self.compared_inputs())]]
 
+    def require_labelled_classes(self, labels: Tensor, input_index: int = 0) -> None:
+        """Refuses an index that OneHot has no class for. Its row of zeros would cost nothing, or pass for class 0."""
+        if (index := labels.buffer.hot_index) is not None and labels.is_whole:
+            problem = (
+                f"{{count}} of the minibatch's labels in '{self.inputs[input_index].name}' name no class; "
+                f"expected numbers from 0 to {labels.size - 1}."
+            )
+            forbid(self.error, {problem: ops.select(index >= 0, index >= labels.size, 1)})
+
+    def require_several_classes(self, scores: Tensor) -> None:
+        """Refuses a choice among one class, which every model gets right.
+
+        It is called when the node is evaluated, so a stored model with such a node still loads and predicts.
+        """
+        if scores.size == 1:
+            raise self.error(
+                f"'{self.inputs[1].name}' has one output, so every answer would count as right. Give each class an "
+                "output of its own. For one output, use Logistic over a Sigmoid, or SquareError."
+            )
+
+
+class RatioCriterion(Criterion):
+    """A criterion whose figure is no mean over samples. As in CNTK, its value is that figure times the samples."""
+
+    compares_samples = True
+
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
+        raise NotImplementedError
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        numerator, denominator = self.exact_figure(inputs)
+        return numerator * ops.frame_count(inputs[0]) / ops.select(denominator, denominator, 1)
+
+
+class ProbabilityCriterion(Criterion):
+    """A criterion whose second input holds probabilities."""
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        labels, p, *_ = self.flat(inputs)
+        if isinstance(self.inputs[1], Softmax):
+            self.require_several_classes(p)
+        self.require_labelled_classes(labels)
+        problem = (
+            f"{{count}} of the minibatch's values in '{self.inputs[1].name}' are not probabilities from 0 to 1. "
+            "Pass the scores through Sigmoid or Softmax."
+        )
+        forbid(self.error, {problem: _is_no_probability(p)})
+        return self.loss(inputs)
+
+    def loss(self, inputs: Sequence[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+def _is_no_probability(x: Tensor) -> Tensor:
+    return ops.apply("abs", x - 0.5) > 0.5 + _ROUNDING
+
 
 @register
 class CrossEntropyWithSoftmax(Criterion):
-    """-sum(labels .* LogSoftmax(z)). As in CNTK, the gradient takes each sample's labels to sum to 1."""
+    """-sum(labels .* LogSoftmax(z)). The labels of a sample need not sum to 1."""
 
     input_names = ("labelSequence", "outProbVectorSequence")
     is_cross_entropy = True
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         labels, z = self.flat(inputs)
+        self.require_several_classes(z)
+        self.require_labelled_classes(labels)
         return -ops.total(labels * log_softmax(z))
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         labels, z = self.flat(inputs)
-        slope = ops.apply("exp", log_softmax(z)) - labels if index else -log_softmax(z)
+        if index == 0:
+            slope = -log_softmax(z)
+        else:
+            slope = ops.apply("exp", log_softmax(z)) * ops.reduce("sum", labels, (1,)) - labels
         return (gradient * slope).reshape(inputs[index].shape)
 
 
 @register
-class CrossEntropy(Criterion):
+class CrossEntropy(ProbabilityCriterion):
     """-sum(labels .* Log(p))."""
 
     input_names = ("refProbVectorSequence", "outProbVectorSequence")
     is_cross_entropy = True
 
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+    def loss(self, inputs: Sequence[Tensor]) -> Tensor:
         labels, p = self.flat(inputs)
         return -ops.total(labels * ops.apply("log", p))
 
@@ -88,7 +151,7 @@ class SquareError(Criterion):
 
 
 @register
-class Logistic(Criterion):
+class Logistic(ProbabilityCriterion):
     """-sum(Log(p where the label is 1, and 1 - p where it is 0)), with weights as an optional third input.
 
     As in CNTK, the value is scaled as if the weights had a mean of 1, but the gradient is not.
@@ -106,8 +169,10 @@ class Logistic(Criterion):
     def _likelihood(label: Tensor, p: Tensor) -> Tensor:
         return label * p + (1 - label) * (1 - p)
 
-    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+    def loss(self, inputs: Sequence[Tensor]) -> Tensor:
         label, p, *weights = self.flat(inputs)
+        problem = f"{{count}} of the minibatch's labels in '{self.inputs[0].name}' are not from 0 (no) to 1 (yes)."
+        forbid(self.error, {problem: _is_no_probability(label)})
         log_likelihood = ops.apply("log", self._likelihood(label, p))
         if not weights:
             return -ops.total(log_likelihood)

@@ -45,12 +45,15 @@ MAKERS = {
     "Logistic": lambda _, *inputs: nodes.Logistic(*inputs),
 }
 
+# CNTK's gradient is 1e30 or NaN for the first, takes the labels to sum to 1 in the second, and slips at tied gains.
+WRONG_GRADIENTS = {"cosine_distance_zero_vector", "cross_entropy_node_unnormalised", "lambda_rank_1", "lambda_rank_2"}
+
 
 @DEVICES
 @cases("criteria", keep=lambda case: "caveat" in case or case["op"] not in nodes.__all__ or case["op"] == "LambdaRank")
 def test_criteria(case, device):
     make = partial(MAKERS[case["op"]], case["attrs"])
-    if case["id"] == "cosine_distance_zero_vector":  # whose gradient is 1e30 or NaN in CNTK, and 0 here
+    if case["id"] in WRONG_GRADIENTS:
         check(case, make, device, "double")
     else:
         check_with_gradients(case, make, device)

@@ -9,6 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cntklite import CntkError, MBLayout, Network, nodes
+from cntklite.core.minibatch import Stream
+from cntklite.network.plan import CompiledNetwork
+from cntklite.network.recording import Recording
+from cntklite.nodes.node import REGISTRY
 from tests.support import DEVICES, build
 
 many = settings(max_examples=60)
@@ -33,31 +37,13 @@ def tokens(*sequences, classes=4):
 
 @DEVICES
 @many
-@given(data=st.data(), classes=st.integers(1, 40), sparse=st.booleans())
+@given(data=st.data(), classes=st.integers(2, 40), sparse=st.booleans())
 def test_classification_error_counts_labels_outside_the_best(device, data, classes, sparse):
     row = st.tuples(st.integers(0, classes - 1), st.lists(st.integers(-2, 5), min_size=classes, max_size=classes))
     rows, top_n = data.draw(st.lists(row, min_size=1, max_size=6)), data.draw(st.integers(1, classes))
     expected = sum(label not in sorted(range(classes), key=lambda k: (-z[k], k))[:top_n] for label, z in rows)
     labels, scores = np.eye(classes)[[label for label, _ in rows]], np.array([z for _, z in rows], float)
     assert value(nodes.ClassificationError, labels, scores, topN=top_n, device=device, sparse=sparse) == expected
-
-
-@DEVICES
-@pytest.mark.parametrize(
-    ("scores", "best_first"),
-    [
-        ([np.nan, 1, 2], [0, 2, 1]),
-        ([1, np.nan, -np.inf], [0, 2, 1]),
-        ([np.nan, np.nan, np.inf], [0, 2, 1]),
-        ([np.nan] * 3, [0, 1, 2]),
-        ([-np.inf, np.nan, np.nan], [0, 1, 2]),
-    ],
-)
-def test_a_nan_score_is_best_in_first_place_and_worst_elsewhere(device, scores, best_first):
-    for top_n in (1, 2, 3):
-        for label in range(3):
-            errors = value(nodes.ClassificationError, np.eye(3)[[label]], np.array([scores]), topN=top_n, device=device)
-            assert errors == (label not in best_first[:top_n])
 
 
 def test_top_n_above_the_class_count_fails_only_when_evaluated():
@@ -106,7 +92,7 @@ def test_ndcg_counts_each_query_once_however_the_work_is_cut(device, longest):
         ([1, 7, 3], [1, 3, 2], [1, 1, 1], 100),  # CNTK: 700, from dividing by the first gain
         ([0, 7, 3], [1, 2, 3], [1, 1, 1], 300 / 7),  # CNTK: 0
         ([7, 3], [1, 2], [-1, -1], 300 / 7),  # CNTK crashes
-        (range(40, 0, -1), [9, np.nan, *range(38, 0, -1)], [1] * 40, 95),  # the NaN beats 40, then loses to 38
+        ([-1, -3], [1, 2], [1, 1], 0),  # CNTK: 300
     ],
 )
 def test_ndcg_where_cntk_is_wrong(device, gains, scores, ids, per_sample):
@@ -242,5 +228,32 @@ def test_the_four_nodes_take_their_settings_from_brainscript():
 def test_the_token_of_a_one_hot_is_its_index_and_otherwise_the_first(device):
     ids, labels = nodes.Input(1, name="ids"), nodes.Input(3, name="labels")
     network = Network(nodes.ClassificationError(labels, nodes.OneHot(ids, 3), name="errors"), device=device)
-    data = {"ids": [2, 1.9, 3, -0.5, np.nan, np.inf, 1], "labels": np.eye(3)[[2, 1, 0, 0, 0, 0, 2]]}
+    data = {"ids": [2, 1.9, 3, -0.5, np.inf, 1], "labels": np.eye(3)[[2, 1, 0, 0, 0, 2]]}
     assert network.evaluate(data)["errors"] == 1
+
+
+def exact_figure(node, minibatches, device):
+    """The node's figure from the parts that it records for each minibatch."""
+    network = Network(node, precision="double", device=device)
+    recording, sums = Recording([node], network.dtype), np.zeros(2)
+    parts = [recording.program.keep(x) for x in node.exact_figure([recording.values[x] for x in node.inputs])]
+    plan = CompiledNetwork(recording, network.backend)
+    for arrays in minibatches:
+        plan.run({x.name: Stream(rows, MBLayout([len(rows)])) for x, rows in zip(node.inputs, arrays, strict=True)})
+        sums += [plan.read(part)[0] for part in parts]
+    return sums[0] / sums[1]
+
+
+@DEVICES
+def test_exact_figures_weigh_queries_and_reference_tokens_rather_than_samples(device):
+    queries = [list(map(column, rows)) for rows in [([4, 1], [9, 1], [1, 1]), ([4, 1, 0, 0], [0, 9, 1, 2], [2] * 4)]]
+    assert exact_figure(nodes.NDCG1Eval(*(nodes.Input(1) for _ in range(3))), queries, device) == (100 + 25) / 2
+    second = (1 / np.log(2) + 4 / np.log(5)) / (4 / np.log(2) + 1 / np.log(3))
+    ranker = nodes.LambdaRank(*(nodes.Input(1) for _ in range(3)))
+    assert exact_figure(ranker, queries, device) == pytest.approx(100 * (1 - second) / 2)
+    edits = nodes.EditDistanceError(nodes.Input(4), nodes.Input(4), squashInputs=True)
+    assert exact_figure(edits, [tokens([0] * 4, [1] * 4), tokens([0, 1, 2, 0], [0, 1, 2, 0])], device) == 1 / 5
+
+
+def test_only_ndcg_is_better_when_higher():
+    assert {name for name, node in REGISTRY.items() if node.higher_is_better} == {"NDCG1Eval"}

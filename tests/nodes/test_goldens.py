@@ -3,9 +3,10 @@
 from functools import partial
 
 import numpy as np
+import pytest
 
-from cntklite import nodes
-from tests.nodes.goldens import cases, check, check_with_gradients, config_axis
+from cntklite import CntkError, nodes
+from tests.nodes.goldens import cases, check, check_with_gradients, config_axis, evaluate
 from tests.support import DEVICES, PRECISIONS, needs_shared
 
 pytestmark = needs_shared
@@ -14,20 +15,27 @@ pytestmark = needs_shared
 # The cases left out here record CNTK's defects. test_evaluation_nodes.py has the right values for those.
 
 
+def if_nan(case):
+    """CNTK turns a NaN into a number."""
+    return np.nan if "nan" in case["id"].split("_") else None
+
+
 @DEVICES
 @PRECISIONS
-@cases("classification_error", keep=lambda case: "caveat" not in case)
+@cases("classification_error", keep=lambda case: "caveat" not in case and case["id"] != "one_class")
 def test_classification_error(case, device, precision):
-    check(case, lambda *inputs: nodes.ClassificationError(*inputs, **case["attrs"]), device, precision)
+    check(case, lambda *inputs: nodes.ClassificationError(*inputs, **case["attrs"]), device, precision, if_nan(case))
 
 
 @DEVICES
 @PRECISIONS
 @cases("ndcg1_eval", keep=lambda c: "caveat" not in c and "unsorted" not in c["id"] and c["result"]["status"] == "ok")
 def test_ndcg1_eval(case, device, precision):
-    # Two ids that only double can tell apart are one query in float.
-    merged = 600 / 7 if (case["id"], precision) == ("query_id_above_2_to_24_float64", "float") else None
-    check(case, nodes.NDCG1Eval, device, precision, merged)
+    if case["id"].startswith("query_id_above_2_to_24") and precision == "float":
+        with pytest.raises(CntkError, match="precision=double"):
+            evaluate(case, nodes.NDCG1Eval, device, precision)
+    else:  # CNTK gives the worst order of negative gains more than 100
+        check(case, nodes.NDCG1Eval, device, precision, 0 if case["id"] == "negative_gains" else if_nan(case))
 
 
 @DEVICES
@@ -39,7 +47,7 @@ def test_ndcg1_eval(case, device, precision):
     ),
 )
 def test_edit_distance_error(case, device, precision):
-    expected = case.get("config_value")
+    expected = if_nan(case) or case.get("config_value")
     check(case, lambda *inputs: nodes.EditDistanceError(*inputs, **case["attrs"]), device, precision, expected)
 
 

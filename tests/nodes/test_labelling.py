@@ -14,6 +14,7 @@ from cntklite import CntkError, Network, nodes
 from cntklite.network.recording import Recording
 from cntklite.network.truncation import truncation_error
 from cntklite.nodes.labelling import ForwardBackward, LabelsToGraph, SequenceDecoder
+from tests.formats.trailers import without_trailer
 from tests.nodes.cases.criteria import ctc_labels, one_hot_rows
 from tests.support import DEVICES, build, flat, write
 
@@ -193,7 +194,8 @@ def test_mistakes_in_a_config(node, problem):
 
 def test_cntks_payload_has_the_delay_first_and_the_largest_number_for_the_last_class():
     ctc_network("cpu", delayConstraint=5).Save("model")
-    saved, own, last = Path("model").read_bytes(), *(struct.pack("<iQ", 5, blank) for blank in (BLANK, 2**64 - 1))
+    saved = without_trailer(Path("model").read_bytes())
+    own, last = (struct.pack("<iQ", 5, blank) for blank in (BLANK, 2**64 - 1))
     assert saved.count(own) == 1
     data = {"labels": [np.array([[2, 0, 0], [1, 0, 0]])], "z": [np.eye(2, 3)]}
     assert Network.Load(write("last", saved.replace(own, last))).evaluate(data) == Network.Load("model").evaluate(data)

@@ -1,6 +1,7 @@
 """LambdaRank against its definition, one pair at a time."""
 
 from itertools import combinations, groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cntklite import CntkError, Network, nodes
-from cntklite.nodes.ranking import ExactLambdaRank, LambdaRank
-from tests.support import DEVICES, build, flat
+from cntklite.core.binary import encode_string
+from cntklite.nodes import LambdaRank
+from tests.formats.trailers import without_trailer
+from tests.support import DEVICES, build, flat, write
 
 
 def network_of(node, device, weight=1):
@@ -42,33 +45,38 @@ def by_definition(gain, score, query):
 
 
 @DEVICES
-@given(seed=st.integers(0, 2**32), node=st.sampled_from([ExactLambdaRank, LambdaRank]))
-def test_unsorted_queries_with_tied_scores_across_sequences(device, seed, node):
+@given(seed=st.integers(0, 2**32))
+def test_unsorted_queries_with_tied_gains_and_scores_across_sequences(device, seed):
     rng = np.random.default_rng(seed)
     query = np.repeat([-1, 4, 0, 4], rng.integers(1, 8, 4)) * 1.1
-    # LambdaRank follows the definition only while no gains tie but a query's lowest.
-    gain = rng.choice([0, 1, 3], len(query)) if node is ExactLambdaRank else rng.permutation(len(query))
+    gain = rng.choice([0, 1, 3], len(query))
     score = rng.integers(-2, 3, len(query)) / 2
     cuts = np.unique(rng.integers(1, len(query), 3))
-    value, lambdas = value_and_lambdas(network_of(node, device, weight=0.5), gain, score, query, cuts)
+    value, lambdas = value_and_lambdas(network_of(LambdaRank, device, weight=0.5), gain, score, query, cuts)
     expected_value, expected_lambdas = by_definition(gain, score, query)
     assert value == pytest.approx(0.5 * expected_value, abs=1e-10)
     np.testing.assert_allclose(lambdas, 0.5 * expected_lambdas, atol=1e-12)
 
 
+def test_exact_lambda_rank_is_a_second_name_and_is_saved_as_cntk_knows_it():
+    assert nodes.ExactLambdaRank is LambdaRank
+    build("g = Input {1} ; c = ExactLambdaRank (g, Input {1}, Input {1})").Save("ours")
+    saved = without_trailer(Path("ours").read_bytes())
+    assert encode_string("ExactLambdaRank") not in saved
+    older = write("older", saved.replace(encode_string("LambdaRank"), encode_string("ExactLambdaRank")))
+    assert Network.Load(older)["c"].operation == "LambdaRank"
+
+
 @DEVICES
-def test_after_tied_gains_a_pair_gets_an_earlier_pairs_difference(device):
-    gain, score, query = [3, 3, 0, 1, 0], [0.5, -1.5, 0.25, 2, -1], [0, 0, 0, 1, 1]
-    _, lambdas = value_and_lambdas(network_of(LambdaRank, device), gain, score, query)
-    _, exact = by_definition(gain, score, query)
-    # The list has the pairs (0, 1), (0, 2), (1, 2) and (3, 4), and the last pair is the third to be used.
-    assert lambdas[3] == pytest.approx(exact[3] * (1 + np.exp(2 - -1)) / (1 + np.exp(-1.5 - 0.25)))
+def test_a_negative_gain_is_refused(device):
+    with pytest.raises(CntkError, match="1 of the minibatch's gains are negative"):
+        value_and_lambdas(network_of(LambdaRank, device), [1, -1], [0, 1], [0, 0])
 
 
 @DEVICES
 @pytest.mark.parametrize("spoilt", [0, 1], ids=["gain", "score"])
 def test_a_nan_shows_in_the_value(device, spoilt):
-    columns = np.array([[1, 0, 3, 3, 2], [0.5, 0.1, 0.2, 0.3, 0.4], [0, 0, 0, 0, np.nan]])
+    columns = np.array([[1, 0, 3, 3, 2], [0.5, 0.1, 0.2, 0.3, 0.4], [0, 0, 0, 0, 1]])
     columns[spoilt, 1:3] = np.nan
     assert np.isnan(value_and_lambdas(network_of(LambdaRank, device), *columns)[0])
 

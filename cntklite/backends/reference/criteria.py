@@ -1,9 +1,9 @@
-"""The ops of matrix/criterion_ops.py."""
+"""The ops behind CTC, Viterbi decoding and negative sampling."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,36 +14,6 @@ from cntklite.matrix.instructions import Op
 
 if TYPE_CHECKING:
     from cntklite.backends.reference.kernels import Call
-
-_SMALLEST_GAIN_DIFFERENCE = 1e-7
-
-
-def _lambda_rank(call: Call) -> None:
-    gains, scores, ids = (operand[:, 0].astype(np.float64) for operand in call.inputs[:3])
-    is_best, ndcg, lambdas = np.zeros((3, len(gains)))
-    pairs, weights, listed = [], [], []
-    for _, group in groupby(call.inputs[3], lambda frame: np.trunc(ids[frame])):
-        rows = np.fromiter(group, int)
-        rows = rows[np.argsort(-gains[rows], kind="stable")]
-        gain, score = gains[rows], scores[rows]
-        best_discounts = 1 / np.log(2 + np.arange(len(rows)))
-        discounts = best_discounts[np.argsort(np.lexsort((gain, -score)))] + np.where(np.isnan(score), np.nan, 0)
-        ideal = gain @ best_discounts
-        is_best[rows[0]], ndcg[rows[0]] = 1, gain @ discounts / ideal if ideal else 0
-        if call.instruction.settings["with_lambdas"]:
-            i, j = np.triu_indices(len(rows), 1)
-            differ, both = gain[i] - gain[j] >= _SMALLEST_GAIN_DIFFERENCE, np.stack([rows[i], rows[j]])
-            change = (gain[i] - gain[j]) * (discounts[i] - discounts[j])
-            pairs.append(both[:, differ])
-            weights.append((abs(change / ideal) if ideal else np.zeros(len(i)))[differ])
-            listed.append(both[:, differ | (gain[i] > gain[-1]) if call.instruction.settings["lists_ties"] else differ])
-    if pairs:
-        (better, worse), (first, second) = np.hstack(pairs), np.hstack(listed)
-        pulls = np.hstack(weights) / (1 + np.exp(scores[first] - scores[second])[: len(better)])
-        np.add.at(lambdas, better, -pulls)
-        np.add.at(lambdas, worse, pulls)
-    for index, result in enumerate((is_best, ndcg, lambdas)):
-        call.write(result, index)
 
 
 def _sequences(call: Call) -> list[Array]:
@@ -133,7 +103,6 @@ def _rotated_sum(call: Call) -> None:
 
 
 KERNELS: dict[Op, Callable[[Call], None]] = {
-    Op.LAMBDA_RANK: _lambda_rank,
     Op.CTC: _ctc,
     Op.VITERBI: _viterbi,
     Op.ROTATED_DOT: _rotated_dot,

@@ -44,7 +44,7 @@ def normalization(case, node):
 
 
 def classification_error(case, node):
-    shape = (case.integer(1, 9),)
+    shape = (case.integer(2, 9),)
     labels, scores = (case.input(shape, few_integers, sparse=case.pick(False, True)) for _ in range(2))
     return node(labels, scores, topN=case.integer(1, shape[0]))
 
@@ -83,7 +83,7 @@ CASES = {
     "Clip": zipped(lambda rng, shape: -positive(rng, shape), positive, normal, gradients=(False, False, True)),
     "Times": times,
     "TransposeTimes": transpose_times,
-    "CrossEntropyWithSoftmax": criterion(distributions, normal),
+    "CrossEntropyWithSoftmax": criterion(positive, normal, fewest=2),
     "CrossEntropy": criterion(distributions, probability),
     "SquareError": criterion(normal, normal, sparse=True),
     "Logistic": criterion(probability, probability, gradients=(False, True)),

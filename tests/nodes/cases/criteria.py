@@ -4,7 +4,7 @@ import numpy as np
 
 from cntklite import nodes
 from cntklite.nodes.labelling import LabelsToGraph
-from tests.nodes.cases.makers import few_integers, for_each, normal, unary
+from tests.nodes.cases.makers import few_integers, normal, unary
 
 
 def ctc_labels(blank, density=0.5):
@@ -26,9 +26,13 @@ def one_hot_rows(rng, shape):
     return np.eye(shape[1])[rng.integers(shape[1], size=shape[0])]
 
 
+def gains(rng, shape):
+    return abs(few_integers(rng, shape))
+
+
 def lambda_rank(case, node):
     """Lambdas are no derivative of the value, which is flat. test_ranking.py checks them."""
-    return node(*(case.input((1,), values, gradient=False) for values in (few_integers, normal, few_integers)))
+    return node(*(case.input((1,), values, gradient=False) for values in (gains, normal, few_integers)))
 
 
 def forward_backward(case, node):
@@ -56,7 +60,7 @@ def negative_samples(case, node):
 
 
 CASES = {
-    **for_each("LambdaRank ExactLambdaRank", lambda_rank),
+    "LambdaRank": lambda_rank,
     "LabelsToGraph": unary(),
     "ForwardBackward": forward_backward,
     "SequenceDecoder": sequence_decoder,

@@ -110,9 +110,11 @@ def zipped(*values, gradients=(True, True, True)):
     return make
 
 
-def criterion(*values, gradients=(True, True), sparse=False):
+def criterion(*values, gradients=(True, True), sparse=False, fewest=1):
     def make(case, node, **settings):
         shape = case.shape(2)
+        if np.prod(shape) < fewest:
+            shape = (*shape[1:], fewest)
         operands = zip(values, gradients, strict=False)
         inputs = [case.input(shape, kind, sparse=sparse and case.pick(False, True), gradient=g) for kind, g in operands]
         return node(*inputs, **settings)

@@ -159,6 +159,7 @@ EXPORT void kernel_edit_distance(const Call *call)
     comparison.shares =
         smaller(divide_up(comparison.sequences, PAIRS), worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
     team_run(call, compare_shares, &comparison, comparison.shares, comparison.shares);
-    double edits = (double)comparison.edits;
-    *(real *)call->operand[RESULT] = (real)(edits * call->frames / larger(1, comparison.reference_length));
+    real *result = call->operand[RESULT];
+    result[0] = (real)comparison.edits;
+    result[1] = (real)comparison.reference_length;
 }

@@ -1,4 +1,4 @@
-/* LambdaRank: the rows are placed, their pairs numbered, and then each query is summed. */
+/* LambdaRank: the rows are sorted by gain, and then each query is summed. */
 #include <math.h>
 
 #include "team.h"
@@ -6,11 +6,11 @@
 typedef int64_t Index;
 #include "../../shared/lambda_rank.h"
 
-enum { GAINS, SCORES, IDS, FRAMES_BY_SEQUENCE, IS_BEST, NDCG, LAMBDAS, ROWS };
-enum { COST_OF_A_ROW = 128 }; /* in a query of a usual size */
+enum { GAINS, SCORES, IDS, FRAMES_BY_SEQUENCE, NDCG, LAMBDAS, ROWS };
+enum { COST_OF_A_PAIR = 16, COST_OF_A_ROW = 128 /* in a query of a usual size */ };
 
 typedef struct {
-    int64_t lists_ties, with_lambdas;
+    int64_t with_lambdas;
 } LambdaRank;
 
 static void place_rows(const void *job, int64_t begin, int64_t end, Workspace *workspace)
@@ -19,16 +19,15 @@ static void place_rows(const void *job, int64_t begin, int64_t end, Workspace *w
     void *const *operand = call->operand;
     Samples samples = {operand[GAINS], operand[SCORES], operand[IDS], operand[FRAMES_BY_SEQUENCE], call->frames};
     for (int64_t position = begin; position < end; position++)
-        place_row(samples, position, ((const LambdaRank *)call->settings)->lists_ties, operand[ROWS]);
+        place_row(samples, position, operand[ROWS]);
 }
 
 static void sum_query(const Call *call, const Row *rows, int64_t begin)
 {
-    real *is_best = call->operand[IS_BEST], *ndcg = call->operand[NDCG], *lambdas = call->operand[LAMBDAS];
+    real *ndcg = call->operand[NDCG], *lambdas = call->operand[LAMBDAS];
     Quality quality = query_quality(rows, begin);
-    int64_t end = rows[begin].end, cursor = begin;
+    int64_t end = rows[begin].end;
     for (int64_t row = begin; row < end; row++) {
-        is_best[rows[row].frame] = row == begin;
         ndcg[rows[row].frame] = row == begin ? (real)quality.ndcg : 0;
         lambdas[rows[row].frame] = 0;
     }
@@ -37,7 +36,7 @@ static void sum_query(const Call *call, const Row *rows, int64_t begin)
     for (int64_t better = begin; better < end; better++) {
         double upwards = 0;
         for (int64_t worse = rows[better].worse; worse < end; worse++) {
-            double force = pull(rows, better, worse, quality.ideal, &cursor);
+            double force = pull(rows, better, worse, quality.ideal);
             upwards += force;
             lambdas[rows[worse].frame] += (real)force;
         }
@@ -57,8 +56,10 @@ static void sum_queries(const void *job, int64_t begin, int64_t end, Workspace *
 
 EXPORT void kernel_lambda_rank(const Call *call)
 {
-    int64_t pairs = 0, listed = 0;
+    const Row *rows = call->operand[ROWS];
     share_out(call, place_rows, call->frames, COST_OF_A_ROW);
-    number_pairs(call->operand[ROWS], 0, call->frames, &pairs, &listed);
-    share_out(call, sum_queries, call->frames, COST_OF_A_ROW + 16 * pairs / call->frames);
+    int64_t pairs = 0;
+    for (int64_t row = 0; row < call->frames; row++)
+        pairs += rows[row].end - rows[row].worse;
+    share_out(call, sum_queries, call->frames, COST_OF_A_ROW + COST_OF_A_PAIR * pairs / call->frames);
 }

@@ -5,20 +5,21 @@
 
 #include "team.h"
 
-int64_t first_maximum(const real *scores, int64_t count)
+real first_maximum(const real *scores, int64_t count)
 {
-    if (scores[0] != scores[0])
-        return 0;
-    real top = scores[0];
-#pragma omp simd reduction(max : top)
+    real top = -INFINITY;
+    int has_nan = 0;
+#pragma omp simd reduction(max : top) reduction(| : has_nan)
     for (int64_t index = 0; index < count; index++) {
-        real score = scores[index] == scores[index] ? scores[index] : -INFINITY;
-        top = score > top ? score : top;
+        top = scores[index] > top ? scores[index] : top;
+        has_nan |= scores[index] != scores[index];
     }
+    if (has_nan)
+        return NAN;
     int64_t position = 0;
     while (position < count - 1 && scores[position] != top)
         position++;
-    return position;
+    return (real)position;
 }
 
 static void argmax_runs(const void *job, int64_t begin, int64_t end, Workspace *workspace)
@@ -28,7 +29,7 @@ static void argmax_runs(const void *job, int64_t begin, int64_t end, Workspace *
     const real *scores = call->operand[0];
     real *positions = call->operand[1];
     for (int64_t run = begin; run < end; run++)
-        positions[run] = (real)first_maximum(scores + run * width, width);
+        positions[run] = first_maximum(scores + run * width, width);
 }
 
 EXPORT void kernel_argmax(const Call *call)
@@ -37,20 +38,19 @@ EXPORT void kernel_argmax(const Call *call)
     share_out(call, argmax_runs, scores->runs * call->frames, 2 * scores->width);
 }
 
-static int64_t rank_of(const real *scores, int64_t count, int64_t position)
+static real rank_of(const real *scores, int64_t count, int64_t position)
 {
     const real own = scores[position];
-    uint32_t ahead = 0;
-    if (own != own) {
-        for (int64_t index = 0; index < count && position > 0; index++)
-            ahead += index < position || scores[index] == scores[index];
-        return ahead;
-    }
-    for (int64_t index = 0; index < position; index++)
+    uint32_t ahead = 0, has_nan = own != own;
+    for (int64_t index = 0; index < position; index++) {
         ahead += scores[index] >= own;
-    for (int64_t index = position + 1; index < count; index++)
+        has_nan |= scores[index] != scores[index];
+    }
+    for (int64_t index = position + 1; index < count; index++) {
         ahead += scores[index] > own;
-    return ahead + (scores[0] != scores[0]);
+        has_nan |= scores[index] != scores[index];
+    }
+    return has_nan ? NAN : (real)ahead;
 }
 
 static void rank_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)
@@ -60,8 +60,8 @@ static void rank_frames(const void *job, int64_t begin, int64_t end, Workspace *
     const real *scores = call->operand[0], *positions = call->operand[1];
     real *ranks = call->operand[2];
     for (int64_t frame = begin; frame < end; frame++) {
-        int64_t position = positions[frame] >= 0 && positions[frame] < width ? (int64_t)positions[frame] : 0;
-        ranks[frame] = (real)rank_of(scores + frame * width, width, position);
+        const bool is_a_position = positions[frame] >= 0 && positions[frame] < width;
+        ranks[frame] = is_a_position ? rank_of(scores + frame * width, width, (int64_t)positions[frame]) : NAN;
     }
 }
 
@@ -77,34 +77,36 @@ typedef struct {
     const Call *call;
     int64_t parts;
     struct {
-        double ratios;
-        int64_t queries;
+        double ratios, queries;
     } sums[MAX_QUERY_PARTS];
 } Queries;
 
-/* A query is a run of equal ids. A NaN score ties with every other, and a tie goes to the lower gain. */
+/* A query is a run of equal ids. Tied scores go to the lower gain. */
 static void judge_queries(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
+    const real exact_integer_limit = sizeof(real) == sizeof(float) ? 0x1p24 : 0x1p53;
     Queries *all = (Queries *)job;
     const real *gains = all->call->operand[0], *scores = all->call->operand[1], *ids = all->call->operand[2];
     const int64_t *order = all->call->operand[3], frames = all->call->frames;
     for (int64_t part = begin; part < end; part++) {
-        int64_t next = frames * part / all->parts, limit = frames * (part + 1) / all->parts, queries = 0;
+        int64_t next = frames * part / all->parts, limit = frames * (part + 1) / all->parts;
         while (next > 0 && next < limit && MATH(trunc)(ids[order[next]]) == MATH(trunc)(ids[order[next - 1]]))
             next++;
-        double ratios = 0;
-        for (; next < limit; queries++) {
+        double ratios = 0, queries = 0;
+        while (next < limit) {
             int64_t frame = order[next++];
             real id = MATH(trunc)(ids[frame]), top_score = scores[frame], top_gain = gains[frame], ideal = top_gain;
+            bool has_nan = isunordered(top_score, top_gain);
             for (; next < frames && MATH(trunc)(ids[order[next]]) == id; next++) {
                 real score = scores[order[next]], gain = gains[order[next]];
-                bool wins = (score > top_score) | (!(score < top_score) & (gain < top_gain));
+                bool wins = (score > top_score) | ((score == top_score) & (gain < top_gain));
                 top_score = wins ? score : top_score;
                 top_gain = wins ? gain : top_gain;
-                ideal = gain > ideal || gain != gain ? gain : ideal;
+                ideal = gain > ideal ? gain : ideal;
+                has_nan |= isunordered(score, gain);
             }
-            if (ideal != 0)
-                ratios += (double)top_gain / ideal;
+            ratios += has_nan ? NAN : ideal > 0 ? (double)top_gain / ideal : 0;
+            queries += MATH(fabs)(id) < exact_integer_limit ? 1 : NAN;
         }
         all->sums[part].ratios = ratios;
         all->sums[part].queries = queries;
@@ -116,11 +118,12 @@ EXPORT void kernel_ndcg1(const Call *call)
     enum { COST_OF_A_FRAME = 8 };
     Queries all = {call, smaller(MAX_QUERY_PARTS, divide_up(call->frames, FRAMES_WORTH_A_PART))};
     team_run(call, judge_queries, &all, all.parts, worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
-    double ratios = 0;
-    int64_t queries = 0;
+    double ratios = 0, queries = 0;
     for (int64_t part = 0; part < all.parts; part++) {
         ratios += all.sums[part].ratios;
         queries += all.sums[part].queries;
     }
-    *(real *)call->operand[4] = (real)(ratios / queries * 100 * call->frames);
+    real *result = call->operand[4];
+    result[0] = (real)ratios;
+    result[1] = (real)queries;
 }

@@ -3,7 +3,7 @@
 
 #include "kernels.h"
 
-/* The position of the first maximum. A NaN wins at position 0 and nowhere else. */
-int64_t first_maximum(const real *scores, int64_t count);
+/* The position of the first maximum, or NaN if a score is NaN. */
+real first_maximum(const real *scores, int64_t count);
 
 #endif

@@ -93,7 +93,7 @@ __device__ inline Index count_edits(Tokens first, Tokens second, Penalties penal
     return last[first.count].edits;
 }
 
-/* Leaves each block's edits and reference tokens for ratio_of_sums. `tokens` has 3 and `cells` 6 for each frame. */
+/* Leaves each block's edits and reference tokens for sum_pairs. `tokens` has 3 and `cells` 6 for each frame. */
 extern "C" __global__ void edit_distance(const Range *, const real *first_ids, const real *second_ids,
                                          const Index *order, const Index *starts, const Penalties *penalties,
                                          const Index *ignored, Index *tokens, const Range *all_starts, double *pairs,
