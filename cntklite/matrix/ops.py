@@ -7,8 +7,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from cntklite.core.resident import Resident
 from cntklite.core.shape import TensorShape, padded
 from cntklite.core.types import INDEX, Array
@@ -145,18 +143,18 @@ def shift(x: Tensor, offset: int, boundary: Tensor) -> Tensor:
 
 
 def argmax(x: Tensor) -> Tensor:
-    """The position of the first maximum along the first dimension. A NaN wins at position 0 and nowhere else."""
+    """The position of the first maximum along the first dimension, or NaN where there is a NaN."""
     result = Result((1, *x.shape[1:]), x.axis)
     if x.buffer.hot_index is not None and x.is_whole and x.shape[0] == x.size:
         index = x.buffer.hot_index
-        return select((index >= 0) * (index < x.size), apply("floor", index), 0).reshape(result.shape)
+        return select((index < 0) + (index >= x.size), 0, apply("floor", index)).reshape(result.shape)
     if x.buffer.sparse and x.is_whole and x.shape[0] == x.size:
         return x.program.emit(Op.SPARSE_ARGMAX, x.buffer.sparse, [result, Result(x.shape, None)])[0]
     return x.program.emit(Op.ARGMAX, [x.whole()], [result])[0]
 
 
 def rank(scores: Tensor, position: Tensor) -> Tensor:
-    """How many of a frame's scores `argmax` would pick before the one at `position`."""
+    """How many of a frame's scores `argmax` would pick before the one at `position`. A NaN in either gives NaN."""
     return scores.program.emit(Op.RANK, [scores.whole(), position.whole()], [Result((1,), scores.axis)])[0]
 
 
@@ -176,33 +174,6 @@ def one_hot(indices: Tensor, classes: int, dimension: int) -> Tensor:
     result = from_sparse(SparseParts(*parts), (*indices.shape[:dimension], classes, *indices.shape[dimension:]))
     result.buffer.hot_index = indices if indices.size == 1 else None
     return result
-
-
-def ndcg1(gain: Tensor, score: Tensor, query: Tensor) -> Tensor:
-    """100 x frames x the mean over queries of the top-scored gain over the best gain."""
-    inputs = [gain.whole(), score.whole(), query.whole(), _table(gain, "frames_by_sequence")]
-    return gain.program.emit(Op.NDCG1, inputs, [Result((1,), None)])[0]
-
-
-def edit_distance(
-    first: Tensor, second: Tensor, penalties: tuple[float, float, float], *, squash: bool, ignored: Sequence[int]
-) -> Tensor:
-    """Edits x frames / tokens left of `first`, each summed over the sequences.
-
-    The penalties, for substitution, deletion and insertion, choose the alignment; its edits then count 1 each.
-    """
-    program = first.program
-    inputs = [
-        first.whole(),
-        second.whole(),
-        _table(first, "frames_by_sequence"),
-        _table(first, "sequence_starts"),
-        program.state(np.array(penalties, np.float32)),
-        program.state(np.array([*ignored, -1], INDEX)),  # no token is -1, which marks the end
-        _table(first, "step_starts"),
-    ]
-    scratch = Result((8,), first.axis, INDEX)  # both token lists and a row of the table, of four sequences at a time
-    return program.emit(Op.EDIT_DISTANCE, inputs, [Result((1,), None), scratch], squash=squash)[0]
 
 
 def uniform(like: Tensor, generator_state: Array | Resident) -> Tensor:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from cntklite.matrix import image_ops, ops
+from cntklite.matrix import criterion_ops, image_ops, ops
 from cntklite.matrix.program import Program
+from cntklite.matrix.requirements import require_exact_positions
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.elementwise import FormulaNode
 from cntklite.nodes.node import ComputationNode, register
@@ -327,13 +328,14 @@ class Softmax(ComputationNode):
 
 @register
 class Hardmax(ComputationNode):
-    """1 at the sample's first maximum, and 0 elsewhere."""
+    """1 at the sample's first maximum, and 0 elsewhere. A sample with a NaN becomes all NaN."""
 
     input_names = ("z",)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         columns = as_columns(inputs[0])
-        return ops.one_hot(ops.argmax(columns), columns.shape[0], 0).reshape(self.shape)
+        require_exact_positions(self.error, columns.shape[0], program.dtype)
+        return criterion_ops.hardmax(columns).reshape(self.shape)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> None:
         return None

@@ -121,7 +121,7 @@ class Launcher(ImageLauncher):
         blocks = self._blocks(self._frames)
         pairs = self._scratch(blocks * 2 * DOUBLE_BYTES)
         self._launch(kernel_file("ranking.cu"), item.op, blocks, *item.inputs, pairs)
-        self._launch(kernel_file("reduce.cu"), "ratio_of_sums", 1, pairs, item.outputs[0], blocks, 100)
+        self._launch(kernel_file("ranking.cu"), "sum_pairs", 1, pairs, item.outputs[0], blocks)
 
     def edit_distance(self, item: Instruction) -> None:
         starts, (result, tokens) = item.inputs[3].buffer, item.outputs
@@ -137,12 +137,11 @@ class Launcher(ImageLauncher):
             item.settings["squash"],
         )
         self._launch(kernel_file("edit_distance.cu"), item.op, blocks, *arguments)
-        self._launch(kernel_file("reduce.cu"), "ratio_of_sums", 1, pairs, result, blocks, 1)
+        self._launch(kernel_file("ranking.cu"), "sum_pairs", 1, pairs, result, blocks)
 
     def lambda_rank(self, item: Instruction) -> None:
         source, blocks, rows = kernel_file("lambda_rank.cu"), self._blocks(self._frames), item.outputs[-1]
-        self._launch(source, "place_rows", blocks, *item.inputs, rows, item.settings["lists_ties"])
-        self._launch(source, "number_all_pairs", 1, rows)
+        self._launch(source, "place_rows", blocks, *item.inputs, rows)
         self._launch(source, "sum_rows", blocks, *item.outputs, item.settings["with_lambdas"])
 
     def block_per_sequence(self, item: Instruction) -> None:

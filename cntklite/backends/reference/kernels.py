@@ -1,13 +1,12 @@
 """The ops other than maps, products and loops."""
 
-import math
 from collections.abc import Callable
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from cntklite.backends.reference import criteria, images
+from cntklite.backends.reference import criteria, edit_distance, images, ranking
 from cntklite.core.layout import NO_FRAME
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.random import MersenneTwister64
@@ -84,64 +83,6 @@ def _put(call: Call) -> None:
     call.outputs[0].reshape(-1, frames.shape[1])[columns[columns != NO_FRAME]] = frames[columns != NO_FRAME]
 
 
-def _best_first(scores: Array) -> Array:
-    """Each row's positions from best to worst. Ties keep their order; a NaN is best at 0 and worst elsewhere."""
-    keys = -scores
-    keys[np.isnan(scores[:, 0]), 0] = -np.inf
-    return np.argsort(keys, axis=1, kind="stable")
-
-
-def _argmax(call: Call) -> None:
-    call.write(_best_first(call.columns())[:, 0])
-
-
-def _rank(call: Call) -> None:
-    call.write((_best_first(call.input(0)) == call.input(1)).argmax(axis=1))
-
-
-def _ndcg1(call: Call) -> None:
-    order = call.inputs[3]
-    gains, scores, queries = (operand[order, 0].tolist() for operand in call.inputs[:3])
-    ratios = []
-    for _, group in groupby(range(len(order)), lambda row: np.trunc(queries[row])):
-        rows = list(group)
-        top = rows[0]
-        for row in rows[1:]:
-            tied = scores[row] == scores[top] or math.isnan(scores[row]) or math.isnan(scores[top])
-            if gains[row] < gains[top] if tied else scores[row] > scores[top]:
-                top = row
-        ideal = np.max([gains[row] for row in rows])
-        ratios.append(gains[top] / ideal if ideal != 0 else 0.0)
-    call.write(float(np.mean(ratios)) * 100 * len(order))
-
-
-def _count_edits(first: list[int], second: list[int], penalties: Array) -> int:
-    """The table holds (cost, edits). Costs are float32, as in CNTK, since their rounding decides ties."""
-    substitution, deletion, insertion = penalties
-    row = [(np.float32(j) * insertion, j) for j in range(len(second) + 1)]
-    for i, token in enumerate(first, 1):
-        above, row = row, [(np.float32(i) * deletion, i)]
-        for j, other in enumerate(second):
-            if token == other:
-                row.append(above[j])
-            else:
-                moves = [(above[j], substitution), (row[j], insertion), (above[j + 1], deletion)]  # ties: the first
-                row.append(min(((cost + penalty, edits + 1) for (cost, edits), penalty in moves), key=lambda m: m[0]))
-    return row[-1][1]
-
-
-def _edit_distance(call: Call) -> None:
-    first, second, order, starts, penalties, ignored, _ = call.inputs
-
-    def tokens(ids: Array) -> list[int]:
-        kept = [token for token, _ in groupby(ids)] if call.instruction.settings["squash"] else ids
-        return [int(token) for token in kept if token not in ignored]
-
-    pairs = [(tokens(first[order[a:b], 0]), tokens(second[order[a:b], 0])) for a, b in pairwise(starts)]
-    edits = sum(_count_edits(*pair, penalties) for pair in pairs)
-    call.write(edits * len(order) / max(1, sum(len(reference) for reference, _ in pairs)))
-
-
 def _uniform(call: Call) -> None:
     target = call.output()
     frame_of_column = call.inputs[1] if len(call.inputs) > 1 else np.zeros(1, int)
@@ -170,7 +111,7 @@ def _densify(call: Call) -> None:
 
 
 def _sparse_argmax(call: Call) -> None:
-    call.write(_best_first(call.dense(call.instruction.outputs[1].size))[:, 0])
+    call.write(ranking.first_maxima(call.dense(call.instruction.outputs[1].size)))
 
 
 def _sparse_matmul(call: Call) -> None:
@@ -191,11 +132,9 @@ KERNELS: dict[Op, Callable[[Call], None]] = {
     Op.SHIFT: _shift,
     Op.GATHER: _gather,
     Op.PUT: _put,
-    Op.ARGMAX: _argmax,
-    Op.RANK: _rank,
     Op.TOP_K: _top_k,
-    Op.NDCG1: _ndcg1,
-    Op.EDIT_DISTANCE: _edit_distance,
+    **ranking.KERNELS,
+    **edit_distance.KERNELS,
     **criteria.KERNELS,
     **images.KERNELS,
     Op.UNIFORM: _uniform,

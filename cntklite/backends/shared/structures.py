@@ -71,7 +71,7 @@ SETTINGS_STRUCTURES: dict[Op, Structure] = {
         ([Op.SHIFT], Structure("sequences.c", "Shift", "width boundary_stride")),
         ([Op.PUT], Structure("sequences.c", "Frames", "width")),
         ([Op.EDIT_DISTANCE], Structure("edit_distance.c", "EditDistance", "squash")),
-        ([Op.LAMBDA_RANK], Structure("lambda_rank.c", "LambdaRank", "lists_ties with_lambdas")),
+        ([Op.LAMBDA_RANK], Structure("lambda_rank.c", "LambdaRank", "with_lambdas")),
         ([Op.CTC], Structure("ctc.c", "Ctc", "classes blank delay with_posteriors")),
         ([Op.VITERBI], Structure("viterbi.c", "Viterbi", "classes")),
         ([Op.ROTATED_DOT, Op.ROTATED_SUM], Structure("rotation.c", "Rotation", "width count shift backwards")),

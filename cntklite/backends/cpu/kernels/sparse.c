@@ -51,7 +51,7 @@ EXPORT void kernel_sparse_argmax(const Call *call)
             positions[frame] = (real)sparse.indices[span.begin];
         } else {
             expand(sparse, frame, scratch, width);
-            positions[frame] = (real)first_maximum(scratch, width);
+            positions[frame] = first_maximum(scratch, width);
         }
     }
 }

@@ -66,21 +66,6 @@ extern "C" __global__ void tally(const Range *frames, const real *input, double 
         *total += sum;
 }
 
-/* One block. The result is scale x frames x the sum of the pairs' first numbers over that of their second. */
-extern "C" __global__ void ratio_of_sums(const Range *frames, const double *pairs, real *result, Index count,
-                                         Index scale)
-{
-    double above = 0, below = 0;
-    FOR_EACH(pair, 0, count) {
-        above += pairs[2 * pair];
-        below += pairs[2 * pair + 1];
-    }
-    above = whole_block().sum(above);
-    below = whole_block().sum(below);
-    if (threadIdx.x == 0)
-        *result = (real)(above * scale * frames->end / (below ? below : 1));
-}
-
 extern "C" __global__ void log_softmax(const Range *frames, const real *input, real *output, Index width, Index runs,
                                        Index team_size)
 {

@@ -28,15 +28,15 @@ extern "C" __global__ void sparse_argmax(const Range *frames, const Range *spans
     real *row = rows + blockIdx.x * width;
     for (Index frame = frames->begin + blockIdx.x; frame < frames->end; frame += gridDim.x) {
         Range span = spans[frame];
-        Index position;
+        real position;
         if (span.count() == 1 && values[span.begin] > 0) {
-            position = indices[span.begin];
+            position = (real)indices[span.begin];
         } else {
             expand(whole_block(), span, indices, values, row, width);
             position = first_maximum(whole_block(), row, width); /* each thread reads the places that it wrote */
         }
         if (threadIdx.x == 0)
-            positions[frame] = (real)position;
+            positions[frame] = position;
     }
 }
 
