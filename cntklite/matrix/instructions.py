@@ -88,6 +88,8 @@ class Instruction:
     @property
     def axis(self) -> str | None:
         """The axis whose frames it runs over."""
+        if self.op is Op.GATHER:  # it reads any frames of its source, also for a result that has none
+            return self.outputs[0].axis
         return next((tensor.axis for tensor in self.outputs + self.inputs if tensor.axis), None)
 
 

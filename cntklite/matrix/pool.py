@@ -42,6 +42,7 @@ class MatrixPool:
 
         self._slots: list[_Slot] = []
         self.room: dict[str, int] = {}  # the frames of each axis that the last arrangement holds
+        self.arena_bytes = 0  # of that arrangement
         slot_of: dict[Buffer, _Slot] = {}
         free: dict[str | None, list[_Slot]] = defaultdict(list)  # by axis, smallest first
         for instruction in instructions:
@@ -96,6 +97,7 @@ class MatrixPool:
             offsets.update(dict.fromkeys(slot.tenants, end))
             size = slot.unit_bytes * (self.room[slot.axis] if slot.axis else 1)
             end += size + -size % CACHE_LINE
+        self.arena_bytes = end
         return end, offsets
 
     def has_room(self, frames: Mapping[str, int]) -> bool:

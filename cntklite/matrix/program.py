@@ -59,6 +59,7 @@ class Program:
         self.assignments: list[Instruction] = []
         self.checks: list[Callable[[], None]] = []  # called after each run; see requirements.py
         self.kept: set[Buffer] = set()
+        self.answers: list[Tensor] = []  # what `keep` has returned, in order
         self.axes: list[str] = []  # those of the inputs
         self.tables: dict[Hashable, Table] = {}
         self.host_steps: list[HostStep] = []
@@ -178,6 +179,7 @@ class Program:
         """A tensor with these values that can be read after a run."""
         value = self._temporary_of(value)
         self.kept.add(value.buffer)
+        self.answers.append(value)
         return value
 
     def copy(self) -> "Program":

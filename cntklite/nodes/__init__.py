@@ -68,6 +68,7 @@ from cntklite.nodes.nonlinearity import (
     Tanh,
 )
 from cntklite.nodes.normalization import BatchNormalization
+from cntklite.nodes.packing import ToBatchAxis, ToSequence, ToSequenceLike, UnpackBatchAxis, UnpackSequence
 from cntklite.nodes.padding import Padding
 from cntklite.nodes.parameters import Constant, LearnableParameter
 from cntklite.nodes.precompute import InvStdDev, Mean
@@ -219,9 +220,14 @@ __all__ = [
     "Tanh",
     "Tensor",
     "Times",
+    "ToBatchAxis",
+    "ToSequence",
+    "ToSequenceLike",
     "TopK",
     "TransposeDimensions",
     "TransposeTimes",
+    "UnpackBatchAxis",
+    "UnpackSequence",
     "Where",
     "forbid",
     "ops",

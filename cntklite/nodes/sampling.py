@@ -16,10 +16,9 @@ from cntklite.core.shape import TensorShape, describe
 from cntklite.core.types import Array
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program, Result
-from cntklite.matrix.requirements import forbid
+from cntklite.matrix.requirements import forbid, require_exact_positions
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
-from cntklite.nodes.selection import require_exact_indices
 from cntklite.nodes.settings import BOOLEAN, FLOAT64, SHAPE, Setting, choice, integer
 
 MAX_DRAWS = 2**24  # for one set of distinct classes
@@ -162,7 +161,7 @@ class RandomSample(ClassSampler):
         return [self.draw_set(weights.ravel(), MersenneTwister64(self.generator.array))[0]]
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        require_exact_indices(self, self.classes, program)
+        require_exact_positions(self.error, self.classes, program.dtype)
         (drawn,) = program.on_host(self, inputs, [Result((self.set_size,), None)], self._drawn)
         return ops.one_hot(drawn, self.classes, 0)
 

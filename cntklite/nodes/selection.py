@@ -3,22 +3,14 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from cntklite.core.shape import UNKNOWN_SHAPE, is_known
 from cntklite.matrix import image_ops, ops
 from cntklite.matrix.program import Program
-from cntklite.matrix.requirements import forbid
+from cntklite.matrix.requirements import forbid, require_exact_positions
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.reshaping import AXIS, resized
 from cntklite.nodes.settings import BOOLEAN, Setting, integer
-
-
-def require_exact_indices(node: ComputationNode, count: int, program: Program) -> None:
-    """Refuses more indices than the Program's precision can tell apart."""
-    if count > 2 / np.finfo(program.dtype).eps:
-        raise node.error(f"a float cannot tell {count} indices apart. Set precision=double.")
 
 
 @register
@@ -45,7 +37,7 @@ class Gather(ComputationNode):
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         indices, table = inputs
         count = table.shape[-1]
-        require_exact_indices(self, count, program)
+        require_exact_positions(self.error, count, program.dtype)
         is_inside = ops.select(indices >= 0, indices < count, 0)
         forbid(self.error, {f"{{count}} of its indices are not from 0 to {count - 1}.": 1 - is_inside})
         return ops.matmul(table.reshape((table.size // count, count)), self._choices(*inputs)).reshape(self.shape)
@@ -90,7 +82,7 @@ class TopK(ComputationNode):
         x = inputs[0].transpose(self._order)
         values, indices, _ = image_ops.top_k(x, self.count)
         if self.gives_indices:
-            require_exact_indices(self, x.shape[0], program)
+            require_exact_positions(self.error, x.shape[0], program.dtype)
         return (indices if self.gives_indices else values).transpose_back(self._order)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:

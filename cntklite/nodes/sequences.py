@@ -21,7 +21,8 @@ from cntklite.nodes.settings import TEXT, Setting
 MAX_SELECTED_STEPS = 2**24  # past this, a float cannot tell one index from the next
 
 
-def _axis_of(node: ComputationNode) -> str:
+def axis_of(node: ComputationNode) -> str:
+    """The dynamic axis of a node that validation has shown to have one."""
     assert node.axis is not None
     return node.axis
 
@@ -53,7 +54,7 @@ class ReconcileDynamicAxis(ComputationNode):
 
     def _route(self) -> Route | None:
         source = self.inputs[0].axis
-        return Route(routes.reconciled, source, _axis_of(self)) if source and source != self.axis else None
+        return Route(routes.reconciled, source, axis_of(self)) if source and source != self.axis else None
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         return selected(inputs[0], route) if (route := self._route()) else inputs[0]
@@ -64,8 +65,8 @@ class ReconcileDynamicAxis(ComputationNode):
         return routed(gradient, route.reversed()) if (route := self._route()) else gradient
 
 
-class IndexedNode(ComputationNode):
-    """It reads whole sequences, and one of its inputs has a single number in each frame."""
+class WholeSequenceNode(ComputationNode):
+    """A node that moves frames between dynamic axes, and so needs whole sequences."""
 
     joins_axes = True
 
@@ -83,7 +84,7 @@ class IndexedNode(ComputationNode):
 
 
 @register
-class Where(IndexedNode):
+class Where(WholeSequenceNode):
     """For each sequence, the steps at which the condition is 1, on a new axis. 2 repeats a step, and 0.5 skips half."""
 
     input_names = ("cond",)
@@ -95,7 +96,7 @@ class Where(IndexedNode):
             self.require_numbers(self.inputs[0])
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        compute = partial(_selected_steps, _axis_of(self.inputs[0]), _axis_of(self))
+        compute = partial(_selected_steps, axis_of(self.inputs[0]), axis_of(self))
         return program.on_host(self, inputs, [Result((1,), self.axis)], compute, has_effects=True)[0]
 
 
@@ -123,7 +124,7 @@ def _selected_steps(axis: str, new_axis: str, layouts: dict[str, MBLayout], cond
 
 
 @register
-class PackedIndex(IndexedNode):
+class PackedIndex(WholeSequenceNode):
     """Turns steps of the target's sequences into columns of its minibatch, for GatherPacked and ScatterPacked."""
 
     input_names = ("nodeWithLayoutToPackFor", "indexSequence")
@@ -136,7 +137,7 @@ class PackedIndex(IndexedNode):
             self.require_numbers(steps)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        compute = partial(_columns, _axis_of(self.inputs[0]), _axis_of(self))
+        compute = partial(_columns, axis_of(self.inputs[0]), axis_of(self))
         return program.on_host(self, inputs[1:], [Result(self.shape, self.axis)], compute)[0]
 
 
@@ -154,7 +155,7 @@ def _columns(target_axis: str, axis: str, layouts: dict[str, MBLayout], steps: A
 
 
 @register
-class GatherPacked(IndexedNode):
+class GatherPacked(WholeSequenceNode):
     """The frames of the data that the indices name. Of data with no axis, its slices along the last dimension."""
 
     input_names = ("indexSequence", "sourceData")
@@ -171,7 +172,7 @@ class GatherPacked(IndexedNode):
             self.require_numbers(indices)
 
     def _route(self, indices: Tensor) -> Route:
-        return Route(routes.from_columns, _axis_of(self.inputs[1]), _axis_of(self), inputs=(indices,))
+        return Route(routes.from_columns, axis_of(self.inputs[1]), axis_of(self), inputs=(indices,))
 
     def _choices(self, indices: Tensor) -> Tensor:
         return ops.one_hot(indices.reshape((1,)), self.inputs[1].shape[-1], 0)
@@ -194,7 +195,7 @@ class GatherPacked(IndexedNode):
 
 
 @register
-class ScatterPacked(IndexedNode):
+class ScatterPacked(WholeSequenceNode):
     """Zeros on the first input's axis, with each frame of the data added where its index says."""
 
     input_names = ("cond", "indexSequence", "sourceData")
@@ -215,7 +216,7 @@ class ScatterPacked(IndexedNode):
             self.require_numbers(indices)
 
     def _route(self, indices: Tensor) -> Route:
-        return Route(routes.from_columns, _axis_of(self), _axis_of(self.inputs[1]), inputs=(indices,))
+        return Route(routes.from_columns, axis_of(self), axis_of(self.inputs[1]), inputs=(indices,))
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         _, indices, data = inputs

@@ -66,7 +66,39 @@ def frequency(case, node):
     return node(weights, case.integer(1, 4), allowDuplicates=case.pick(False, True))
 
 
+def sequences(case, shape):
+    """An input whose minibatches all have the same sizes, since each new size is compiled. See test_resizing.py."""
+    case.lengths = lambda: case.rng.permutation([4, 1, case.rng.integers(1, 5)])
+    return case.input(shape)
+
+
+def unpacked(case, node):
+    """Each step's share of its sequence, as attention works it out."""
+    x = sequences(case, case.shape(2))
+    padded = nodes.UnpackSequence(nodes.Exp(x), paddingValue=case.pick(0, 0.5))
+    mask = nodes.ReduceElements(nodes.UnpackSequence(x, mask=True), "Mean")
+    total = nodes.ReduceElements(padded, "Sum", axis=len(x.declared_shape) + 1)
+    return nodes.ToSequenceLike(nodes.ElementTimes(padded, nodes.Plus(nodes.Reciprocal(total), mask)), x)
+
+
+def to_sequence(case, node):
+    x = sequences(case, case.shape(2))
+    lengths = nodes.ReduceElements(nodes.UnpackSequence(x, mask=True), "Sum")
+    steps = node(nodes.UnpackSequence(x), *case.pick([], [lengths]))
+    return nodes.ReconcileDynamicAxis(nodes.ReduceElements(nodes.PastValue(steps), "Sum", axis=-2), x)
+
+
+def across_samples(case, node):
+    x = sequences(case, (2,))
+    samples = nodes.UnpackBatchAxis(nodes.ReduceElements(x, "Mean", axis=-2))
+    products = nodes.Times(samples, nodes.Tanh(nodes.TransposeTimes(samples, samples)))
+    return nodes.ReconcileDynamicAxis(nodes.ToBatchAxis(products), x)
+
+
 CASES = {
+    **for_each("UnpackSequence ToSequenceLike", unpacked),
+    **for_each("UnpackBatchAxis ToBatchAxis", across_samples),
+    "ToSequence": to_sequence,
     **for_each("Tan Atan", unary(inside_unit)),
     "StraightThrough": unary(outside_unit),
     "ConstantLike": constant_like,
