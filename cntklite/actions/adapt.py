@@ -20,7 +20,8 @@ class Adapt(Train):
         super().__init__(config, job)
         self._path, self._sgd = config.path("origModelFileName"), config.section("SGD")
         is_kl = self._sgd.choice("adaptationRegType", ["None", "KL", "KLReg"], "None") != "None"
-        self._weight = self._sgd.number("adaptationRegWeight", 0) * is_kl
+        weight = self._sgd.number("adaptationRegWeight", 0)
+        self._weight = weight if is_kl else 0
         if self._weight > 1:
             problem = f"adaptationRegWeight is {self._weight:g}; expected a number from 0 to 1."
             raise self._sgd.error("adaptationRegWeight", problem)
@@ -46,7 +47,7 @@ class Adapt(Train):
         return AdaptingFeed(reader, options.epoch_size, original, *self._reference_and_labels(original), self._weight)
 
     def _reference_and_labels(self, original: Network) -> tuple[ComputationNode, ComputationNode]:
-        """Where no input is tagged as labels, it is the criterion's first."""
+        """Finds the node refNodeName and the labels. Unless an input is tagged so, they are the criterion's first."""
         with located(self.config.where("refNodeName")):
             reference = original[self._reference_name]
             criterion = training_criteria(original, self._sgd.text("trainCriterionNodeName", ""))[0]

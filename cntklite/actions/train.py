@@ -28,8 +28,12 @@ class Train(Action):
         options, make_trainer = SGDOptions(section), self._trainer_maker(section)
         watchers = Watchers(section, config.name, options, writes=job.ranks.is_main)
         reader = job.reader(config, "train")
-        cv_reader = job.reader(config, "train", "cvReader") if config.has("cvReader") else None
-        files = ModelFiles(options.model_path, options.max_epochs)
+        cv_reader = job.reader(config, "validate", "cvReader") if config.has("cvReader") else None
+        files = ModelFiles(
+            options.model_path,
+            options.max_epochs,
+            numbers_last=bool(options.early_stopping and options.early_stopping.keeps_best),
+        )
         find_builder(config)  # it counts as used even where a model takes its place
         with lock_model_path(files, job.ranks, resumes=config.boolean("makeMode", True)) as epochs_done:
             if epochs_done == options.max_epochs:
@@ -42,6 +46,10 @@ class Train(Action):
             else:
                 self.log.line(f"Starting from checkpoint. Loading network from '{files.model(epochs_done)}'.")
                 network = Network.Load(files.model(epochs_done), precision=job.precision, device=job.backend(config))
+            reader.use_model_records(network.records)
+            network.records.update(reader.model_records())
+            if cv_reader:
+                cv_reader.use_model_records(network.records)
             feed, interruption = self.feed(reader, options), Interruption(job.ranks)
             run = Run(options, files, feed, cv_reader, make_trainer, job.ranks, self.log, watchers, interruption)
             with located(config.where("SGD")):
@@ -61,19 +69,19 @@ class Train(Action):
         return Feed(reader, options.epoch_size)
 
     def _trainer_maker(self, section: Section) -> TrainerMaker:
-        """One process trains as a single rank, whatever the method."""
+        """Chooses the trainer. A lone process has no models to merge, but it quantizes its gradients as asked."""
         job = self.job
         if not is_parallel(job.root, job.ranks.count > 1):
             return Trainer
-        from cntklite.training.parallel.options import parallel_options
+        from cntklite.training.parallel.options import GradientSummation, parallel_options
 
-        options = parallel_options(section, job.ranks.count, 8 * job.dtype.itemsize)
-        if job.ranks.count == 1:
+        full_bits = 8 * job.dtype.itemsize
+        options = parallel_options(section, job.ranks.count, full_bits)
+        quantizes = isinstance(options.method, GradientSummation) and min(options.method.bits) < full_bits
+        if job.ranks.count == 1 and not quantizes:
             return Trainer
-        from cntklite.training.parallel.mpi import MpiRanks
         from cntklite.training.parallel.trainer import ParallelTrainer
 
-        assert isinstance(job.ranks, MpiRanks)
         return partial(ParallelTrainer, options, job.ranks)
 
     def check(self) -> None:
@@ -92,5 +100,6 @@ class Train(Action):
                 names = (section.text(key, "") for key in ("trainCriterionNodeName", "evalCriterionNodeName"))
                 criteria = training_criteria(network, *names)
             log_network(self.log, network, criteria[0], section.integer("traceLevel", 0))
-        for key in ("reader", "cvReader")[: 1 + config.has("cvReader")]:
-            job.check_reader(config, "train", criteria, key)
+        job.check_reader(config, "train", criteria)
+        if config.has("cvReader"):
+            job.check_reader(config, "validate", criteria, "cvReader")

@@ -20,7 +20,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Interruption:
-    """While it is entered, a signal only sets `signal_number`. A second Ctrl-C stops at once."""
+    """A context in which a signal only sets `signal_number`. A second Ctrl-C stops at once."""
 
     def __init__(self, ranks: Ranks) -> None:
         self.signal_number = 0
@@ -45,7 +45,7 @@ class Interruption:
             raise KeyboardInterrupt
 
     def stop_if_asked(self, place: str) -> None:
-        """Raises on all ranks if any has had a signal. Whatever must be saved has been."""
+        """Raises on all ranks if any has had a signal. Call it once all that must be saved has been."""
         if number := max(self._ranks.each(self.signal_number)):
             message = f"Interrupted {place}. Run the same command again to go on from there, unless makeMode is false."
-            raise Interrupted(message * self._ranks.is_main, number)
+            raise Interrupted(message if self._ranks.is_main else "", number)

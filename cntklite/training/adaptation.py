@@ -20,7 +20,7 @@ def require_like(reference: ComputationNode, labels: ComputationNode) -> None:
 
 
 class AdaptingFeed(Feed):
-    """`reference` and `labels` are nodes of the original model."""
+    """Mixes the value of the original model's node `reference` into its input `labels`."""
 
     def __init__(
         self,

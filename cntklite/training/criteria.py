@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cntklite.core.errors import CntkError, quoted
 from cntklite.core.layout import MBLayout
 from cntklite.core.resident import Resident
-from cntklite.core.shape import describe
 from cntklite.core.types import Array
 from cntklite.matrix import ops
 from cntklite.network.recording import Recording
@@ -28,7 +28,8 @@ class Figure(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return self.total / self.samples if self.samples else 0.0
+        """The mean for each sample. Without samples it is NaN, since 0 would look perfect."""
+        return self.total / self.samples if self.samples else math.nan
 
 
 Figures = dict[str, Figure]
@@ -41,21 +42,38 @@ class EpochFigures(NamedTuple):
 
 
 def require_scalar(nodes: Sequence[ComputationNode]) -> None:
-    for node in nodes:
-        if math.prod(node.shape) != 1:
-            raise node.error(f"its shape is {describe(node.shape)}; a criterion must be one number.")
+    pass
+
+
+def require_numbers(figures: Figures) -> None:
+    """Stops a test whose result is NaN, so that it does not end as if the model worked."""
+    for name, figure in figures.items():
+        if math.isnan(figure.mean):
+            raise CntkError(
+                f"the figure of {quoted(name)} is nan (not a number). "
+                "The model's weights or the data make it compute something like 0 / 0, or overflow."
+            )
+
+
+def as_cost(value: float, node: ComputationNode) -> float:
+    """Turns a node's figure into a number that is lower for a better model. One that is not finite is the worst."""
+    if not math.isfinite(value):
+        return math.inf
+    return -value if node.higher_is_better else value
 
 
 class CriterionSums:
-    """The Program adds to the sums, so they need not be looked at until a log line wants them."""
+    """Sums criteria over minibatches, and over the values of a criterion that has several for each sample.
+
+    The Program adds to the sums, so Python need not look at them until a log line wants them.
+    """
 
     def __init__(self, nodes: Sequence[ComputationNode]) -> None:
-        require_scalar(nodes)
         self.nodes = nodes
         self.axes: list[str] = []  # whose samples each criterion is averaged over
         self._totals = Resident(np.zeros(len(nodes)))
         self.samples = [0] * len(nodes)
-        self.of_all_ranks: Figures | None = None  # in a parallel run, what `figures` goes by
+        self.combined: Figures | None = None  # if set, such as to those of all ranks, `figures` goes by them
         order = evaluation_order(nodes)
         self.accumulators = [node for node in order if isinstance(node, EpochAccumulator)]
         self.accumulated = accumulated(order)
@@ -69,7 +87,7 @@ class CriterionSums:
             program.origin = node.name
             if node in self.accumulated:
                 latest = self._latest.setdefault(node, Resident(np.zeros(1, program.dtype)))
-                program.assign(program.state(latest), recording.values[node].reshape((1,)))
+                program.assign(program.state(latest), ops.total(recording.values[node]).reshape((1,)))
             else:
                 ops.tally(program, self._totals, index, recording.values[node])
         for accumulator in self.accumulators:
@@ -83,17 +101,17 @@ class CriterionSums:
 
     def reset(self) -> None:
         self._totals.array[:] = 0
-        self.samples, self.of_all_ranks = [0] * len(self.nodes), None
+        self.samples, self.combined = [0] * len(self.nodes), None
         for accumulator in self.accumulators:
             accumulator.reset()
 
     def arrays(self) -> list[Array]:
-        """All that it holds but for `samples`. Writing to them takes effect."""
+        """Returns all the state but for `samples`. Writing to the arrays takes effect."""
         held = [resident for accumulator in self.accumulators for resident in accumulator.held]
         return [resident.array for resident in (self._totals, *self._latest.values(), *held)]
 
     def own_figures(self) -> Figures:
-        """Over the samples that this rank has seen."""
+        """Returns the figures over the samples that this rank has seen."""
         figures = {}
         for node, total, samples in zip(self.nodes, self._totals.array.tolist(), self.samples, strict=True):
             is_latest = node in self._latest and samples
@@ -101,7 +119,7 @@ class CriterionSums:
         return figures
 
     def figures(self, since: Figures | None = None) -> Figures:
-        figures = dict(self.of_all_ranks or self.own_figures())
+        figures = dict(self.combined or self.own_figures())
         for node in self.nodes:
             if since and node not in self._latest:
                 now, before = figures[node.name], since[node.name]
@@ -110,8 +128,8 @@ class CriterionSums:
 
     def has_diverged(self, step: int) -> bool:
         """Whether the first criterion is not finite. Looking stalls a GPU, so there it is only done now and then."""
-        if self.of_all_ranks:
-            return not math.isfinite(self.of_all_ranks[self.nodes[0].name].total)
+        if self.combined:
+            return not math.isfinite(self.combined[self.nodes[0].name].total)
         fetches = self._totals.copies and step % _GPU_STEPS_UNSEEN == 0
         return not math.isfinite((self._totals.array if fetches else self._totals.memory)[0])
 
@@ -132,7 +150,7 @@ def format_figures(figures: Figures) -> str:
 
 
 def format_briefly(figures: Figures) -> str:
-    """For the progress bar."""
+    """Returns the figures in a short form, for the progress bar."""
     return "  ".join(
         f"{name} {100 * figure.mean:.2f}%" if name.endswith("s") else f"{name} {figure.mean:#.4g}"
         for name, figure in figures.items()

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +15,14 @@ from cntklite.system.interruption import Interruption
 from cntklite.system.log import Log
 from cntklite.system.ranks import Ranks
 from cntklite.training.control.adjustment import may_roll_back, settings_for
-from cntklite.training.criteria import EpochFigures, Figures, require_scalar
+from cntklite.training.criteria import EpochFigures, Figures
 from cntklite.training.evaluator import CriterionMeter
 from cntklite.training.feed import Feed
 from cntklite.training.options import EpochSettings, SGDOptions, UpdateRule, at_epoch
 from cntklite.training.reports.training_log import EpochLog, is_report_due
 from cntklite.training.reports.watchers import Watchers
 from cntklite.training.storage.checkpoints import ModelFiles, TrainingState
-from cntklite.training.storage.partial_epoch import PartialEpoch
+from cntklite.training.storage.partial_epoch import Conditions, PartialEpoch
 from cntklite.training.trainer import Trainer
 
 TrainerMaker = Callable[[Network, ComputationNode, Sequence[ComputationNode], UpdateRule], Trainer]
@@ -50,31 +49,28 @@ class Outcome(NamedTuple):
 
 
 def training_criteria(network: Network, criterion_name: str = "", evaluation_name: str = "") -> list[ComputationNode]:
-    """The criterion to train on, and then those to report beside it."""
+    """Returns the criterion to train on, and then the nodes to report beside it."""
     criteria = [network[criterion_name]] if criterion_name else network.groups["criteria"]
     if not criteria:
         raise CntkError("the network has no criterion to train on; list one in criterionNodes.")
     evaluations = [network[evaluation_name]] if evaluation_name else network.groups["evaluations"]
-    nodes = [criteria[0], *(node for node in evaluations if node not in criteria)]
-    require_scalar(nodes)
-    return nodes
+    return [criteria[0], *(node for node in evaluations if node not in criteria)]
 
 
 class Epochs:
-    """Those of one network."""
+    """Trains and validates one network, an epoch at a time."""
 
     def __init__(self, run: Run, network: Network) -> None:
         self._run, self.network, options = run, network, run.options
         self.nodes = training_criteria(network, options.criterion_name, options.evaluation_name)
         self.trainer = run.make_trainer(network, self.nodes[0], self.nodes[1:], options.rule)
         self._inputs = input_sizes(self.nodes)
-        self._evaluator: CriterionMeter | None = None
+        self._meter: CriterionMeter | None = None
 
-    def conditions(self, epoch: int, progress: TrainingState) -> object:
-        """What decides the course of an epoch, apart from the model."""
+    def conditions(self, epoch: int, progress: TrainingState) -> Conditions:
         options, samples = self._run.options, self._run.feed.epoch_samples(self._inputs)
         scheduled = settings_for(options, progress, epoch)
-        return astuple(scheduled), astuple(options.rule), samples, progress.samples_seen, self.trainer.method
+        return Conditions(scheduled, options.rule, samples, progress.samples_seen, self.trainer.method)
 
     def _partial(self, epoch: int, progress: TrainingState) -> PartialEpoch:
         return PartialEpoch(self._run.files, self._run.ranks, epoch, self.conditions(epoch, progress))
@@ -82,7 +78,7 @@ class Epochs:
     def start(self, epoch: int, progress: TrainingState, *, may_resume: bool) -> EpochSettings:
         run, trainer = self._run, self.trainer
         settings = settings_for(run.options, progress, epoch)
-        if may_resume and self._partial(epoch, progress).resume(trainer, settings, run.log):
+        if may_resume and self._partial(epoch, progress).resume(trainer, run.log):
             return trainer.settings
         if run.options.search:
             from cntklite.training.control.search import Search, trial_for
@@ -114,6 +110,11 @@ class Epochs:
                 self._partial(epoch, progress).save(trainer)
                 run.interruption.stop_if_asked(f"after minibatch {number} of epoch {epoch + 1}")
         trainer.end_epoch()
+        if not any(figure.samples for figure in sums.figures().values()):
+            raise CntkError(
+                f"epoch {epoch + 1} has no sample to train on. With minibatchMode=full, a minibatchSize of "
+                f"{trainer.settings.minibatch_size} needs as many in an epoch, which has {samples}."
+            )
         has_diverged, training = self._has_diverged(), sums.figures()
         progress.samples_seen += training[trainer.criterion.name].samples
         log.trained(training, progress.samples_seen)
@@ -123,16 +124,22 @@ class Epochs:
         return Outcome(EpochFigures(epoch + 1, training, validation), has_diverged, log.seconds)
 
     def _validate(self, reader: Reader) -> Figures:
-        evaluator = self._evaluator = self._evaluator or CriterionMeter(self.network, self.nodes, self._run.ranks)
-        deque(evaluator.run(reader, self.trainer.settings.minibatch_size), maxlen=0)
-        evaluator.finish()
-        return evaluator.sums.figures()
+        run = self._run
+        meter = self._meter = self._meter or CriterionMeter(
+            self.network, self.nodes, run.ranks, run.options.rule.splitting
+        )
+        with self.trainer.learner.averaged_weights():
+            deque(meter.run(reader, self.trainer.settings.minibatch_size), maxlen=0)
+        figures = meter.finish()
+        run.log.line(meter.final_line())
+        return figures
 
     def _has_diverged(self) -> bool:
-        """That is an error, unless AutoAdjust is going to undo the epoch."""
+        """Whether a criterion or a weight is not finite. That is an error, unless AutoAdjust will undo the epoch."""
         trainer, name = self.trainer, self.trainer.criterion.name
         values: dict[str, Any] = {name: trainer.sums.figures()[name].total}
-        values |= {node.name: node.elements for node in trainer.parameters}  # the last update shows in no criterion
+        # The last update shows in no criterion.
+        values |= {node.name: node.elements for node in (*trainer.parameters, *trainer.statistics)}
         broken = next((name for name, value in values.items() if not np.isfinite(value).all()), None)
         if broken and not may_roll_back(self._run.options, trainer.epoch):
             raise CntkError(

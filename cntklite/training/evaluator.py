@@ -1,40 +1,94 @@
 """Measures criteria over a reader's data."""
 
+import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from cntklite.core.errors import CntkError
+from cntklite.core.resident import Resident
+from cntklite.matrix import ops
 from cntklite.network.network import Network
 from cntklite.network.plan import CompiledNetwork
+from cntklite.network.queries import find_query_ids
 from cntklite.network.recording import Recording
+from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.training import Criterion
 from cntklite.readers.base.reader import Reader
 from cntklite.system import progress
 from cntklite.system.ranks import Ranks
-from cntklite.training.criteria import CriterionSums, format_briefly
+from cntklite.training.criteria import CriterionSums, Figure, Figures, format_briefly, format_figure
+from cntklite.training.subminibatches import Splitting, split
+
+_LARGEST_EXPONENT = 709  # beyond it, exp overflows a double
 
 
 class CriterionMeter:
-    def __init__(self, network: Network, nodes: Sequence[ComputationNode], ranks: Ranks) -> None:
-        self.sums, self._ranks = CriterionSums(nodes), ranks
+    """Computes figures that depend neither on the minibatch size nor on the number of ranks."""
+
+    def __init__(
+        self, network: Network, nodes: Sequence[ComputationNode], ranks: Ranks, splitting: Splitting | None = None
+    ) -> None:
+        self.sums, self._ranks, self._splitting = CriterionSums(nodes), ranks, splitting or Splitting()
+        self._query_ids = find_query_ids(nodes)
         recording = Recording(nodes, network.dtype)
         self.sums.record(recording)
+        self._ratios: dict[str, Resident] = {}  # the sums of a node's numerators and of its denominators
+        for node in nodes:
+            recording.program.origin = node.name
+            if ratio := node.exact_figure([recording.values[source] for source in node.operands]):
+                self._ratios[node.name] = Resident(np.zeros(2))
+                for index, part in enumerate(ratio):
+                    ops.tally(recording.program, self._ratios[node.name], index, part)
         self.plan = CompiledNetwork(recording, network.backend)
+        self._minibatch_count = 0
+
+    def prepare(self, reader: Reader) -> None:
+        """Keeps the reader from cutting the queries or sequences that a node judges as a whole."""
+        reader.keep_queries_together(self._query_ids)
+        if any(node.compares_samples for node in evaluation_order(self.sums.nodes)):
+            reader.truncation_length = 0
 
     def run(self, reader: Reader, size: int, epoch_size: int = 0) -> Iterator[int]:
         """Starts the sums afresh, and yields the number of each minibatch, from 1, once this rank's share is in."""
         self.sums.reset()
-        inputs = self.plan.input_sizes
+        for ratio in self._ratios.values():
+            ratio.array[:] = 0
+        inputs, part_count, number = self.plan.input_sizes, self._splitting.part_count(size), 0
+        self.prepare(reader)
         with progress.task("Evaluating", " samples") as bar:
             for number, batch in enumerate(reader.batches(inputs, size, 0, epoch_size, self._ranks.subset), 1):
-                if batch.streams:
-                    self.sums.count(self.plan.run(batch.streams))
+                for part in split(batch.streams, part_count, self._query_ids) if batch.streams else ():
+                    self.sums.count(self.plan.run(part))
                 if bar and bar.is_due(done := max(self.sums.samples)):
                     total = epoch_size or reader.load(inputs).sample_count
                     bar.show(done, total, format_briefly(self.sums.figures()))
                 yield number
+        self._minibatch_count = number
+        if not any(self._ranks.each(max(self.sums.samples))):
+            raise CntkError(f"the reader of '{reader.path}' gave no sample to measure.", reader.config.location)
 
-    def finish(self) -> None:
-        """Makes the sums those of all ranks."""
+    def finish(self) -> Figures:
+        """Returns the figures of all ranks over the whole run. From now on, `sums.figures` gives them too."""
         if self._ranks.count > 1:
             from cntklite.training.parallel.figures import combine
 
             combine(self.sums, self._ranks)
+        figures = self.sums.figures()
+        for name, ratio in self._ratios.items():
+            self._ranks.add_up(parts := ratio.array.copy())
+            numerator, denominator = parts.tolist()
+            figures[name] = Figure(numerator / (denominator or 1) * figures[name].samples, figures[name].samples)
+        self.sums.combined = figures
+        return dict(figures)
+
+    def final_line(self) -> str:
+        """Returns CNTK's log line for a finished run."""
+        figures, parts = self.sums.figures(), []
+        for node in self.sums.nodes:
+            mean = figures[node.name].mean
+            parts.append(format_figure(node.name, figures[node.name]))
+            if isinstance(node, Criterion) and node.is_cross_entropy:
+                parts.append(f"perplexity = {math.inf if mean > _LARGEST_EXPONENT else math.exp(mean):.8f}")
+        return f"Final Results: Minibatch[1-{self._minibatch_count}]: {'; '.join(parts)}"

@@ -11,12 +11,12 @@ class Feed:
         self.reader, self._epoch_size = reader, epoch_size
 
     def epoch_samples(self, inputs: Mapping[str, int]) -> int:
-        """It loads the data, unless that has been done."""
+        """Returns the size of an epoch. It loads the data first, unless that has been done."""
         sweep = self.reader.load(inputs).sample_count
         return self._epoch_size or sweep
 
     def minibatches(
         self, inputs: Mapping[str, int], size: int, epoch: int, subset: tuple[int, int]
     ) -> Iterator[Minibatch]:
-        """One is empty where a rank's subset has no sequence."""
+        """Yields an epoch's minibatches. One is empty if this rank's subset of it has no sequence."""
         return (batch.streams for batch in self.reader.batches(inputs, size, epoch, self._epoch_size, subset))

@@ -1,25 +1,34 @@
-"""The SGD section."""
+"""Reads the SGD section of a config."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from cntklite.config.section import Section
-from cntklite.core.errors import CntkError
+from cntklite.core.errors import CntkError, Location
+from cntklite.training.learners.rules import RULES, Momentum, Rule, read_fraction
+from cntklite.training.subminibatches import Splitting
 
 T = TypeVar("T")
 
 # These cannot change a result: they tune CNTK's memory use or diagnostics, or belong to features that are refused.
 _WITHOUT_EFFECT = (
-    "executionEngine", "maxSamplesInRAM", "numSubminibatches", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile",
-    "packThresholdSizeInKB", "sigFigs",
+    "executionEngine", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile", "packThresholdSizeInKB", "sigFigs",
     "ParallelTrain",  # unless parallelTrain is true
     "adaptationRegType", "adaptationRegWeight",  # unless the action is adapt
     "truncated",  # the reader's option of this name decides
+)  # fmt: skip
+# These are not read while AutoAdjust is switched off.
+_AUTO_ADJUST_OPTIONS = (
+    "learnRateAdjustInterval", "reduceLearnRateIfImproveLessThan", "increaseLearnRateIfImproveMoreThan",
+    "learnRateDecreaseFactor", "learnRateIncreaseFactor", "continueReduce", "loadBestModel",
+    "useCVSetControlLRIfCVExists", "useEvalCriterionControlLR", "numSamples4Search", "numMiniBatch4LRSearch",
+    "numPrevLearnRates", "numBestSearchEpoch", "minibatchSizeTuningFrequency", "minibatchSizeTuningMax",
+    "minibatchSearchCriterionErrorMargin",
 )  # fmt: skip
 _SEARCHED_MINIBATCHES = 500
 
@@ -41,26 +50,24 @@ class EpochSettings:
 
 @dataclass(frozen=True)
 class UpdateRule:
-    """What stays the same through all epochs. Weights and the threshold are per sample."""
+    """How a gradient changes the weights, in all epochs. The penalties and the threshold are per sample."""
 
+    kind: str = "None"  # gradUpdateType
+    rule: Rule = field(default_factory=lambda: Momentum(Section.of_values({}, Location(""))))
     uses_momentum: bool = True
-    nesterov: bool = False
     l1_weight: float = 0
     l2_weight: float = 0
+    weight_decay: float = 0
+    regularises_normalization: bool = True  # whether those three reach the scale and bias of BatchNormalization
     clipping_threshold: float = math.inf
     clips_elements: bool = True  # rather than the gradient's norm
-    kind: str = "None"  # gradUpdateType
     noise_deviation: float = 0
-    regularises_normalization: bool = True  # whether L1 and L2 reach the scale and bias of BatchNormalization
-    normalises_factors: bool = True
-    variance_time_constant: float = 720_000
-    target_denominator: float = 1
-    adam_epsilon: float = 1e-8
-    rms_gamma: float = 0.99
-    rms_increase: float = 1.2
-    rms_decrease: float = 0.75
-    rms_lowest: float = 0.1
-    rms_highest: float = 10
+    averaging_time_constant: float = 0  # in samples; 0 means that the weights are not averaged
+    splitting: Splitting = field(default_factory=Splitting)
+
+    def describe(self) -> dict[str, object]:
+        """Returns all the options as plain values, so that two runs can be compared."""
+        return vars(self) | {"rule": vars(self.rule)}
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,7 @@ class EarlyStopping(NamedTuple):
     patience: int  # in epochs
     least_improvement: float  # relative
     node_name: str
+    keeps_best: bool  # whether the best epoch's model is the final one even if the run reaches maxEpochs
 
 
 class SGDOptions:
@@ -166,7 +174,7 @@ def _one_schedule_of(config: Section, limits: dict[str, float]) -> tuple[str, li
 
 
 def _time_constants(config: Section, key: str) -> list[float]:
-    """The one schedule whose items may be negative, which asks for the mean of all samples."""
+    """Reads a schedule whose items may be negative. Such a time constant asks for the mean of all samples."""
     items = config.texts(key, ["0"])
     parsed = {
         item: Section.of_values({key: item}, config.where(key)).number(key, lowest=-math.inf) for item in {*items}
@@ -179,45 +187,33 @@ def _changes(schedule: Sequence[float], epoch: int) -> float | None:
     return at_epoch(schedule, epoch) if any(schedule[: epoch + 1]) else None
 
 
-def _fraction(config: Section, key: str, default: float) -> float:
-    value = config.number(key, default)
-    if value > 1:
-        raise config.error(key, f"{key} is {value:g}; expected a number from 0 to 1.")
-    return value
-
-
 def _named(config: Section, key: str, names: Sequence[str], aliases: Mapping[str, str]) -> str:
-    """One of the names, by default the first, or one of CNTK's other spellings."""
+    """Reads a choice among the names, by default the first. `aliases` has CNTK's other spellings of them."""
     return aliases.get(config.text(key, "").lower()) or config.choice(key, names, names[0])
 
 
 def _update_rule(config: Section, *, uses_momentum: bool) -> UpdateRule:
-    kinds, usual = ["None", "AdaGrad", "RmsProp", "FSAdaGrad", "Adam"], UpdateRule()
-    kind = _named(config, "gradUpdateType", kinds, dict.fromkeys(["", "normal", "simple", "false"], "None"))
+    kind = _named(config, "gradUpdateType", list(RULES), dict.fromkeys(["", "normal", "simple", "false"], "None"))
+    if config.boolean("useAdagrad", False):
+        kind = "AdaGrad"
     return UpdateRule(
+        kind,
+        RULES[kind](config),
         uses_momentum=uses_momentum,
-        nesterov=config.boolean("useNAG", False),
         l1_weight=config.number("L1RegWeight", 0),
         l2_weight=config.number("L2RegWeight", 0),
+        weight_decay=config.number("weightDecay", 0),
+        regularises_normalization=not config.boolean("disableRegInBatchNormalization", False),
         clipping_threshold=config.number("clippingThresholdPerSample", math.inf),
         clips_elements=config.boolean("gradientClippingWithTruncation", True),
-        kind="AdaGrad" if config.boolean("useAdagrad", False) else kind,
         noise_deviation=config.number("gaussianNoiseInjectStd", 0),
-        regularises_normalization=not config.boolean("disableRegInBatchNormalization", False),
-        normalises_factors=config.boolean("normWithAveMultiplier", usual.normalises_factors),
-        variance_time_constant=config.number("varianceTimeConstant", usual.variance_time_constant),
-        target_denominator=config.number("fsAdagradTargetAvDenom", usual.target_denominator),
-        adam_epsilon=config.number("adamEpsilon", usual.adam_epsilon),
-        rms_gamma=_fraction(config, "rms_gamma", usual.rms_gamma),
-        rms_increase=config.number("rms_wgt_inc", usual.rms_increase),
-        rms_decrease=config.number("rms_wgt_dec", usual.rms_decrease),
-        rms_lowest=config.number("rms_wgt_min", usual.rms_lowest),
-        rms_highest=config.number("rms_wgt_max", usual.rms_highest),
+        averaging_time_constant=config.number("weightAveragingTimeConstant", 0),
+        splitting=Splitting.of(config),
     )
 
 
 def _auto_adjust(config: Section, sizes: list[int]) -> tuple[Adjustment | None, SearchOptions | None]:
-    """The parts of the AutoAdjust section that are switched on."""
+    """Reads the AutoAdjust section. Each of its two parts is None unless it is switched on."""
     aliases = (
         dict.fromkeys(["", "false", "normal", "simple"], "None")
         | dict.fromkeys(["after", "afterepoch"], "adjustAfterEpoch")
@@ -226,7 +222,7 @@ def _auto_adjust(config: Section, sizes: list[int]) -> tuple[Adjustment | None, 
     mode = _named(config, "autoAdjustLR", ["None", "adjustAfterEpoch", "searchBeforeEpoch"], aliases)
     seeks_size = config.boolean("autoAdjustMinibatch", False)
     if mode == "None" and not seeks_size:
-        config.ignore(*config.own_keys())
+        config.ignore(*_AUTO_ADJUST_OPTIONS)
         return None, None
     adjustment = _adjustment(config, is_after_epoch=mode == "adjustAfterEpoch")
     search = _search(config, sizes, seeks_rate=mode == "searchBeforeEpoch", seeks_size=seeks_size)
@@ -251,7 +247,7 @@ def _search(config: Section, sizes: list[int], *, seeks_rate: bool, seeks_size: 
 
 def _early_stopping(config: Section) -> EarlyStopping:
     patience, name = config.integer("patience", 3, lowest=1), config.text("nodeName", "")
-    return EarlyStopping(patience, _fraction(config, "minImprovement", 0), name)
+    return EarlyStopping(patience, read_fraction(config, "minImprovement", 0), name, config.boolean("keepBest", False))
 
 
 def _adjustment(config: Section, *, is_after_epoch: bool) -> Adjustment:
@@ -259,7 +255,7 @@ def _adjustment(config: Section, *, is_after_epoch: bool) -> Adjustment:
         interval=max(config.integer("learnRateAdjustInterval", 1), 1),
         reduce_below=config.number("reduceLearnRateIfImproveLessThan", 0, lowest=-math.inf),
         increase_above=config.number("increaseLearnRateIfImproveMoreThan", math.inf, lowest=-math.inf),
-        decrease_factor=_fraction(config, "learnRateDecreaseFactor", 0.618),
+        decrease_factor=read_fraction(config, "learnRateDecreaseFactor", 0.618),
         increase_factor=config.number("learnRateIncreaseFactor", 1.382, lowest=1),
         keeps_reducing=config.boolean("continueReduce", False),
         loads_best_model=config.boolean("loadBestModel", True) and is_after_epoch,

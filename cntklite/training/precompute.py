@@ -38,7 +38,7 @@ def pending_statistics(network: Network) -> list[PreComputedNode]:
 
 
 def precompute(network: Network, reader: Reader, size: int, epoch_size: int) -> None:
-    """A statistic of something that itself needs one waits for the next pass."""
+    """Computes the pending statistics. One whose input needs another statistic waits for the next pass."""
     while pending := pending_statistics(network):
         ready = [node for node in pending if not _pending(evaluation_order(node.inputs))]
         if not ready:

@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
-from cntklite.training.control import early_stopping
-from cntklite.training.control.adjustment import Verdict, followed_criterion, judge, note_choice
+from cntklite.training.control.adjustment import Verdict, followed_cost, judge, note_choice
+from cntklite.training.control.early_stopping import EarlyStopper
 from cntklite.training.criteria import EpochFigures
 from cntklite.training.epochs import Epochs, Outcome, Run
 from cntklite.training.precompute import pending_statistics, precompute
@@ -22,8 +23,8 @@ class SGD:
         self.run, self.options, self.log = run, run.options, run.log
         self.epochs, self.progress = Epochs(run, network), TrainingState()
         self._storage = Storage(run.options, run.files, run.log) if run.ranks.is_main else None
-        if run.options.early_stopping:
-            early_stopping.followed_name(run.options.early_stopping, [node.name for node in self.epochs.nodes])
+        stopping = run.options.early_stopping
+        self._stopper = EarlyStopper(stopping, self.epochs.nodes) if stopping else None
 
     def train(self, resumed_after: int | None) -> list[EpochFigures]:
         """`resumed_after` is the number of epochs behind the network, or None if it is new."""
@@ -32,7 +33,7 @@ class SGD:
         self._prepare(resumed_after, has_partial)
         results: list[EpochFigures] = []
         with run.interruption, run.watchers.watching(epoch):
-            while epoch < options.max_epochs and not self.progress.ending:
+            while self._goes_on(epoch):
                 rate = self.epochs.start(epoch, self.progress, may_resume=has_partial and not results).learning_rate
                 if rate < options.minimum_rate:
                     self.progress.ending = (
@@ -45,19 +46,31 @@ class SGD:
                 epoch = self._conclude(outcome)
                 run.interruption.stop_if_asked(f"after epoch {epoch}")
             if self.progress.ending:
+                if epoch == 0:
+                    raise CntkError(f"no epoch was trained, so there is no model. {self._advice_on_rate()}")
                 if self._storage:
-                    self._storage.save_early_end(self.epochs.network, self.progress)
+                    self._storage.save_early_end(self.epochs.network, self.epochs.trainer.learner, self.progress)
                 self.log.line(self.progress.ending)
         return results
+
+    def _goes_on(self, epochs_done: int) -> bool:
+        if self._stopper and not self.progress.ending:
+            self._stopper.end_if_due(self.progress, epochs_done, self.options.max_epochs)
+        return epochs_done < self.options.max_epochs and not self.progress.ending
+
+    def _advice_on_rate(self) -> str:
+        return "The learning rate is below minLearningRatePerSample."
 
     def _prepare(self, resumed_after: int | None, has_partial: bool) -> None:
         run, options, first_epoch = self.run, self.options, resumed_after or 0
         network, nodes, trainer = self.epochs.network, self.epochs.nodes, self.epochs.trainer
         if options.saves_best_models and not run.cv_reader:
             self.log.warn("saveBestModelPerCriterion has no effect without a cvReader.")
+        run.feed.reader.keep_queries_together(trainer.query_ids)
         statistics = pending_statistics(network)
         run.feed.epoch_samples(input_sizes([*nodes, *(node.inputs[0] for node in statistics)]))
         if run.cv_reader:
+            run.cv_reader.keep_queries_together(trainer.query_ids)
             run.cv_reader.load(input_sizes(nodes))
         if statistics:
             self.log.line(f"Precomputing --> {len(statistics)} PreCompute nodes found.")
@@ -66,7 +79,7 @@ class SGD:
             self.log.line("Precomputing --> Completed.")
         if first_epoch or (resumed_after == 0 and run.files.checkpoint(0).exists()):
             self.progress = load_checkpoint(run.files.checkpoint(first_epoch), trainer.learner, self.log)
-        course = self.epochs.conditions(first_epoch, self.progress), has_partial, options.max_epochs
+        course = self.epochs.conditions(first_epoch, self.progress).checksum(), has_partial, options.max_epochs
         run.ranks.require_same(course, "their options, data or checkpoints")
         trainer.start_epoch(first_epoch, options.for_epoch(first_epoch))  # what cannot train fails before any save
         if self._storage and resumed_after is None:
@@ -79,16 +92,16 @@ class SGD:
         options, figures, settings, verdict = self.options, outcome.figures, self.epochs.trainer.settings, Verdict()
         note_choice(options, self.progress, figures.epoch - 1, settings)
         if options.saves_best_models and figures.validation:
-            note_best_epochs(self.progress, figures.validation, figures.epoch, self.log)
+            note_best_epochs(self.progress, self.epochs.nodes, figures, self.log)
         if options.adjustment:
-            criterion = math.nan if outcome.has_diverged else followed_criterion(options.adjustment, *figures[1:])
-            verdict = judge(options, self.progress, figures.epoch - 1, settings.learning_rate, criterion)
+            cost = math.nan if outcome.has_diverged else followed_cost(options.adjustment, self.epochs.nodes, figures)
+            verdict = judge(options, self.progress, figures.epoch - 1, settings.learning_rate, cost)
         epochs_done, self.progress.ending = figures.epoch - verdict.epochs_undone, verdict.ending
         if verdict.epochs_undone:
             self._roll_back(epochs_done)
         else:
-            if options.early_stopping and epochs_done < options.max_epochs:
-                early_stopping.note_epoch(options.early_stopping, self.progress, figures)
+            if self._stopper:
+                self._stopper.note_epoch(self.progress, figures)
             self.run.watchers.epoch_done(figures, settings, self.progress, outcome.seconds)
         if verdict.change:
             self.log.line(f"learnRatePerSample {verdict.change} to {self.progress.adjusted_rate:.8g}")

@@ -12,6 +12,7 @@ from cntklite.core.minibatch import Minibatch
 from cntklite.core.types import Array
 from cntklite.network.network import Network
 from cntklite.network.plan import CompiledNetwork
+from cntklite.network.queries import find_query_ids
 from cntklite.network.recording import Recording
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
@@ -22,15 +23,19 @@ from cntklite.system.interruption import Interruption
 from cntklite.system.log import Log
 from cntklite.training.criteria import CriterionSums
 from cntklite.training.feed import Feed
+from cntklite.training.learners.gradient_sums import GradientSums
 from cntklite.training.learners.learner import Learner
 from cntklite.training.learners.rules import Counts
 from cntklite.training.learners.sparse_gradients import sparse_products, touched_columns, touched_mask
 from cntklite.training.options import EpochSettings, UpdateRule
+from cntklite.training.subminibatches import split
 
 
 class Trainer:
+    """Trains a network one minibatch at a time, in one process."""
+
     plan: CompiledNetwork
-    method: object = None  # of sharing the work with other ranks
+    method: object = None  # how the work is shared with other ranks
     has_own_model = False  # whether its parameters may differ from the main rank's within this epoch
 
     def __init__(
@@ -40,7 +45,7 @@ class Trainer:
         self._nodes = evaluation_order([criterion])
         self.normalizations = [node for node in self._nodes if isinstance(node, BatchNormalization)]
         self._dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
-        running = {source for node in self.normalizations for source in node.inputs[3:]}  # whatever their multiplier
+        running = {source for node in self._nodes for source in node.running_statistics}
         self.statistics = [node for node in self._nodes if node in running and isinstance(node, ValueHolder)]
         self.parameters = [node for node in network.learnable_parameters(criterion) if node not in running]
         self.learner = Learner(rule, self.parameters, network.dtype)
@@ -48,7 +53,11 @@ class Trainer:
         for node in self.normalizations:
             if node.disable_regularization or not rule.regularises_normalization:
                 self.learner.unregularised.update(source.name for source in node.inputs[1:3])
+        self.query_ids = find_query_ids(self.sums.nodes)
         self._recorded_for: object = None
+        self._gradient_sums: GradientSums | None = None  # unless the update is part of `plan`
+        self._shares_gradients = False  # with other ranks
+        self._step_samples = 0
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
         self.epoch, self.settings, self.minibatches_done = epoch, settings, 0
@@ -62,39 +71,49 @@ class Trainer:
         }
         for normalization in self.normalizations:
             normalization.configure(**{key: value for key, value in time_constants.items() if value is not None})
+        self._part_count = self.learner.options.splitting.part_count(settings.minibatch_size)
         # All that the recording depends on, and that may change.
-        conditions = settings.dropout_rate, time_constants, [node.is_frozen for node in self.normalizations]
+        frozen = [node.is_frozen for node in self.normalizations]
+        conditions = settings.dropout_rate, time_constants, frozen, self._part_count > 1, self._shares_gradients
         if conditions != self._recorded_for:
             self._record()
             self._recorded_for = conditions
 
     def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
-        """Trains on the rest of the epoch. After each step it yields whether a signal has come, which is not 0."""
+        """Trains on the rest of the epoch. After each step it yields a number that is not 0 if a signal has come."""
         for minibatch in self._minibatches(feed, (0, 1)):
             self.step(minibatch)
             self.minibatches_done += 1
             yield interruption.signal_number
 
     def end_epoch(self) -> None:
-        """Call it after the last step, also of an epoch that is cut short."""
+        """Makes the ranks agree after the last step of an epoch, also of one that is cut short."""
 
     def log_method(self, log: Log) -> None:
         """Says how this epoch's work is shared."""
 
     def step(self, minibatch: Minibatch) -> None:
+        self._step_samples = 0
         if self._features:  # as in CNTK, the size of the minibatch includes its gaps
-            samples = max([minibatch[name].layout.column_count for name in self._features])
-            self._prepare(samples)
-        self.sums.count(self.plan.run(minibatch))
+            self._note_samples(max([minibatch[name].layout.column_count for name in self._features]))
+        if not self._gradient_sums:
+            self.sums.count(self.plan.run(minibatch))
+            return
+        for index, part in enumerate(split(minibatch, self._part_count, self.query_ids)):
+            self._gradient_sums.start_part(is_first=index == 0)
+            self.sums.count(self.plan.run(part))
+        if not self._shares_gradients:
+            self._update(self._gradient_sums, self._step_samples)
 
     def model_arrays(self) -> list[Array]:
-        """The parameters and the learner's state. Writing to them takes effect."""
+        """Returns the parameters and the learner's state. Writing to them takes effect."""
         state = [resident.array for each in self.learner.state.values() for resident in each.values()]
         block = [] if self.learner.block_velocity is None else [self.learner.block_velocity]
-        return [*(node.elements for node in self.parameters), *state, *block]
+        averages = [average.array for average in self.learner.averages.values()]
+        return [*(node.elements for node in self.parameters), *state, *block, *averages]
 
     def snapshot(self) -> list[Array]:
-        """With `model_arrays`, all that training has changed since `start_epoch`, or had changed before."""
+        """Returns a copy of all the state of training that `model_arrays` leaves out."""
         counts = [self.minibatches_done, self.plan.slots, *astuple(self.learner.counts), *self.sums.samples]
         return [np.array(counts, np.float64), *(array.copy() for array in self._own_arrays(self.plan.slots))]
 
@@ -117,21 +136,32 @@ class Trainer:
     def _seed_base(self) -> int:
         return self.epoch
 
-    def _prepare(self, samples: int) -> None:
-        self.learner.prepare_step(self.settings, samples)
+    def _note_samples(self, samples: int) -> None:
+        self._step_samples += samples
+        if not self._gradient_sums:
+            self.learner.prepare_step(self.settings, samples)
 
-    def _prepare_for_samples_of(self, axis: str, layouts: Mapping[str, MBLayout]) -> list[Array]:
-        self._prepare(layouts[axis].frame_count)
+    def _note_samples_of(self, axis: str, layouts: Mapping[str, MBLayout]) -> list[Array]:
+        self._note_samples(layouts[axis].frame_count)
         return []
+
+    def _update(self, gradient_sums: GradientSums, samples: int) -> None:
+        self.learner.prepare_step(self.settings, samples)
+        gradient_sums.update.run({}, {})
 
     def _record(self) -> None:
         recording = Recording(self.sums.nodes, self.network.dtype, training=True)
         self.sums.record(recording)
         record_running_statistics(recording.order, recording.values)
-        self._record_updates(recording)
+        has_parts, self._gradient_sums = self._part_count > 1, None
+        if has_parts or self._shares_gradients:
+            self._gradient_sums = GradientSums(recording, self.criterion, self.parameters, has_parts=has_parts)
+            self._gradient_sums.record_update(self.learner, self.network.backend)
+        else:
+            self._record_updates(recording)
         if self.criterion.axis:
             # Its own samples count then, and their number may come from the data.
-            prepare = partial(self._prepare_for_samples_of, self.criterion.axis)
+            prepare = partial(self._note_samples_of, self.criterion.axis)
             recording.program.on_host(Learner, [], [], prepare, has_effects=True)
         self.plan = CompiledNetwork(recording, self.network.backend)
         features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs

@@ -6,22 +6,27 @@ from hypothesis import strategies as st
 
 from cntklite import MBLayout, Network, nodes
 from cntklite.core.minibatch import Stream
-from cntklite.training.options import EpochSettings, UpdateRule
+from cntklite.training.options import EpochSettings
 from cntklite.training.trainer import Trainer
 from tests.support import PLAIN, POOLED, assert_close, poison_arena
+from tests.training.learners.test_learner import rule_of
 
-rules = st.builds(
-    UpdateRule,
-    uses_momentum=st.booleans(),
-    nesterov=st.booleans(),
-    l1_weight=st.sampled_from([0, 0.01]),
-    l2_weight=st.sampled_from([0, 0.01]),
-    clipping_threshold=st.sampled_from([np.inf, 0.1]),
-    clips_elements=st.booleans(),
-    kind=st.sampled_from(["None", "FSAdaGrad", "Adam"]),  # the others magnify the rounding of a gradient near 0
-    adam_epsilon=st.just(0.01),
-    noise_deviation=st.sampled_from([0, 0.01]),
-)
+rules = st.fixed_dictionaries(
+    {
+        "gradUpdateType": st.sampled_from(["None", "FSAdaGrad", "Adam"]),  # others magnify rounding near 0
+        "momentumPerMB": st.sampled_from([0, 0.9]),
+        "useNAG": st.booleans(),
+        "L1RegWeight": st.sampled_from([0, 0.01]),
+        "L2RegWeight": st.sampled_from([0, 0.01]),
+        "weightDecay": st.sampled_from([0, 0.1]),
+        "clippingThresholdPerSample": st.sampled_from([np.inf, 0.1]),
+        "gradientClippingWithTruncation": st.booleans(),
+        "gaussianNoiseInjectStd": st.sampled_from([0, 0.01]),
+        "adamEpsilon": st.just(0.01),
+        "weightAveragingTimeConstant": st.sampled_from([0, 9]),
+        "numSubminibatches": st.sampled_from([1, 2]),
+    }
+).map(lambda options: rule_of(" ; ".join(f"{key} = {value}" for key, value in options.items())))
 
 
 def random_network(rng, width):

@@ -203,12 +203,14 @@ def test_figures_are_formatted_as_cntk_does(name, total, text):
         ("learningRatesPerMB = 1 ; learningRatesPerSample = 1", "found both"),
         ("learningRatesPerMB = 1 ; momentumPerMB = 1", "expected numbers from 0 to below 1"),
         ("learningRatesPerMB = 1 ; gradUpdateType = AdaDelta", "expected one of None, AdaGrad, RmsProp, FSAdaGrad"),
-        ("learningRatesPerMB = 1 ; rms_gamma = 2", "rms_gamma is 2; expected a number from 0 to 1"),
+        (
+            "learningRatesPerMB = 1 ; gradUpdateType = RmsProp ; rms_gamma = 2",
+            "rms_gamma is 2; expected a number from 0 to 1",
+        ),
         ("learningRatesPerMB = 1 ; batchNormalizationTimeConstant = 5:x", r"a\.cntk.*Constant is 'x'"),
         ("learningRatesPerMB = 1 ; EarlyStopping = [ nodeName = z ]", "EarlyStopping is 'z'; expected sq"),
         ("learningRatesPerMB = 1 ; AutoAdjust = [ autoAdjustLR = after ; learnRateIncreaseFactor = 0.5 ]", "from 1"),
         ("learningRatesPerMB = 1 ; plotFile = curves.txt", r"expected a name that ends in \.png"),
-        ("learningRatesPerMB = 1 ; trainCriterionNodeName = z", "a criterion must be one number"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(sgd, message):

@@ -45,7 +45,7 @@ class StoredModel(NamedTuple):
 
 def save(path: Path, model: StoredModel) -> None:
     nodes = sorted(model.nodes, key=lambda node: node.name.lower())
-    with atomic_write(path) as file:
+    with atomic_write(path, "model") as file:
         sealing = trailer.SealingWriter(file)
         writer = BinaryWriter(cast(BinaryIO, sealing), model.dtype)
 

@@ -36,9 +36,14 @@ def is_sealed(data: bytes) -> bool:
     if len(data) < CHECKSUM_AND_END_SIZE or not data.endswith(_END):
         return False
     (expected,) = _CHECKSUM.unpack_from(data, len(data) - CHECKSUM_AND_END_SIZE)
-    if zlib.crc32(memoryview(data)[:-CHECKSUM_AND_END_SIZE]) != expected:
+    if content_checksum(data) != expected:
         raise CntkError("the model is damaged: its checksum shows that it has changed since it was saved.")
     return True
+
+
+def content_checksum(data: bytes) -> int:
+    """Returns the CRC-32 of a model file less any checksum at its end, with which all files would give the same."""
+    return zlib.crc32(memoryview(data)[:-CHECKSUM_AND_END_SIZE] if data.endswith(_END) else data)
 
 
 def read_records(data: bytes, start: int) -> dict[str, Any]:

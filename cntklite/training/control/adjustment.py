@@ -1,10 +1,12 @@
 """AutoAdjust: after the schedule has run out, the learning rate follows the criterion."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cntklite.training.criteria import Figures
+from cntklite.nodes.node import ComputationNode
+from cntklite.training.criteria import EpochFigures, as_cost
 from cntklite.training.options import Adjustment, EpochSettings, SGDOptions
 from cntklite.training.storage.checkpoints import TrainingState
 
@@ -12,20 +14,22 @@ _SMALLEST_RATE = 1e-12
 
 
 class Verdict(NamedTuple):
-    """What follows an epoch."""
+    """What AutoAdjust has decided after an epoch."""
 
     epochs_undone: int = 0
     change: str = ""  # of the rate, in the log's words
     ending: str = ""  # the log's line, if training is over
 
 
-def followed_criterion(adjustment: Adjustment, training: Figures, validation: Figures) -> float:
-    figures = list((validation if validation and adjustment.follows_validation else training).values())
-    return figures[1 if adjustment.follows_evaluation and len(figures) > 1 else 0].mean
+def followed_cost(adjustment: Adjustment, nodes: Sequence[ComputationNode], figures: EpochFigures) -> float:
+    """Returns the figure that the rate follows, as a number that is lower for a better model."""
+    followed = figures.validation if figures.validation and adjustment.follows_validation else figures.training
+    node = nodes[1] if adjustment.follows_evaluation and len(nodes) > 1 else nodes[0]
+    return as_cost(followed[node.name].mean, node)
 
 
 def settings_for(options: SGDOptions, progress: TrainingState, epoch: int) -> EpochSettings:
-    """An epoch that is being repeated takes the reduced rate even if the schedule covers it."""
+    """Returns an epoch's settings. One that is repeated takes the reduced rate, even if the schedule covers it."""
     settings = options.for_epoch(epoch)
     is_scheduled = progress.last_undone_epoch < epoch < options.scheduled_epochs
     if is_scheduled or options.adjustment is None or progress.adjusted_rate is None:
@@ -34,7 +38,7 @@ def settings_for(options: SGDOptions, progress: TrainingState, epoch: int) -> Ep
 
 
 def note_choice(options: SGDOptions, progress: TrainingState, epoch: int, settings: EpochSettings) -> None:
-    """Later searches start from what this epoch was trained with."""
+    """Remembers the rate and the size that an epoch was trained with, since later searches start from them."""
     progress.minibatch_size = settings.minibatch_size
     if options.search and options.search.seeks_rate and epoch >= options.scheduled_epochs:
         progress.found_rates = [*progress.found_rates, settings.learning_rate][-options.search.remembered_rates :]
@@ -66,8 +70,9 @@ def judge(options: SGDOptions, progress: TrainingState, epoch: int, rate: float,
     if epoch < options.scheduled_epochs or not adjustment.is_after_epoch:
         return Verdict()
 
-    undone, gain, is_comparable = adjustment.interval * rolls_back, previous - mean, math.isfinite(previous)
-    has_stalled = rolls_back or math.isnan(mean) or (is_comparable and gain <= adjustment.reduce_below * previous)
+    undone = adjustment.interval if rolls_back else 0
+    gain, is_comparable = previous - mean, math.isfinite(previous)
+    has_stalled = rolls_back or math.isnan(mean) or (is_comparable and gain <= adjustment.reduce_below * abs(previous))
     if adjustment.keeps_reducing:
         if has_stalled and progress.has_stalled:
             return Verdict(undone, ending="Finished training and saved final model")

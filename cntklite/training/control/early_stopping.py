@@ -1,30 +1,43 @@
-"""Ends a run whose figure has stopped falling, and keeps the model that had the lowest."""
+"""Ends a run whose figure has stopped improving, and keeps the model that had the best."""
 
 import math
 from collections.abc import Sequence
 
 from cntklite.core.errors import CntkError, quoted
-from cntklite.training.criteria import EpochFigures
+from cntklite.nodes.node import ComputationNode
+from cntklite.training.criteria import EpochFigures, as_cost
 from cntklite.training.options import EarlyStopping
 from cntklite.training.storage.checkpoints import TrainingState
 
 
-def followed_name(options: EarlyStopping, names: Sequence[str]) -> str:
-    for name in names:
-        if options.node_name.lower() in ("", name.lower()):
-            return name
-    raise CntkError(f"the nodeName of EarlyStopping is {quoted(options.node_name)}; expected {' or '.join(names)}.")
+class EarlyStopper:
+    """Follows one node's figure. What it has seen is in the TrainingState, so that a resumed run knows it too."""
 
+    def __init__(self, options: EarlyStopping, nodes: Sequence[ComputationNode]) -> None:
+        named = [node for node in nodes if options.node_name.lower() in ("", node.name.lower())]
+        if not named:
+            expected = " or ".join(node.name for node in nodes)
+            raise CntkError(f"the nodeName of EarlyStopping is {quoted(options.node_name)}; expected {expected}.")
+        self._options, self._node = options, named[0]
 
-def note_epoch(options: EarlyStopping, progress: TrainingState, figures: EpochFigures) -> None:
-    """Sets `progress.ending` once patience has run out."""
-    followed = figures.validation or figures.training
-    name = followed_name(options, list(followed))
-    value, (lowest, epoch) = followed[name].mean, progress.record
-    if value < (lowest - options.least_improvement * abs(lowest) if math.isfinite(lowest) else lowest):
-        progress.record = value, figures.epoch
-    elif figures.epoch - epoch >= options.patience:
-        progress.kept_epoch = epoch or None
-        progress.ending = f"Stopping early: {name} has not improved for {figures.epoch - epoch} epochs."
-        if epoch:
-            progress.ending += f" The final model is that of epoch {epoch}, with {name} = {lowest:.8f}."
+    def note_epoch(self, progress: TrainingState, figures: EpochFigures) -> None:
+        value = (figures.validation or figures.training)[self._node.name].mean
+        cost_to_beat = as_cost(progress.record[0], self._node)
+        if math.isfinite(cost_to_beat):
+            cost_to_beat -= self._options.least_improvement * abs(cost_to_beat)
+        if as_cost(value, self._node) < cost_to_beat:
+            progress.record = value, figures.epoch
+
+    def end_if_due(self, progress: TrainingState, epochs_done: int, max_epochs: int) -> None:
+        """Sets the `ending` and the `kept_epoch` once patience has run out, or with keepBest after the last epoch."""
+        (value, best_epoch), name = progress.record, self._node.name
+        if epochs_done < max_epochs and epochs_done - best_epoch >= self._options.patience:
+            reason = f"Stopping early: {name} has not improved for {epochs_done - best_epoch} epochs."
+        elif epochs_done == max_epochs > 0 and self._options.keeps_best:
+            reason = "The last epoch is done."
+        else:
+            return
+        if not best_epoch:
+            raise CntkError(f"EarlyStopping found no model to keep: {quoted(name)} was not finite in any epoch.")
+        progress.kept_epoch = best_epoch
+        progress.ending = f"{reason} The final model is that of epoch {best_epoch}, with {name} = {value:.8f}."

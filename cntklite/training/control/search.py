@@ -21,7 +21,7 @@ Trial = Callable[[EpochSettings], float]  # gives the mean criterion, which is i
 
 
 def trial_for(trainer: Trainer, feed: Feed, epoch: int, samples: int, interruption: Interruption, log: Log) -> Trial:
-    """A trial leaves the model and the learner as they were."""
+    """Returns a function that trains on the start of an epoch, and then puts the model and the learner back."""
 
     def trial(settings: EpochSettings) -> float:
         trainer.start_epoch(epoch, settings)
@@ -50,7 +50,7 @@ def trial_for(trainer: Trainer, feed: Feed, epoch: int, samples: int, interrupti
 
 
 class Search:
-    """For one epoch. A trial is over `samples`."""
+    """Chooses the learning rate and the minibatch size for one epoch, by trials over `samples` samples."""
 
     def __init__(
         self, options: SGDOptions, progress: TrainingState, epoch: int, samples: int, trial: Trial, log: Log
@@ -60,7 +60,7 @@ class Search:
         self._epoch, self._samples, self._trial, self._log = epoch, samples, trial, log
 
     def choose(self, settings: EpochSettings) -> EpochSettings:
-        """Each schedule holds for as long as it lasts."""
+        """Returns the scheduled settings, with a search's result in place of each schedule that has run out."""
         options = self._options
         first_rate = options.for_epoch(0).learning_rate
         rate_change = options.for_epoch(self._epoch).learning_rate / first_rate if first_rate else 1
@@ -75,7 +75,7 @@ class Search:
         return settings
 
     def _best_rate(self, settings: EpochSettings) -> float:
-        """The highest rate that does no worse than not training at all, or with a thorough search the best one."""
+        """Finds the highest rate that does no worse than not training, or with a thorough search the best one."""
 
         def criterion_at(rate: float) -> float:
             return self._trial(replace(settings, learning_rate=rate))
@@ -105,7 +105,7 @@ class Search:
         return rate
 
     def _best_size(self, settings: EpochSettings, rate_change: float) -> int:
-        """The largest size that does nearly as well as the smallest. That one grows as the rate falls."""
+        """Finds the largest size that does nearly as well as the smallest. The smallest grows as the rate falls."""
         search, number = self._search, self._epoch + 1
         previous = self._progress.minibatch_size if number > 2 else 0
         if previous and number > search.size_interval and number % search.size_interval:
@@ -138,7 +138,7 @@ class Search:
 
 
 def _sizes(smallest: float, largest: int) -> Iterator[int]:
-    """Each is the square root of 2 times the last, rounded to a multiple of 64 unless that gives 0."""
+    """Yields sizes that grow by the square root of 2, each rounded to a multiple of 64 unless that gives 0."""
     size = smallest
     while round(size) <= largest:
         yield int(size + _SIZE_UNIT / 2) // _SIZE_UNIT * _SIZE_UNIT or round(size)

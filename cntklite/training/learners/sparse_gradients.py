@@ -22,7 +22,7 @@ MIN_WEIGHTS_WORTH_SELECTING = 1 << 16  # finding the columns costs as much as up
 
 
 def sparse_products(nodes: Sequence[ComputationNode]) -> dict[ComputationNode, list[Times]]:
-    """The nodes whose gradient CNTK holds as a sparse matrix, each with the products that it is the left input of."""
+    """Finds the nodes whose gradient CNTK holds as a sparse matrix, each with the products that it is a factor of."""
     products: dict[ComputationNode, list[Times]] = {}
     dense: set[ComputationNode] = set()
     for node in nodes:
@@ -35,7 +35,7 @@ def sparse_products(nodes: Sequence[ComputationNode]) -> dict[ComputationNode, l
 
 
 def touched_mask(recording: Recording, products: Sequence[Times], gradient: Tensor) -> Tensor:
-    """Not 0 for the columns that the sparse inputs name. Either their sum or their gradient alone may be 0."""
+    """Records a row that is not 0 for the columns that the sparse inputs name. Their sum or their gradient may be 0."""
     touched = ops.reduce("sum", ops.apply("abs", gradient), (1, *gradient.shape[1:]))
     for node in products:
         touched += ops.apply("abs", node.column_sums([recording.values[source] for source in node.operands]))
@@ -61,7 +61,7 @@ class TouchedColumns(NamedTuple):
 def touched_columns(
     recording: Recording, products: Sequence[Times], output_gradients: Sequence[Tensor]
 ) -> TouchedColumns | None:
-    """With these, a step costs the same whatever the vocabulary. None if updating all columns is as good."""
+    """Selects the columns to update, so that a step's cost ignores the vocabulary. None means that all are as cheap."""
     weights, program = products[0].inputs[0], recording.program
     factors = [recording.values[node.inputs[1]] for node in products]
     parts = [part for factor in factors if factor.is_whole for part in factor.buffer.sparse or ()]

@@ -24,7 +24,7 @@ def _assign(nodes: Sequence[ValueHolder], values: Array) -> None:
 
 
 def average(nodes: Sequence[ValueHolder], own_samples: int, ranks: Ranks, dtype: DType) -> None:
-    """Each rank counts by its samples."""
+    """Replaces the nodes' values by their mean over the ranks, each weighted by its samples."""
     if nodes and (samples := sum(ranks.each(own_samples))):
         values = joined(nodes, dtype)
         values *= own_samples / samples
@@ -33,7 +33,7 @@ def average(nodes: Sequence[ValueHolder], own_samples: int, ranks: Ranks, dtype:
 
 
 class Blocks:
-    """For one epoch."""
+    """Counts the samples of one epoch, and merges the ranks' models whenever a block is full."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Blocks:
         self._ranks.add_up(change)
         velocity *= method.momentum
         velocity += (1 - method.momentum) * method.learning_rate * change
-        self._start -= velocity * (1 + method.momentum * method.nesterov)
+        self._start -= velocity * (1 + method.momentum) if method.nesterov else velocity
         _assign(self._parameters, self._start)
         if method.resets_learner:
             self._learner.counts = Counts()

@@ -13,19 +13,19 @@ from cntklite.training.criteria import CriterionSums, Figure
 
 
 def add_up(sums: CriterionSums, ranks: Ranks, others: Sequence[float] = ()) -> list[float]:
-    """Sets `sums.of_all_ranks`. Other numbers can travel in the same message, and their sums are returned."""
+    """Sets `sums.combined`. Other numbers can travel in the same message, and their sums are returned."""
     own = sums.own_figures()
     numbers = np.array([*others, *(number for figure in own.values() for number in figure)], np.float64)
     ranks.add_up(numbers)
     pairs = numbers[len(others) :].reshape(-1, 2).tolist()
-    sums.of_all_ranks = {name: Figure(total, int(samples)) for name, (total, samples) in zip(own, pairs, strict=True)}
+    sums.combined = {name: Figure(total, int(samples)) for name, (total, samples) in zip(own, pairs, strict=True)}
     return [float(number) for number in numbers[: len(others)]]
 
 
 def combine(sums: CriterionSums, ranks: Ranks) -> None:
-    """The same, and a figure of EpochAccumulators is worked out anew from their means over all ranks."""
+    """Does what `add_up` does, and recomputes each figure of EpochAccumulators from their means over all ranks."""
     add_up(sums, ranks)
-    assert sums.of_all_ranks is not None
+    assert sums.combined is not None
     copies: dict[ComputationNode, ComputationNode] = {node: _mean_of(node, ranks) for node in sums.accumulators}
 
     def copy_of(node: ComputationNode) -> ComputationNode:
@@ -36,7 +36,7 @@ def combine(sums: CriterionSums, ranks: Ranks) -> None:
 
     if roots := [copy_of(node) for node in sums.nodes if node in sums.accumulated]:
         values = Network(*roots, precision="double", device="reference").evaluate({})
-        sums.of_all_ranks.update({name: Figure(float(np.ravel(value)[0]), 1) for name, value in values.items()})
+        sums.combined.update({name: Figure(float(np.sum(value)), 1) for name, value in values.items()})
 
 
 def _mean_of(node: EpochAccumulator, ranks: Ranks) -> LearnableParameter:

@@ -16,7 +16,7 @@ from cntklite.core.errors import CntkError, SharedError
 from cntklite.core.types import Array
 from cntklite.system.cores import share_cores_among, usable_cores
 from cntklite.system.interruption import Interrupted
-from cntklite.system.ranks import Ranks
+from cntklite.system.ranks import Ranks, launched_rank, stated_count
 
 _YIELDING_SECONDS = 0.002  # after which a waiting rank sleeps
 _LONGEST_SLEEP_SECONDS = 0.01
@@ -24,8 +24,10 @@ _GRACE_SECONDS = 3  # for the other ranks to meet the same error
 
 
 @cache
-def join(launched: int) -> "MpiRanks":
-    """MPI starts once for each process, and ends with it."""
+def join(*_: int) -> "MpiRanks":
+    """Joins the processes that a launcher has started. MPI starts once for each process, and ends with it."""
+    count = stated_count()
+    launched = f"{count or 'several'} processes were launched"
     try:
         import mpi4py
 
@@ -33,16 +35,17 @@ def join(launched: int) -> "MpiRanks":
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         atexit.register(_tell_launcher)
-        problem = f"{launched} processes were launched, but MPI cannot be used ({str(error).splitlines()[0]})."
+        problem = f"{launched}, but MPI cannot be used ({str(error).splitlines()[0]})."
         raise CntkError(f"{problem} It comes with pip install 'cntklite[mpi]'.") from None
     vendor = MPI.get_vendor()[0]
-    # Under Open MPI's launcher, the usual MPICH would crash as it starts. In other pairs, each rank is alone.
-    would_crash = "OMPI_COMM_WORLD_SIZE" in os.environ and vendor == "MPICH" and "pmix" not in MPI.Get_library_version()
+    # Under a launcher that speaks PMIx, the usual MPICH would crash as it starts. In other pairs, each rank is alone.
+    needs_pmix = "OMPI_COMM_WORLD_SIZE" in os.environ or ("PMIX_RANK" in os.environ and "PMI_SIZE" not in os.environ)
+    would_crash = needs_pmix and vendor == "MPICH" and "pmix" not in MPI.Get_library_version()
     if not (would_crash or MPI.Is_initialized()):
         MPI.Init_thread()
-    if would_crash or MPI.COMM_WORLD.size != launched:
+    if would_crash or count not in (None, MPI.COMM_WORLD.size) or launched_rank() >= MPI.COMM_WORLD.size:
         raise CntkError(
-            f"{launched} processes were launched, but the launcher belongs to another MPI than mpi4py's {vendor}. "
+            f"{launched}, but the launcher belongs to another MPI than mpi4py's {vendor}. "
             "Use the mpiexec beside this Python, or have MPI4PY_LIBMPI name the launcher's libmpi."
         )
     return MpiRanks(MPI)
@@ -114,12 +117,10 @@ class MpiRanks(Ranks):
             yield bytes(received)
 
     def transposed(self, rows: Array) -> Array:
-        """Sends row k to rank k, and returns a row from each rank."""
         _wait(self._world.Ialltoall(rows, received := np.empty_like(rows)))
         return received
 
     def stacked(self, row: Array) -> Array:
-        """The row of each rank."""
         _wait(self._world.Iallgather(row, received := np.empty((self.count, len(row)), row.dtype)))
         return received
 

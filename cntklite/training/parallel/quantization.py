@@ -3,15 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from operator import mul
 
 import numpy as np
 
 from cntklite.core.shape import TensorShape
 from cntklite.core.types import Array, DType
-from cntklite.training.parallel.mpi import MpiRanks
+from cntklite.system.ranks import Ranks
 
-_SHORTEST_COLUMN = 32  # or its two levels would take more room than its bits
 _DEVIATIONS = 4  # the range of more than one bit, to either side of 0
 
 
@@ -24,7 +22,7 @@ class Codec:
         self.record_bytes = self._header + math.ceil(height * bits / 8)
 
     def encode(self, columns: Array) -> Array:
-        """Each row of `columns` is one. It is left with what the records miss."""
+        """Returns a record for each row of `columns`, and leaves in `columns` what the records miss."""
         codes, lowest, step = self._one_bit(columns) if self._bits == 1 else self._evenly(columns)
         levels = np.hstack([lowest, step]).astype(self._dtype)
         columns -= _values(codes, levels)
@@ -75,18 +73,14 @@ def _values(codes: Array, levels: Array) -> Array:
     return values
 
 
-def column_height(shape: TensorShape) -> int:
-    return next((height for height in accumulate(shape, mul) if height >= _SHORTEST_COLUMN), math.prod(shape))
-
-
 class QuantizedSum:
     """Each rank adds up a stripe of every gradient's columns, rounds that sum in turn, and sends it to all."""
 
     def __init__(
-        self, shapes: Sequence[TensorShape], bits: int, dtype: DType, ranks: MpiRanks, *, splits_at_zero: bool
+        self, shapes: Sequence[TensorShape], bits: int, dtype: DType, ranks: Ranks, *, splits_at_zero: bool
     ) -> None:
         self._ranks = ranks
-        heights = [column_height(shape) for shape in shapes]
+        heights = [math.prod(shape[:1]) for shape in shapes]  # the columns of CNTK's matrices
         widths = [math.ceil(math.prod(shape) / h / ranks.count) for shape, h in zip(shapes, heights, strict=True)]
         stripes = list(zip(widths, heights, strict=True))
         self._codecs = [Codec(height, bits, dtype, splits_at_zero=splits_at_zero) for height in heights]

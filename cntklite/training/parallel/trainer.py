@@ -8,31 +8,33 @@ import numpy as np
 
 from cntklite.core.types import Array
 from cntklite.network.network import Network
-from cntklite.network.recording import Recording
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.system.interruption import Interruption
 from cntklite.system.log import Log
+from cntklite.system.ranks import Ranks
 from cntklite.training.feed import Feed
+from cntklite.training.learners.gradient_sums import GradientSums
 from cntklite.training.learners.rules import Counts
 from cntklite.training.options import EpochSettings, UpdateRule, at_epoch
 from cntklite.training.parallel import figures
 from cntklite.training.parallel.blocks import Blocks, average, joined
-from cntklite.training.parallel.gradients import SharedGradients
-from cntklite.training.parallel.mpi import MpiRanks
 from cntklite.training.parallel.options import BlockMomentum, GradientSummation, ModelAveraging, ParallelOptions
+from cntklite.training.parallel.quantization import QuantizedSum
 from cntklite.training.trainer import Trainer
 
 
 class ParallelTrainer(Trainer):
-    """Whatever the method, the ranks add up a few numbers after each step: their samples, criteria and signals. So
-    they all take the same decisions. Between epochs they all have the same model and learner.
+    """Trains one rank's share of each minibatch.
+
+    Whatever the method, the ranks add up a few numbers after each step: their samples, criteria and signals. So they
+    all take the same decisions. Between epochs they all have the same model and learner.
     """
 
     def __init__(
         self,
         options: ParallelOptions,
-        ranks: MpiRanks,
+        ranks: Ranks,
         network: Network,
         criterion: ComputationNode,
         evaluations: Sequence[ComputationNode],
@@ -40,10 +42,8 @@ class ParallelTrainer(Trainer):
     ) -> None:
         super().__init__(network, criterion, evaluations, rule)
         self._options, self._ranks, self.method = options, ranks, astuple(options)[:2]
-        self._sums_gradients = False
-        self._gradients: SharedGradients | None = None
+        self._quantized: QuantizedSum | None = None
         self._blocks: Blocks | None = None
-        self._own_samples = 0  # in this step
         if isinstance(options.method, BlockMomentum):
             self.learner.block_velocity = np.zeros_like(joined(self.parameters, network.dtype))
         # Actions that the main rank ran alone may have used up random seeds.
@@ -54,12 +54,13 @@ class ParallelTrainer(Trainer):
 
     def start_epoch(self, epoch: int, settings: EpochSettings) -> None:
         method = self._options.method if epoch >= self._options.first_epoch else None
-        self._is_shared, self._blocks = method is not None, None
-        if isinstance(method, GradientSummation) != self._sums_gradients:
-            self._sums_gradients, self._gradients, self._recorded_for = not self._sums_gradients, None, None
+        self._is_shared, self._blocks, self._quantized = method is not None, None, None
+        self._shares_gradients = isinstance(method, GradientSummation)
         super().start_epoch(epoch, settings)
-        if isinstance(method, GradientSummation) and self._gradients:
-            self._gradients.start_epoch(at_epoch(method.bits, epoch), splits_at_zero=method.splits_at_zero)
+        if isinstance(method, GradientSummation):  # as in CNTK, an epoch starts without rounding errors
+            bits, dtype, shapes = at_epoch(method.bits, epoch), self.network.dtype, [p.shape for p in self.parameters]
+            if bits < 8 * dtype.itemsize and shapes:
+                self._quantized = QuantizedSum(shapes, bits, dtype, self._ranks, splits_at_zero=method.splits_at_zero)
         elif isinstance(method, ModelAveraging | BlockMomentum):
             self._blocks = Blocks(method, self.parameters, self.learner, self._ranks, self.network.dtype)
         self.has_own_model = self._blocks is not None
@@ -69,19 +70,18 @@ class ParallelTrainer(Trainer):
         subset = self._ranks.subset if self._is_shared else (0, 1)
         own = self._minibatches(feed, subset) if self._is_shared or self._ranks.is_main else iter(())
         for minibatch in chain(own, repeat(None)):
-            self._own_samples = 0
+            self._step_samples = 0
             if minibatch:
                 self.step(minibatch)
-            news = minibatch is not None, self._own_samples, interruption.signal_number
+            news = minibatch is not None, self._step_samples, interruption.signal_number
             goes_on, samples, signals = map(int, figures.add_up(self.sums, self._ranks, news))
             if not goes_on:
                 return
-            if self._gradients and samples:
-                self._gradients.add_up(has_own=bool(minibatch))
-                self.learner.prepare_step(self.settings, samples)
-                self._gradients.update.run({}, {})
+            if self._shares_gradients and self._gradient_sums and samples:
+                self._add_up(self._gradient_sums, has_own=bool(minibatch))
+                self._update(self._gradient_sums, samples)
             elif self._blocks:
-                self._blocks.count(self._own_samples, samples)
+                self._blocks.count(self._step_samples, samples)
             self.minibatches_done += 1
             yield signals
 
@@ -124,20 +124,18 @@ class ParallelTrainer(Trainer):
         self.learner.counts = Counts(int(counts[0]), float(counts[1]))
 
     def _own_arrays(self, slots: int) -> list[Array]:
-        of_method = self._gradients.errors if self._gradients else self._blocks.arrays if self._blocks else []
-        return [*super()._own_arrays(slots), *of_method]
+        errors = self._quantized.errors if self._quantized else []
+        return [*super()._own_arrays(slots), *errors, *(self._blocks.arrays if self._blocks else [])]
 
     def _seed_base(self) -> int:
         return self._ranks.rank * self._options.max_epochs + self.epoch
 
-    def _prepare(self, samples: int) -> None:
-        self._own_samples = samples
-        if not self._gradients:
-            super()._prepare(samples)
-
-    def _record_updates(self, recording: Recording) -> None:
-        if self._sums_gradients:
-            self._gradients = SharedGradients(recording, self.criterion, self.parameters, self._ranks)
-            self._gradients.record_update(self.learner, self.network.backend)
-        else:
-            super()._record_updates(recording)
+    def _add_up(self, sums: GradientSums, *, has_own: bool) -> None:
+        exact = sums.buffer.array
+        if not has_own:
+            exact[:] = 0
+        if self._quantized:
+            gradients, exact = sums.gradients_and_masks()
+            self._quantized.add_up(gradients)
+        if exact.size:
+            self._ranks.add_up(exact)

@@ -19,13 +19,14 @@ def draw(path: Path, title: str, points: Sequence[Point]) -> None:
     columns = min(len(names), _MAX_COLUMNS)
     rows = math.ceil(len(names) / columns)
     figure = Figure((max(5 * columns, 6.5), 3.8 * rows), dpi=120, layout="constrained")
+    marker = "o" if len(points) <= _MAX_MARKERS else ""
     figure.suptitle(title, parse_math=False)
     for index, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, index)
         for label, means in (("training", [p[1] for p in points]), ("validation", [p[2] for p in points])):
             if any(means):
                 values = [each.get(name, math.nan) for each in means]
-                axes.plot(epochs, values, label=label, marker="o" * (len(points) <= _MAX_MARKERS), markersize=3.5)
+                axes.plot(epochs, values, label=label, marker=marker, markersize=3.5)
         axes.set_title(name, parse_math=False)
         axes.set_xlabel("epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

@@ -8,14 +8,14 @@ from typing import Any
 
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
-from cntklite.system.files import atomic_write, read_bytes
+from cntklite.system.files import atomic_write, check_output, read_bytes
 from cntklite.training.criteria import Figures
 
 _START = b'{"command": '
 
 
 class Metrics:
-    """The lines of one command about one model. Whatever else is in the file stays."""
+    """Writes the lines of one command about one model. Whatever else is in the file stays."""
 
     def __init__(self, path: Path, command: str, model: str) -> None:
         self._path, self._key = path, {"command": command, "model": model}
@@ -27,16 +27,17 @@ class Metrics:
         return Metrics(config.path("metricsFile"), command, config.text("modelPath", ""))
 
     def forget(self, is_outdated: Callable[[dict[str, Any]], bool]) -> None:
-        """Also drops a line that a kill has cut short, and makes the file if there is none."""
+        """Removes outdated lines and any that a kill has cut short, and makes the file if there is none."""
+        check_output(self._path, "metricsFile")
         text = read_bytes(self._path, "metricsFile") if self._path.is_file() else b""  # it may be a pipe
         kept = b"".join(line + b"\n" for line in text.splitlines() if self._stays(line, is_outdated))
         if kept != text or not self._path.exists():
-            with atomic_write(self._path) as file:
+            with atomic_write(self._path, "metricsFile") as file:
                 file.write(kept)
 
     def _stays(self, line: bytes, is_outdated: Callable[[dict[str, Any]], bool]) -> bool:
         if not line.startswith(_START):
-            return not _START.startswith(line)
+            return not (line and _START.startswith(line))
         try:
             record = json.loads(line)
             return not (self._key.items() <= record.items() and is_outdated(record))
@@ -44,7 +45,7 @@ class Metrics:
             return False
 
     def add(self, data_set: str, figures: Figures, **details: object) -> None:
-        """JSON has no NaN, so a figure that is not finite is null."""
+        """Appends a line. JSON has no NaN, so a figure that is not finite is null."""
         means = {name: figure.mean if math.isfinite(figure.mean) else None for name, figure in figures.items()}
         samples = max(figure.samples for figure in figures.values())
         record = {**self._key, "set": data_set, **details, "samples": samples, "criteria": means}

@@ -33,7 +33,7 @@ def log_network(log: Log, network: Network, criterion: ComputationNode | None, t
 
 
 class EpochLog:
-    """`samples` is the size of the epoch, or 0 while CNTK would not know it."""
+    """Logs one epoch. `samples` is its size, or 0 while CNTK would not know it."""
 
     def __init__(self, log: Log, options: SGDOptions, epoch: int, settings: EpochSettings, samples: int) -> None:
         self._log, self._options, self._settings = log, options, settings

@@ -45,7 +45,7 @@ class Watchers:
             self._metrics.forget(lambda record: record.get("epoch", 0) > epochs_done)
 
     def stepped(self, trainer: Trainer, epoch_samples: int) -> None:
-        """The bar spans all epochs."""
+        """Moves the progress bar, which spans all epochs."""
         assert self.bar is not None
         epoch, epochs = trainer.epoch, self._options.max_epochs
         done = epoch * epoch_samples + min(max(trainer.sums.samples), epoch_samples)
@@ -56,7 +56,7 @@ class Watchers:
     def epoch_done(
         self, figures: EpochFigures, settings: EpochSettings, progress: TrainingState, seconds: float
     ) -> None:
-        """For an epoch that stands, before it is saved."""
+        """Reports an epoch that was not undone. Call it before the epoch is saved."""
         if self._metrics:
             self._metrics.add(
                 "training",

@@ -20,17 +20,21 @@ from cntklite.system.log import Log
 from cntklite.training.learners.learner import Learner
 from cntklite.training.learners.rules import Counts
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 
 
 class ModelFiles:
     """`path.0` is the model before training, `path.N` the one after N epochs, and `path` the last."""
 
-    def __init__(self, path: Path, max_epochs: int) -> None:
-        self.path, self.max_epochs = path, max_epochs
+    def __init__(self, path: Path, max_epochs: int, *, numbers_last: bool = False) -> None:
+        self.path, self.max_epochs, self._numbers_last = path, max_epochs, numbers_last
 
     def model(self, epochs_done: int) -> Path:
-        return self.path if epochs_done == self.max_epochs else Path(f"{self.path}.{epochs_done}")
+        return (
+            self.path
+            if epochs_done == self.max_epochs and not self._numbers_last
+            else Path(f"{self.path}.{epochs_done}")
+        )
 
     def checkpoint(self, epochs_done: int) -> Path:
         return Path(f"{self.model(epochs_done)}.ckp")
@@ -76,17 +80,17 @@ class TrainingState:
     previous_criterion: float = math.inf  # the mean over AutoAdjust's last interval
     recent_criteria: list[float] = field(default_factory=list)  # one for each epoch of this interval
     has_stalled: bool = False  # for continueReduce
-    best_epochs: dict[str, tuple[float, int]] = field(default_factory=dict)  # by criterion: its lowest, and when
+    best_epochs: dict[str, tuple[float, int]] = field(default_factory=dict)  # by criterion: its best figure, and when
     found_rates: list[float] = field(default_factory=list)  # by the last few searches
     minibatch_size: int = 0  # of the last epoch
-    record: tuple[float, int] = (math.inf, 0)  # for early stopping: the lowest figure, and its epoch
+    record: tuple[float, int] = (math.inf, 0)  # for early stopping: the best figure, and its epoch
     ending: str = ""  # the log's line, once training has ended early
     kept_epoch: int | None = None  # whose model is then the final one, if not the last
     curves: list[tuple[int, dict[str, float], dict[str, float]]] = field(default_factory=list)  # only for a plot
 
 
 def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> None:
-    """A NumPy .npz file. The version comes first, by which the model reader tells a checkpoint from a model."""
+    """Writes a NumPy .npz file. The version comes first, so that the model reader can name the file."""
     entries: dict[str, Any] = {
         "checkpoint_version": CHECKPOINT_VERSION,
         "progress": json.dumps(vars(progress)),
@@ -97,14 +101,16 @@ def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> No
     }
     for index, state in enumerate(learner.state.values()):
         entries |= {f"{name}_{index}": resident.array for name, resident in state.items()}
+    for index, node in enumerate(learner.averages):  # the model has the averages
+        entries[f"weights_{index}"] = node.elements
     if learner.block_velocity is not None:
         entries["block_velocity"] = learner.block_velocity
-    with atomic_write(path) as file:
+    with atomic_write(path, "checkpoint") as file:
         np.savez(file, **entries)
 
 
 def load_checkpoint(path: Path, learner: Learner, log: Log) -> TrainingState:
-    """Fills a new learner."""
+    """Gives a new learner its stored state, and returns the rest of the checkpoint."""
     data = read_bytes(path, "checkpoint") if path.exists() else None
     if data is None or data.startswith((encode_string("BVersion"), encode_string("BCKP"))):
         reason = "does not exist" if data is None else "is CNTK's own, which cannot be read"
@@ -116,6 +122,7 @@ def load_checkpoint(path: Path, learner: Learner, log: Log) -> TrainingState:
             _fill_state(learner, entries)
         else:
             log.warn(f"the checkpoint '{path}' is of gradUpdateType={rule}, so the learner starts afresh.")
+        _fill_trained_weights(learner, entries)
         if version == 1:
             return TrainingState(int(entries["samples_seen"]))
         learner.unregularised.update(entries["unregularised"].tolist())
@@ -124,7 +131,7 @@ def load_checkpoint(path: Path, learner: Learner, log: Log) -> TrainingState:
 
 @contextmanager
 def opened(path: Path, data: bytes, remedy: str) -> Iterator[Mapping[str, Array]]:
-    """The entries of a checkpoint. Whatever goes wrong in taking them is put down to the file."""
+    """Gives the entries of a checkpoint. Whatever goes wrong in using them is put down to the file."""
     try:
         with np.load(io.BytesIO(data), allow_pickle=False) as entries:
             if (version := int(entries["checkpoint_version"])) > CHECKPOINT_VERSION:
@@ -138,8 +145,16 @@ def opened(path: Path, data: bytes, remedy: str) -> Iterator[Mapping[str, Array]
         raise CntkError(problem, Location(str(path))) from None
 
 
+def _fill_trained_weights(learner: Learner, entries: Mapping[str, Array]) -> None:
+    """Where the model holds averaged weights, training goes on from the weights that were averaged."""
+    parameters, stored = {node.name: node for node in learner.parameters}, set(entries)
+    for index, name in enumerate(entries["parameter_names"].tolist()):
+        if name in parameters and f"weights_{index}" in stored:
+            parameters[name].elements[:] = entries[f"weights_{index}"]
+
+
 def _fill_state(learner: Learner, entries: Mapping[str, Array]) -> None:
-    """A run without momentum leaves no velocities, and they stay zeros."""
+    """Copies what the checkpoint has for the learner. The rest, such as velocities that are new, stays zeros."""
     if "counts" in entries:
         learner.counts = Counts(**json.loads(str(entries["counts"])))
     stored = set(entries)

@@ -55,10 +55,11 @@ class Storage:
         files, options = self._files, self._options
         # The model goes last: a run resumes from the newest one, so all that belongs to it must exist.
         save_checkpoint(files.checkpoint(epochs_done), progress, learner)
-        if epochs_done == files.max_epochs and options.saves_best_models:
-            copy_best_models(progress, files, network, self._log)
-        self._log.line(f"SGD: Saving checkpoint model '{files.model(epochs_done)}'")
-        network.Save(files.model(epochs_done))
+        with learner.averaged_weights():
+            if files.model(epochs_done) == files.path and options.saves_best_models:
+                copy_best_models(progress, files, network, self._log)
+            self._log.line(f"SGD: Saving checkpoint model '{files.model(epochs_done)}'")
+            network.Save(files.model(epochs_done))
         if time.monotonic() - self._flushed_at > _SECONDS_WORTH_FLUSHING:  # the machine itself may go down
             flush_to_disk(files.checkpoint(epochs_done))
             flush_to_disk(files.model(epochs_done))
@@ -84,10 +85,11 @@ class Storage:
         files.partial.unlink(missing_ok=True)
         save_checkpoint(files.checkpoint(epochs_done), progress, learner)
 
-    def save_early_end(self, network: Network, progress: TrainingState) -> None:
+    def save_early_end(self, network: Network, learner: Learner, progress: TrainingState) -> None:
         if self._options.saves_best_models:
             copy_best_models(progress, self._files, network, self._log)
         if progress.kept_epoch is None:
-            network.Save(self._files.path)
+            with learner.averaged_weights():
+                network.Save(self._files.path)
         else:
             copy_model(self._files.model(progress.kept_epoch), self._files.path)

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from cntklite import CntkError
+from cntklite import CntkError, nodes
 from cntklite.config.section import Section
 from cntklite.config.source import SourceText
-from cntklite.training.control.adjustment import followed_criterion, judge, settings_for
-from cntklite.training.criteria import Figure
+from cntklite.training.control.adjustment import followed_cost, judge, settings_for
+from cntklite.training.criteria import EpochFigures, Figure
 from cntklite.training.options import SGDOptions
 from cntklite.training.storage.checkpoints import TrainingState
 from tests.training.test_sgd import train
@@ -70,8 +70,17 @@ def test_the_rate_follows_the_criterion(adjust, rates, criteria, expected):
 )
 def test_which_figure_is_followed(adjust, with_validation, without):
     training, validation = ({"ce": Figure(ce, 1), "errs": Figure(ce + 1, 1)} for ce in (1, 3))
-    adjustment = options_for(adjust).adjustment
-    assert [followed_criterion(adjustment, training, each) for each in (validation, {})] == [with_validation, without]
+    adjustment, judges = options_for(adjust).adjustment, [nodes.SquareError(name="ce"), nodes.SquareError(name="errs")]
+    costs = [followed_cost(adjustment, judges, EpochFigures(1, training, each)) for each in (validation, {})]
+    assert costs == [with_validation, without]
+
+
+def test_a_rising_figure_is_an_improvement_where_higher_is_better():
+    options, judges = options_for("useEvalCriterionControlLR"), [nodes.LambdaRank(name="r"), nodes.NDCG1Eval(name="n")]
+    epochs = [EpochFigures(1, {"n": Figure(ndcg, 1)}, {}) for ndcg in (60, 70, 65, 80)]
+    assert (
+        course(options, [followed_cost(options.adjustment, judges, each) for each in epochs]) == "1@8 2@8 3@8 3@4 4@4"
+    )
 
 
 def test_an_undone_epoch_leaves_no_trace(capsys):

@@ -12,7 +12,7 @@ from cntklite.matrix.passes.schedule import hoist_updates, schedule
 from cntklite.network.recording import Recording
 from cntklite.training.learners.learner import Learner
 from cntklite.training.learners.rules import RULES
-from cntklite.training.options import EpochSettings, SGDOptions, UpdateRule
+from cntklite.training.options import EpochSettings, SGDOptions
 from cntklite.training.trainer import Trainer
 from tests.support import DEVICES, FAST_DEVICES, shared_json, tensor
 
@@ -119,7 +119,8 @@ def test_an_update_is_one_pass_over_the_weights(kind):
     weights = nodes.Parameter((5, 7))
     loss = nodes.SumElements(nodes.Tanh(nodes.Times(weights, nodes.Input(7))))
     recording = Recording([loss], Network(loss).dtype, training=True)
-    rule = UpdateRule(kind=kind, normalises_factors=False, l2_weight=1, l1_weight=1, clipping_threshold=1)
+    penalties = "L1RegWeight = 1 ; L2RegWeight = 1 ; weightDecay = 1 ; clippingThresholdPerSample = 1"
+    rule = rule_of(f"gradUpdateType = {kind} ; normWithAveMultiplier = false ; {penalties}")
     Learner(rule, [weights], weights.dtype).record_update(weights, *recording.gradients(loss, [weights]), None)
     instructions = fuse(hoist_updates(schedule(recording.program)), set())
     assert sum(any(output.size == 35 for output in item.outputs) for item in instructions) == 1

@@ -10,7 +10,7 @@ import pytest
 import cntklite
 from cntklite import CntkError
 from cntklite.system import cores
-from cntklite.training.parallel.quantization import Codec, column_height
+from cntklite.training.parallel.quantization import Codec
 from tests.support import GPU, write
 from tests.training import jobs
 from tests.training.jobs import (
@@ -119,8 +119,7 @@ def gradient(w, rows):
 
 def test_one_bit_sums_follow_the_formulas(launched):
     def rounded(errors):
-        sides = [errors[side].mean() if side.any() else 0 for side in (errors < 0, errors >= 0)]
-        levels = np.where(errors < 0, *sides)
+        levels = np.array([[column[(column < 0) == (value < 0)].mean() for value in column] for column in errors])
         errors -= levels
         return levels
 
@@ -174,7 +173,7 @@ def test_a_signal_to_one_rank_stops_all_and_changes_nothing(launched, name):
 
 def test_one_rank_writes_the_files_and_each_its_own_log(launched):
     folder, log, _ = launched
-    assert log.count("Written to written") == log.count("Final Results") == 1
+    assert log.count("Written to written") == log.count("Final Results") - log.count("[Validate]") == 1
     assert "WARNING" not in log
     assert len((folder / "written.z").read_text().splitlines()) == len(X)
     assert len((folder / "metrics").read_text().splitlines()) == 3
@@ -264,10 +263,6 @@ def test_a_record_and_its_error_make_up_the_column(bits, splits_at_zero, dtype):
     np.testing.assert_array_equal(columns - codec.decode(records), errors)
     size, error = (np.sqrt(np.square(values).mean(1)) for values in (columns, errors))
     assert (error <= size * min(0.75, 4 / 2**bits)).all()
-
-
-def test_short_columns_are_rounded_together():
-    assert [column_height(shape) for shape in [(512, 363), (5, 5, 3, 32), (2, 3), ()]] == [512, 75, 6, 1]
 
 
 def test_ranks_divide_the_cores_unless_a_number_is_given(monkeypatch):

@@ -10,10 +10,10 @@ from cntklite.system.log import Log
 from cntklite.training.epochs import Epochs
 from cntklite.training.learners.learner import Learner
 from cntklite.training.learners.rules import Counts
-from cntklite.training.options import UpdateRule
 from cntklite.training.storage.checkpoints import TrainingState, load_checkpoint
 from tests.support import DATA, GPU
 from tests.training.control.test_adjustment import CV_READER
+from tests.training.learners.test_learner import rule_of
 from tests.training.test_sgd import train
 
 NORMALISED = "z = LinearLayer {2} (BatchNormalizationLayer {disableRegularization = true} (x))"
@@ -57,7 +57,7 @@ def test_a_run_that_is_stopped_before_every_epoch_ends_as_an_unbroken_one(kind, 
 
 def learner_for(kind):
     network = Network.Load(DATA / "simple-double.dnn")
-    return Learner(UpdateRule(kind=kind), [network["W0"], network["B2"]], network.dtype)
+    return Learner(rule_of(f"gradUpdateType = {kind}"), [network["W0"], network["B2"]], network.dtype)
 
 
 def filled(learner):
