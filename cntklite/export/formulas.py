@@ -7,7 +7,7 @@ from cntklite.export.graph import Graph
 
 Formula = Callable[..., str]
 
-_SAME_NAME = "abs sign floor exp sigmoid tanh relu sin cos asin acos sinh cosh asinh atanh add"
+_SAME_NAME = "abs sign floor exp sigmoid tanh relu sin cos tan asin acos atan sinh cosh asinh atanh add"
 _OPERATORS = {
     **{name: name.capitalize() for name in _SAME_NAME.split()},
     "negate": "Neg",

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ValueInfoProto, helper
 
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.export.operators import Operator, merged, needed_for
 
 Shape = tuple[int, ...]
+
+MAX_SMALL_CONSTANT = 256  # elements; larger constants count as weights, which may go to a file of their own
 
 # ONNX defines these for double, but ONNX Runtime cannot run them so.
 _FLOAT_ONLY = {
     *("Conv", "ConvTranspose", "AveragePool", "MaxRoiPool", "LSTM", "GRU", "RNN"),
-    *("Asin", "Acos", "Sinh", "Cosh", "Asinh", "Atanh"),
+    *("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh"),
 }
+_LENGTHS_OPERAND = 4  # of LSTM, GRU and RNN; the only one of those operators' operands that holds integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +47,12 @@ Operand = str | Value | Array | float | Sequence[int]
 
 
 class Shared:
-    """What a graph has in common with the bodies of its loops."""
+    """The precision and the names, which a graph shares with the bodies of its loops."""
 
     def __init__(self, dtype: DType, reserved_names: Iterable[str]) -> None:
         self.dtype = dtype
         self.origin = ""  # the node that is being exported
+        self.one_hots: dict[str, Value] = {}  # the indices that each list of one-hot vectors was made from
         self.narrowed: set[str] = set()  # the operators that a double model computes in float
         self._taken = set(reserved_names)
         self._uses: Counter[str] = Counter()
@@ -62,36 +67,67 @@ class Shared:
 
 
 class Graph:
-    """An operand is a name, a Value, an array, a float in the model's precision, or a list of integers."""
+    """Collects operators and their constants.
+
+    An operand is a name, a Value, an array, a float in the model's precision, or a list of integers.
+    """
 
     def __init__(self, shared: Shared, outer: Graph | None = None) -> None:
         self.shared, self.dtype = shared, shared.dtype
         self._root: Graph = outer._root if outer else self
-        self._nodes: list[NodeProto] = []
+        self._operators: list[Operator] = []
         self._constants: dict[str, Array] = {}
         self._known: dict[object, str] = {}
+        self._reshaped_from: dict[str, str] = {}
+        self._in_shape: dict[tuple[str, Shape], str] = {}  # what each value is called in each shape that it has had
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         """Adds an operator, and returns its first output."""
-        if self.dtype != np.float64 or kind not in _FLOAT_ONLY:
-            return self.several(kind, 1, *operands, **attributes)[0]
-        self.shared.narrowed.add(kind)
-        kept = attributes.pop("integer_operands", ())
-        floats = [x if index in kept else self.cast(x, np.dtype(np.float32)) for index, x in enumerate(operands)]
-        return self.cast(self.several(kind, 1, *floats, **attributes)[0])
+        return self.several(kind, 1, *operands, **attributes)[0]
 
     def several(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
-        attributes.pop("integer_operands", None)
+        """Adds an operator, and returns so many outputs."""
+        names = [*map(self.name, operands)]
+        if self.dtype != np.float64 or kind not in _FLOAT_ONLY:
+            return self._add(kind, count, names, attributes)
+        self.shared.narrowed.add(kind)
+        for index, name in enumerate(names):
+            if name and index != _LENGTHS_OPERAND:
+                names[index] = self.cast(name, np.dtype(np.float32))
+        return [self.cast(output) for output in self._add(kind, count, names, attributes)]
+
+    def _add(self, kind: str, count: int, inputs: list[str], attributes: dict[str, Any]) -> list[str]:
         outputs = [self.shared.unique(f"{self.shared.origin}/{kind}") for _ in range(count)]
-        self._nodes.append(helper.make_node(kind, [*map(self.name, operands)], outputs, outputs[0], **attributes))
+        self._operators.append(Operator(kind, inputs, outputs, attributes, outputs[0]))
         return outputs
 
     def cast(self, x: Operand, dtype: DType | None = None) -> str:
-        """By default to the model's precision."""
+        """Converts to a type, by default the model's precision."""
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(self.dtype if dtype is None else dtype))
 
+    def reshape(self, x: Operand, shape: Operand) -> str:
+        """Adds a Reshape, in which a size of 0 means 0. It replaces any Reshape that led to `x`."""
+        source = self.before_reshaping(x)
+        result = self.op("Reshape", source, shape, allowzero=1)
+        self._reshaped_from[result] = source
+        return result
+
+    def before_reshaping(self, x: Operand) -> str:
+        name = self.name(x)
+        return self._reshaped_from.get(name, name)
+
+    def checked(self, x: Operand, is_wrong: str, message: str, dtype: DType = INDEX) -> str:
+        """Passes on `x`, which is of this type, but stops the run if anything in `is_wrong` is true.
+
+        ONNX has no assertion. This indexes past the end of a list, in an operator whose name is the message.
+        """
+        zero = self.op("Gather", np.zeros(1, dtype), self.op("ReduceSum", self.cast(is_wrong, INDEX), keepdims=0))
+        self._operators[-1].name = self.shared.unique(message)
+        return self.op("Add", x, zero)
+
     def publish(self, x: Operand, name: str) -> None:
-        self._nodes.append(helper.make_node("Identity", [self.name(x)], [name], name))
+        """Gives a value the name of one of the graph's outputs."""
+        self._operators.append(Operator("Identity", [self.name(x)], [name], {}, name))
 
     def name(self, x: Operand) -> str:
         if isinstance(x, str):
@@ -99,18 +135,24 @@ class Graph:
         if isinstance(x, Value):
             return x.contents if isinstance(x.contents, str) else self.plain(x, (1, *x.shape))
         array = x if isinstance(x, np.ndarray) else np.array(x, self.dtype if isinstance(x, float) else INDEX)
+        if array.size > MAX_SMALL_CONSTANT:
+            return self.weights(array, f"{self.shared.origin}/constant")
         return self._constant((array.dtype, array.shape, array.tobytes()), array, f"{self.shared.origin}/constant")
 
     def plain(self, x: Value, shape: Shape) -> str:
-        """A value without frames, in exactly this shape."""
+        """Names a value without frames, in exactly this shape."""
         if isinstance(x.contents, str):
-            return self.op("Reshape", x, shape)
+            return self.reshape(x, shape)
         if not x.label:
             return self.name(x.contents.reshape(shape))
         return self._root._constant((x.label, shape), x.contents.reshape(shape), x.label)
 
+    def weights(self, array: Array, label: str) -> str:
+        """Names an array that was put together from the model's weights."""
+        return self._root._constant(object(), array, label)
+
     def broadcastable(self, x: Value) -> str:
-        """For an elementwise operator, where weights need no leading 1s."""
+        """Names a value for an elementwise operator, where weights need no leading 1s."""
         if isinstance(x.contents, str):
             return x.contents
         first = next((index for index, size in enumerate(x.shape) if size != 1), len(x.shape))
@@ -119,7 +161,11 @@ class Graph:
     def reshaped(self, x: Value, shape: Shape) -> Value:
         if shape == x.shape or not isinstance(x.contents, str):
             return replace(x, shape=shape)
-        return Value(self.op("Reshape", x, (-1, *shape)), shape, x.has_frames)
+        source = self.before_reshaping(x)
+        self._in_shape.setdefault((source, x.shape), x.contents)
+        if (source, shape) not in self._in_shape:
+            self._in_shape[source, shape] = self.reshape(x, (-1, *shape))
+        return Value(self._in_shape[source, shape], shape, x.has_frames)
 
     def transposed(self, x: Value, order: Sequence[int]) -> Value:
         """Dimension k of the result is dimension `order[k]` of `x`."""
@@ -132,45 +178,40 @@ class Graph:
         return Value(x.contents.reshape(x.shape).transpose(order), shape, False, label)
 
     def aligned(self, x: Value, rank: int) -> Value:
-        """With leading 1s up to the rank, so that ONNX broadcasts it as CNTK would."""
+        """Adds leading 1s up to the rank, so that ONNX broadcasts the value as CNTK would."""
         return self.reshaped(x, (1,) * (rank - len(x.shape)) + x.shape[max(len(x.shape) - rank, 0) :])
 
     def expanded(self, x: Value, shape: Shape, frames: str | None) -> Value:
-        """Broadcast to the shape and, if it has none, to so many frames."""
+        """Broadcasts a value to the shape and, if it has no frames, to so many."""
         x = self.aligned(x, len(shape))
         if frames and not x.has_frames:
             return Value(self.op("Expand", x, self.joined(frames, shape)), shape, True)
         return x if x.shape == shape else Value(self.op("Expand", x, (1, *shape)), shape, x.has_frames)
 
     def joined(self, *sizes: Operand) -> str:
-        """A shape, from lists of sizes."""
+        """Makes one shape out of lists of sizes."""
         return self.op("Concat", *sizes, axis=0)
 
     def describe(self, name: str, dimensions: Sequence[int | str | None], dtype: DType | None = None) -> ValueInfoProto:
         kind = helper.np_dtype_to_tensor_dtype(self.dtype if dtype is None else dtype)
         return helper.make_tensor_value_info(name, kind, dimensions)
 
-    def finish(self, name: str, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> GraphProto:
-        """Only what the outputs need is kept."""
-        needed, kept = {output.name for output in outputs}, []
-        for node in reversed(self._nodes):
-            if needed.intersection(node.output):
-                kept.append(node)
-                needed.update(_names_read(node))
-        constants: list[TensorProto] = [
-            numpy_helper.from_array(array, label) for label, array in self._constants.items() if label in needed
-        ]
-        return helper.make_graph(kept[::-1], name, inputs, outputs, constants)
+    def finish(
+        self, name: str, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]
+    ) -> tuple[GraphProto, dict[str, Array]]:
+        """Returns a graph of only what the outputs need, and the constants that it still lacks."""
+        results = [output.name for output in outputs]
+        operators = merged(results, needed_for(results, self._operators), self._root._constants, self._flat)
+        read = {name for operator in operators for name in operator.names_read()}
+        constants = {label: array for label, array in self._constants.items() if label in read}
+        return helper.make_graph([operator.to_proto() for operator in operators], name, inputs, outputs), constants
+
+    def _flat(self, name: str) -> str:
+        array = self._root._constants[name]
+        return name if array.ndim == 1 else self.weights(array.reshape(-1), f"{name}/flat")
 
     def _constant(self, key: object, array: Array, wish: str) -> str:
         if key not in self._known:
             self._known[key] = self.shared.unique(wish)
             self._constants[self._known[key]] = array
         return self._known[key]
-
-
-def _names_read(node: NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from inner.input

@@ -26,7 +26,7 @@ def _attributes(windows: Windows) -> dict[str, Any]:
 
 
 def _resized(graph: Graph, x: Value, margins: Sequence[tuple[int, int]]) -> Value:
-    """With so many zeros in front of and behind each dimension but the first, or cells cut off if negative."""
+    """Adds zeros in front of and behind each dimension but the first. Negative margins cut cells off."""
     if not any(map(any, margins)):
         return x
     shape = (x.shape[0], *(size + sum(margin) for size, margin in zip(x.shape[1:], margins, strict=True)))
@@ -38,7 +38,7 @@ def _resized(graph: Graph, x: Value, margins: Sequence[tuple[int, int]]) -> Valu
 
 
 def _visited(graph: Graph, x: Value, windows: Windows) -> Value:
-    """Without the cells that the windows skip at the edges. The operators leave out less than a stride themselves."""
+    """Cuts off the cells that the windows skip at the edges. The operators leave out less than a stride themselves."""
     return _resized(graph, x, [(min(w.front, 0), w.back if -w.back >= w.stride else 0) for w in windows])
 
 
@@ -57,7 +57,7 @@ def _convolution(scope: Scope, node: Convolution, inputs: Sequence[Value]) -> Va
     # A kernel that slides along the last dimension too sees an image of one channel.
     has_channels = windows[0].tiles and windows[0].count == 1
     channels_per_group = windows[0].size // node.groups if has_channels else 1
-    sliding = windows[has_channels:] or (SlidingWindow.each_of(1),)
+    sliding = (windows[1:] if has_channels else windows) or (SlidingWindow.each_of(1),)
     kernels = graph.reshaped(weights, (math.prod(maps), channels_per_group, *(window.kernel for window in sliding)))
     # The operator lists all maps before all windows, and CNTK each dimension's maps before its own windows.
     counts, rank = tuple(window.count for window in windows), len(windows)
@@ -91,7 +91,10 @@ def _convolved(graph: Graph, x: Value, kernels: Value, windows: Windows, groups:
 
 
 class _Pool:
-    """The dimensions that are not pooled go first, as the channels. Windows that see only padding give zeros."""
+    """Arranges a pooling's input and result as ONNX's operators have them.
+
+    The dimensions that are not pooled go first, as the channels. Windows that see only padding give zeros.
+    """
 
     def __init__(self, graph: Graph, node: ComputationNode, geometry: Geometry) -> None:
         self.graph, every = graph, geometry.windows[::-1]
@@ -140,8 +143,8 @@ def _unpooling(scope: Scope, node: MaxUnpooling, inputs: Sequence[Value]) -> Val
     values = _resized(graph, pool.gathered(values, pool.results, "count"), [(-a, -b) for a, b in pool.empty])
     _, positions = graph.several("MaxPool", 2, image, **_attributes(pool.windows))
     zeros = graph.op("Expand", 0.0, graph.op("Unsqueeze", graph.op("Size", image), [0]))
-    flat = graph.op("ScatterElements", zeros, *(graph.op("Reshape", x, [-1]) for x in (positions, values)))
-    cells = Value(graph.op("Reshape", flat, (-1, *image.shape)), image.shape, image.has_frames)
+    flat = graph.op("ScatterElements", zeros, *(graph.reshape(x, [-1]) for x in (positions, values)))
+    cells = Value(graph.reshape(flat, (-1, *image.shape)), image.shape, image.has_frames)
     fronts = (max(-window.front, 0) for window in pool.windows)
     margins = [(a, w.size - a - size) for a, w, size in zip(fronts, pool.windows, image.shape[1:], strict=True)]
     return pool.restored(_resized(graph, cells, margins), pool.cells)
@@ -152,13 +155,11 @@ def _regions(scope: Scope, node: ROIPooling, inputs: Sequence[Value]) -> Value:
     image, corners = (graph.expanded(x, x.shape, frames) for x in inputs)
     count = node.shape[3]
     owners = graph.op("Div", counting(graph, graph.op("Mul", frames or [1], [count])), np.array(count, INDEX))
-    table = graph.op(
-        "Concat", graph.op("Unsqueeze", graph.cast(owners), [1]), graph.op("Reshape", corners, [-1, 4]), axis=1
-    )
+    table = graph.op("Concat", graph.op("Unsqueeze", graph.cast(owners), [1]), graph.reshape(corners, [-1, 4]), axis=1)
     name = graph.op(
         "MaxRoiPool", graph.aligned(image, 3), table, pooled_shape=node.grid[::-1], spatial_scale=node.scale
     )
-    return Value(graph.op("Reshape", name, (-1, *node.shape[::-1])), node.shape[::-1], image.has_frames)
+    return Value(graph.reshape(name, (-1, *node.shape[::-1])), node.shape[::-1], image.has_frames)
 
 
 def _crop(scope: Scope, node: Crop, inputs: Sequence[Value]) -> Value:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import ValueInfoProto
+from onnx import ValueInfoProto, numpy_helper
 
 from cntklite.core.graph import order_within
 from cntklite.core.types import DType
 from cntklite.export.graph import Graph, Value
 from cntklite.export.scope import Scope, refusal
-from cntklite.export.sequences import boundary, reaches_a_step
+from cntklite.export.sequences import History, boundary, initial_steps, reaches_a_step
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
 
@@ -20,7 +20,10 @@ SourcesOf = Callable[[ComputationNode], Sequence[ComputationNode]]
 
 
 class Loop:
-    """Each delay is a state of the Scan, and all else that has frames is scanned. Weights stay in the outer graph."""
+    """The nodes of one recurrence.
+
+    Each delay is a state of the Scan, and all else that has frames is scanned. Weights stay in the outer graph.
+    """
 
     def __init__(self, outer: Scope, members: list[ComputationNode], sources_of: SourcesOf) -> None:
         self.outer, self.sources_of = outer, sources_of
@@ -37,9 +40,10 @@ class Loop:
         self.axis = outer.axis_of(self.delays[0])
         self.scanned: list[tuple[str, ValueInfoProto]] = []  # outside the body, and inside
         self.states: list[tuple[str, ValueInfoProto]] = []
+        self.histories: dict[DelayedValue, History] = {}
 
     def export(self, values: Values, wanted: Collection[ComputationNode], export: Export) -> Values:
-        """The values of the members that are wanted, given those of all that the loop reads."""
+        """Adds the Scan, given the values of all that the loop reads. Returns those of the wanted members."""
         graph, shared = self.outer.graph, self.body.shared
         scope = Scope(self.body, self.outer.axes, is_loop_body=True)
         inner: Values = {}
@@ -56,25 +60,31 @@ class Loop:
             self._next_state(delay, inner[delay.inputs[0]], state)
             for delay, (_, state) in zip(self.delays, self.states, strict=True)
         ]
-        shown = [node for node in [*self.delays, *self.others] if node in wanted]
+        remembered = [delay.inputs[0] for delay in self.histories]
+        shown = [node for node in [*self.delays, *self.others] if node in wanted or node in remembered]
         steps = [self.body.describe(self.body.op("Identity", inner[node]), [None, *node.shape[::-1]]) for node in shown]
+        if not self.scanned:  # a Scan takes the number of steps from what it scans
+            self._stepwise(Value(self.axis.by_frame(graph.name(0.0)), (), True))
         operands, arguments = zip(*self.states, *self.scanned, strict=True)
+        body, constants = self.body.finish(shared.unique(f"{shared.origin}/step"), arguments, states + steps)
+        body.initializer.extend(numpy_helper.from_array(array, name) for name, array in constants.items())
         backwards = int(self.delays[0].direction > 0)
         results = graph.several(
             "Scan",
             len(states) + len(steps),
             *operands,
-            body=self.body.finish(shared.unique(f"{shared.origin}/step"), arguments, states + steps),
+            body=body,
             num_scan_inputs=len(self.scanned),
-            scan_input_axes=[1] * len(self.scanned),
             scan_input_directions=[backwards] * len(self.scanned),
-            scan_output_axes=[1] * len(steps),
             scan_output_directions=[backwards] * len(steps),
         )
-        return {
-            node: Value(graph.op("Reshape", result, (-1, *node.shape[::-1])), node.shape[::-1], True)
+        found = {
+            node: self.axis.from_time_major(result, node.shape[::-1])
             for node, result in zip(shown, results[len(states) :], strict=True)
         }
+        for delay, history in self.histories.items():
+            history.extend(found[delay.inputs[0]])
+        return found
 
     def _argument(self, dimensions: Sequence[int | None], dtype: DType | None = None) -> ValueInfoProto:
         shared = self.body.shared
@@ -84,19 +94,32 @@ class Loop:
         if not x.has_frames:
             return x
         argument = self._argument([None, *x.shape], dtype)
-        self.scanned.append((self.axis.grid(x), argument))
+        self.scanned.append((self.axis.time_major(x), argument))
         return replace(x, contents=argument.name)
 
     def _delayed(self, delay: DelayedValue, initial: Sequence[Value]) -> Value:
-        """The state of a delay of several steps is a queue, which need not be longer than the sequences."""
-        graph, body, shape = self.outer.graph, self.body, delay.shape[::-1]
-        depth = [graph.op("Min", self.axis.steps, [delay.time_step])] if delay.time_step > 1 else []
-        state = self._argument([None] * (len(depth) + 1) + [*shape])
-        self.states.append((graph.op("Expand", 0.0, graph.joined(*depth, self.axis.batch, shape)), state))
-        oldest = body.op("Gather", state.name, np.array(0, np.int64)) if depth else state.name
+        """Adds a delay's state to the Scan, and returns its value at one step. For several steps it is a queue."""
+        graph, body, shape, is_queue = self.outer.graph, self.body, delay.shape[::-1], delay.time_step > 1
+        state = self._argument([None, None, *shape] if is_queue else [None, *shape])
+        oldest = body.op("Gather", state.name, np.array(0, np.int64)) if is_queue else state.name
+        if first_steps := self._first_steps(delay, initial):
+            queue = self.axis.batch_second(first_steps, len(shape))
+            self.states.append((queue if is_queue else graph.op("Squeeze", queue, [0]), state))
+            return Value(oldest, shape, True)
+        # The queue need not be longer than the sequences.
+        depth = [graph.op("Min", graph.op("Add", self.axis.steps, [1]), [delay.time_step])] if is_queue else []
+        self.states.append((graph.op("Expand", 0.0, graph.joined(*depth, self.axis.loop_batch, shape)), state))
         is_found = self._stepwise(reaches_a_step(self.outer, delay), np.dtype(bool))
         otherwise = body.broadcastable(self._stepwise(boundary(self.outer, delay, initial)))
         return Value(body.op("Where", is_found, oldest, otherwise), shape, True)
+
+    def _first_steps(self, delay: DelayedValue, initial: Sequence[Value]) -> str | None:
+        """Gives what a delay's state starts as, or None if each step must check whether it is at the edge."""
+        if self.outer.state:
+            self.histories[delay] = History(self.outer, delay, initial)
+            return self.histories[delay].steps
+        starts_in_padding = delay.direction > 0 and self.axis.is_padded
+        return None if starts_in_padding or delay.time_step > 1 else initial_steps(self.outer, delay, initial)
 
     def _next_state(self, delay: DelayedValue, newest: Value, state: ValueInfoProto) -> ValueInfoProto:
         body, following = self.body, ValueInfoProto(type=state.type)

@@ -1,34 +1,43 @@
-"""A whole network as an ONNX model: its inputs, the order of its nodes and loops, and its outputs."""
+"""A whole network as an ONNX model: its constants, and the order of its nodes and loops."""
 
+import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ModelProto, helper
 
 from cntklite.core.errors import CntkError
 from cntklite.core.graph import ordered_components
-from cntklite.core.types import INDEX
-from cntklite.export import images, layers, sequences
+from cntklite.core.types import Array
+from cntklite.export import images, layers, onnx_file, reductions, sequences
+from cntklite.export.cells import export_cell
 from cntklite.export.graph import Graph, Shared, Value
 from cntklite.export.loops import Loop, Values
 from cntklite.export.outputs import readers_of
+from cntklite.export.ports import Ports
 from cntklite.export.recorded import export_recorded
 from cntklite.export.rnn_stack import export_stack
-from cntklite.export.scope import Axis, Exporter, Scope
+from cntklite.export.scope import Exporter, Scope, refusal
+from cntklite.export.selections import selected_end, works_along_time
+from cntklite.export.state import CarriedState
+from cntklite.export.streaming import require_streamable
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
-from cntklite.nodes.inputs import DEFAULT_AXIS, InputValue
+from cntklite.nodes.assignment import Assign
+from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
-from cntklite.nodes.sequences import GatherPacked, ReconcileDynamicAxis, Where
+from cntklite.nodes.sampling import RandomDistribution, RandomSample
+from cntklite.nodes.sequences import ReconcileDynamicAxis, Where
 
 OPSET, IR_VERSION = 18, 8
-LARGEST_FILE = 2**31 - 1  # protobuf's limit
 
 _EXPORTERS: dict[type, Exporter] = {
     **layers.EXPORTERS,
+    **reductions.EXPORTERS,
     **images.EXPORTERS,
     **sequences.EXPORTERS,
     OptimizedRNNStack: export_stack,
@@ -36,118 +45,113 @@ _EXPORTERS: dict[type, Exporter] = {
 
 
 class Exported(NamedTuple):
-    model: ModelProto
+    outline: ModelProto  # without its constants, which may be more than protobuf can hold
+    constants: dict[str, Array]
     narrowed: list[str]  # the operators that a double model computes in float
     needs_equal_lengths: bool
 
+    @property
+    def model(self) -> ModelProto:
+        return onnx_file.with_constants(self.outline, self.constants)
 
-def export(network: Network, outputs: Sequence[ComputationNode], *, with_lengths: bool = False) -> Exported:
-    """`with_lengths` adds an input of each axis' sequence lengths, so that a batch may be padded."""
-    return _Export(network, list(dict.fromkeys(outputs)), with_lengths).run()
+
+def export(
+    network: Network, outputs: Sequence[ComputationNode], *, with_lengths: bool = False, with_state: bool = False
+) -> Exported:
+    """Makes the ONNX model that computes the outputs.
+
+    `with_lengths` adds an input of each axis' sequence lengths, so that a batch may be padded. `with_state` adds an
+    input and an output for the recurrences' state, so that sequences may come in pieces.
+    """
+    return _Export(network, list(dict.fromkeys(outputs)), with_lengths, with_state).run()
 
 
 def _export_node(scope: Scope, node: ComputationNode, inputs: Sequence[Value]) -> Value:
-    """A subclass with arithmetic of its own does not inherit an exporter."""
+    """Adds one node's operators. A subclass with arithmetic of its own does not inherit an exporter."""
     scope.graph.shared.origin = node.name
     author = next(base for base in type(node).__mro__ if "ForwardProp" in vars(base))
     return scope.graph.reshaped(_EXPORTERS.get(author, export_recorded)(scope, node, inputs), node.shape[::-1])
 
 
-def _works_along_time(node: ComputationNode) -> bool:
-    if isinstance(node, GatherPacked):
-        return bool(node.inputs[1].axis)
-    if isinstance(node, ReconcileDynamicAxis):
-        return node.inputs[0].axis not in (None, node.axis)
-    return node.delays_input or bool(node.whole_inputs) or isinstance(node, OptimizedRNNStack)
+def _makes_axis(node: ComputationNode) -> bool:
+    return all(source.axis != node.axis for source in node.operands)
+
+
+def _require_repeatable(order: Sequence[ComputationNode]) -> None:
+    """Refuses the nodes that make a second call on the same data give another result."""
+    reads = Counter(source for node in order for source in node.operands)
+    for node in order:
+        if isinstance(node, RandomDistribution | RandomSample):
+            raise refusal(node, "it draws random numbers")
+        if isinstance(node, Assign) and reads[node.inputs[0]] > 1:
+            raise refusal(node, f"it changes '{node.inputs[0].name}' for the next call")
 
 
 class _Export:
-    def __init__(self, network: Network, outputs: list[ComputationNode], with_lengths: bool) -> None:
-        self.network, self.outputs, self.with_lengths = network, outputs, with_lengths
+    def __init__(self, network: Network, outputs: list[ComputationNode], with_lengths: bool, with_state: bool) -> None:
+        self.network, self.outputs = network, outputs
         self.order = evaluation_order(outputs)
         self.inputs = [node for node in self.order if isinstance(node, InputValue)]
-        self.has_time = with_lengths or any(map(_works_along_time, self.order))
+        self.axis_makers = {node.axis: node for node in self.order[::-1] if node.axis and _makes_axis(node)}
+        has_time = with_lengths or any(map(works_along_time, self.order))
+        self.needs_equal_lengths = has_time and not with_lengths
         self.graph = Graph(Shared(network.dtype, (node.name for node in [*self.inputs, *outputs])))
-        self.scope = Scope(self.graph, {})
-        self.axis_makers = {node.axis: node for node in self.order[::-1] if isinstance(node, InputValue | Where)}
-        self.length_inputs: list[ValueInfoProto] = []
+        self.scope = Scope(self.graph, {}, CarriedState(self.graph) if with_state else None)
+        self.ports = Ports(self.scope, self.axis_makers, has_time=has_time, with_lengths=with_lengths)
 
     def run(self) -> Exported:
+        _require_repeatable(self.order)
         sequences.check_packed_indices(self.order, self.outputs)
-        varying = readers_of([node for node in self.order if node.axis], self.order)
-        values = self._constants(varying) | {node: self._input(node) for node in self.inputs}
+        values = self._constants() | {node: self.ports.add_input(node) for node in self.inputs}
         components = ordered_components(self.outputs, lambda node: () if node in values else self._sources(node))
         place = {node: index for index, members in enumerate(components) for node in members}
         computed = [node for node in place if node not in values]
+        if self.scope.state:
+            require_streamable([*self.inputs, *computed])
         wanted = {source for node in computed for source in self._sources(node) if place[source] != place[node]}
+        wanted.update(self.outputs)
         for first, *rest in components:
             if rest:
                 loop = Loop(self.scope, [first, *rest], self._sources)
-                values |= loop.export(values, wanted.union(self.outputs), _export_node)
+                values |= export_cell(loop, values, wanted, _export_node) or loop.export(values, wanted, _export_node)
             elif first not in values:
                 values[first] = _export_node(self.scope, first, [values[source] for source in self._sources(first)])
-        return self._model([info for node in self.outputs for info in self._output(node, values[node])])
+        if self.scope.state and self.scope.state.is_empty:
+            raise CntkError("the model keeps nothing from one step to the next, so it has no state; leave out --state.")
+        for node in self.outputs:
+            self.ports.add_output(node, values[node])
+        return self._finished()
 
     def _sources(self, node: ComputationNode) -> Sequence[ComputationNode]:
-        """ReconcileDynamicAxis needs only the axis of its second input, so that one does not tie it into a loop."""
+        """Lists the nodes that a node's exporter reads.
+
+        Where only an operand's axis matters, the node that makes the axis stands for it. That leaves the operand
+        out of the graph, or the node out of a loop.
+        """
         if isinstance(node, ReconcileDynamicAxis):
-            return [node.inputs[0], self.axis_makers[node.axis]]
+            return [node.inputs[0], self._axis_maker(node)]
+        if isinstance(node, Where) and selected_end(node):
+            return [self._axis_maker(node.inputs[0])]
         return node.operands
 
-    def _constants(self, varying: set[ComputationNode]) -> Values:
-        """What depends on no input is computed now."""
+    def _axis_maker(self, node: ComputationNode) -> ComputationNode:
+        assert node.axis is not None
+        return self.axis_makers[node.axis]
+
+    def _constants(self) -> Values:
+        """Computes the values that depend on no input."""
+        varying = readers_of([node for node in self.order if node.axis], self.order)
         read = [*self.outputs, *(source for node in self.order if node in varying for source in node.operands)]
         fixed = [node for node in dict.fromkeys(read) if node not in varying]
-        if sum(np.prod(node.shape) for node in fixed) * self.network.dtype.itemsize > LARGEST_FILE:
-            raise CntkError("the model's weights are past the limit of 2 GiB for an ONNX file.")
         derived = [node for node in fixed if not isinstance(node, LearnableParameter)]
         results = self.network.evaluate({}, derived) if derived else {}
         arrays = {node: node.value if isinstance(node, LearnableParameter) else results[node.name] for node in fixed}
         return {node: Value(np.asarray(array), node.shape[::-1], False, node.name) for node, array in arrays.items()}
 
-    def _input(self, node: InputValue) -> Value:
-        graph, shape = self.graph, node.shape[::-1]
-        graph.shared.origin = node.name
-        assert node.axis is not None
-        if node.axis not in self.scope.axes:
-            batch, lengths = graph.op("Shape", node.name, end=1), None
-            steps = graph.op("Shape", node.name, start=1, end=2) if self.has_time else graph.name([1])
-            if self.with_lengths:
-                self.length_inputs.append(self._lengths_of(node))
-                lengths = graph.op("Unsqueeze", self.length_inputs[-1].name, [1])
-            self.scope.axes[node.axis] = Axis(graph, batch, steps, lengths)
-        return Value(graph.op("Reshape", node.name, (-1, *shape)) if self.has_time else node.name, shape, True)
-
-    def _lengths_of(self, node: ComputationNode) -> ValueInfoProto:
-        return self.graph.describe(self.graph.shared.unique(f"{node.name}_lengths"), ["batch"], INDEX)
-
-    def _describe(self, node: ComputationNode) -> ValueInfoProto:
-        dynamic: list[str] = []
-        if node.axis:
-            suffix = "" if node.axis == DEFAULT_AXIS else f"_{self.axis_makers[node.axis].name}"
-            is_only_axis = len(self.scope.axes) == 1
-            dynamic = ["batch", f"time{suffix}"] if self.has_time else ["batch" + suffix * (not is_only_axis)]
-        return self.graph.describe(node.name, [*dynamic, *node.shape[::-1]])
-
-    def _output(self, node: ComputationNode, value: Value) -> list[ValueInfoProto]:
-        graph, described = self.graph, [self._describe(node)]
-        graph.shared.origin = node.name
-        if not node.axis:
-            graph.publish(graph.plain(value, value.shape), node.name)
-        elif not isinstance(node, InputValue):
-            axis = self.scope.axis_of(node)
-            graph.publish(axis.grid(axis.masked(value)) if self.has_time else value, node.name)
-            if self.with_lengths and isinstance(self.axis_makers[node.axis], Where):
-                described.append(self._lengths_of(node))
-                graph.publish(graph.op("Squeeze", axis.lengths, [1]), described[-1].name)
-        return described
-
-    def _model(self, outputs: list[ValueInfoProto]) -> Exported:
-        inputs = [*map(self._describe, self.inputs), *self.length_inputs]
-        model = helper.make_model(
-            self.graph.finish("network", inputs, outputs),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="cntklite",
-        )
-        return Exported(model, sorted(self.graph.shared.narrowed), self.has_time and not self.with_lengths)
+    def _finished(self) -> Exported:
+        graph, constants = self.graph.finish("network", *self.ports.finish())
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="cntklite")
+        if "table" in self.network.records:
+            helper.set_model_props(model, {"cntklite.table": json.dumps(self.network.records["table"])})
+        return Exported(model, constants, sorted(self.graph.shared.narrowed), self.needs_equal_lengths)

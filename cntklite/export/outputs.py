@@ -10,7 +10,7 @@ from cntklite.nodes.training import Criterion
 
 
 def readers_of(sources: Iterable[ComputationNode], nodes: Iterable[ComputationNode]) -> set[ComputationNode]:
-    """The sources, and those of the nodes that depend on one."""
+    """Returns the sources, and those of the nodes that depend on a source."""
     consumers: dict[ComputationNode, list[ComputationNode]] = {}
     for node in nodes:
         for source in node.operands:
@@ -19,7 +19,7 @@ def readers_of(sources: Iterable[ComputationNode], nodes: Iterable[ComputationNo
 
 
 def predictions(network: Network) -> list[ComputationNode]:
-    """The output nodes that are no criteria and need no labels, or failing those, what the criteria judge."""
+    """Lists the output nodes that are no criteria and need no labels, or failing those, what the criteria judge."""
     groups = network.groups
     judges = groups["criteria"] + groups["evaluations"] + [n for n in network.nodes if isinstance(n, Criterion)]
     excluded = readers_of([*groups["labels"], *judges], network.nodes)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntklite.core.types import Array
+from cntklite.export.cell_operators import CellOperator, run_cell
 from cntklite.export.graph import Value
 from cntklite.export.scope import Scope, refusal
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
@@ -26,27 +27,27 @@ _OPERATORS = {
 
 
 def export_stack(scope: Scope, node: OptimizedRNNStack, inputs: Sequence[Value]) -> Value:
-    graph, axis, operator = scope.graph, scope.axis_of(node), _OPERATORS[node.recurrent_op]
+    operator = _OPERATORS[node.recurrent_op]
     if isinstance(inputs[0].contents, str):
         raise refusal(node, "its weights depend on the data")
-    directions, width = 1 + node.bidirectional, node.shape[0]
-    attributes: dict[str, Any] = {"hidden_size": node.hidden_size, "integer_operands": [4]}
-    attributes |= {"direction": "bidirectional"} if node.bidirectional else {}
-    attributes |= {"linear_before_reset": 1} if operator.name == "GRU" else {}
-    attributes |= {"activations": [operator.activation] * directions} if operator.activation else {}
-    lengths = [graph.cast(graph.op("Reshape", axis.lengths, [-1]), np.dtype(np.int32))] if axis.is_padded else []
-    x = graph.op("Transpose", axis.grid(axis.masked(graph.reshaped(inputs[1], (inputs[1].size,)))), perm=[1, 0, 2])
-    for layer, weights in enumerate(_layers(node, inputs[0].contents.ravel(), operator.gate_order)):
-        labelled = zip("WRB", weights, strict=True)
-        names = [graph.plain(Value(w, w.shape, False, f"{node.name}/{part}{layer}"), w.shape) for part, w in labelled]
-        by_direction = graph.op(operator.name, x, *names, *lengths, **attributes)
-        x = graph.op("Reshape", graph.op("Transpose", by_direction, perm=[0, 2, 1, 3]), [0, 0, width])
-    return Value(graph.op("Reshape", graph.op("Transpose", x, perm=[1, 0, 2]), [-1, width]), (width,), True)
+    attributes: dict[str, Any] = {"direction": "bidirectional" if node.bidirectional else "forward"}
+    if operator.name == "GRU":
+        attributes["linear_before_reset"] = 1
+    if operator.activation:
+        attributes["activations"] = [operator.activation] * _directions(node)
+    x = inputs[1]
+    for of_input, of_state, biases in _layers(node, inputs[0].contents.ravel(), operator.gate_order):
+        x = run_cell(scope, scope.axis_of(node), CellOperator(operator.name, of_input, of_state, biases, attributes), x)
+    return x
+
+
+def _directions(node: OptimizedRNNStack) -> int:
+    return 2 if node.bidirectional else 1
 
 
 def _layers(node: OptimizedRNNStack, packed: Array, gate_order: list[int]) -> list[list[Array]]:
-    """For each layer, the weights of the input, those of the state and the biases, with a row for each direction."""
-    hidden, sizes, directions = node.hidden_size, node.input_sizes(), 1 + node.bidirectional
+    """Unpacks each layer's input weights, state weights and biases, with a row for each direction."""
+    hidden, sizes, directions = node.hidden_size, node.input_sizes(), _directions(node)
     rows = len(gate_order) * hidden
     widths = [width for size in sizes for width in (size, hidden)] + [1, 1] * len(sizes)
     parts = np.split(packed, np.cumsum(widths)[:-1] * rows)

@@ -1,6 +1,6 @@
 """`cntklite export`: a model as an ONNX file."""
 
-from collections.abc import Sequence
+import argparse
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,16 +9,16 @@ from cntklite.core.errors import CntkError, Location, printable
 from cntklite.core.types import PRECISIONS
 from cntklite.export.outputs import predictions
 from cntklite.network.network import Network
-from cntklite.subcommands.arguments import ModelParser, protect_model
-from cntklite.system.files import atomic_write
+from cntklite.system.files import check_output
 from cntklite.system.log import Log
 
 if TYPE_CHECKING:
     from onnx import ValueInfoProto
 
 
-def _parser() -> ModelParser:
-    parser = ModelParser("export", "Writes a model's predictions as an ONNX graph, without criteria or labels.")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Writes a model's predictions as an ONNX graph, without criteria or labels."
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a model in CNTK's binary or protobuf format")
     parser.add_argument("target", metavar="OUT.onnx", type=Path, help="the file to write")
     parser.add_argument(
         "--output", metavar="NODE", action="append", help="export this node in place of the outputs; may be repeated"
@@ -26,30 +26,34 @@ def _parser() -> ModelParser:
     parser.add_argument(
         "--lengths", action="store_true", help="add an input of sequence lengths, so that a batch may be padded"
     )
-    parser.add_argument("--precision", choices=PRECISIONS, help="of the graph; by default the model's")
-    return parser
+    parser.add_argument(
+        "--state", action="store_true", help="take and return the recurrent state, so that sequences may come in pieces"
+    )
+    parser.add_argument("--precision", choices=PRECISIONS, help="the graph's precision; by default the model's")
 
 
-def main(arguments: Sequence[str]) -> None:
-    options, log = _parser().parse_args(arguments), Log()
+def main(options: argparse.Namespace) -> None:
     if not find_spec("onnx"):
         raise CntkError("export needs the onnx package. Install it with: pip install 'cntklite[onnx]'")
+    from cntklite.export import onnx_file
     from cntklite.export.model import export
 
-    protect_model(options.model, options.target)
     network = Network.Load(options.model, precision=options.precision, device="cpu")
+    check_output(options.target)
     outputs = [network[name] for name in options.output] if options.output else predictions(network)
     if not outputs:
         problem = "the model has no output that does without labels; choose nodes with --output."
         raise CntkError(problem, Location(str(options.model)))
-    exported = export(network, outputs, with_lengths=options.lengths)
-    with atomic_write(options.target) as file:
-        file.write(exported.model.SerializeToString())
+    exported = export(network, outputs, with_lengths=options.lengths, with_state=options.state)
+    paths = onnx_file.write(exported.outline, exported.constants, options.target, options.model)
 
-    log.line(f"Wrote {options.target}.")
-    for role, values in (("Input", exported.model.graph.input), ("Output", exported.model.graph.output)):
+    log = Log()
+    log.line(f"Wrote {' and '.join(map(str, paths))}.")
+    for role, values in (("Input", exported.outline.graph.input), ("Output", exported.outline.graph.output)):
         for value in values:
             log.line(printable(f"{role} {value.name}: ({_dimensions(value)})"))
+    if "table" in network.records:
+        log.line("The inputs are the table's columns after encoding. The metadata entry cntklite.table says how.")
     if exported.needs_equal_lengths:
         log.line("The sequences of a batch must be equally long. To pad them, export with --lengths.")
     if exported.narrowed:

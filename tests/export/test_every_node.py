@@ -13,8 +13,8 @@ from tests.nodes.cases import OPERATIONS, make
 from tests.support import assert_close
 
 REFUSED = {
-    *("NDCG1Eval", "EditDistanceError", "LambdaRank", "ExactLambdaRank", "ForwardBackward", "SequenceDecoder"),
-    *("CosDistanceWithNegativeSamples", "ClassBasedCrossEntropyWithSoftmax"),
+    *("NDCG1Eval", "EditDistanceError", "LambdaRank", "ForwardBackward", "SequenceDecoder"),
+    *("CosDistanceWithNegativeSamples", "RandomDistribution", "RandomSample"),
 }
 FEWER = settings(max_examples=settings().max_examples // 2)
 
@@ -43,8 +43,8 @@ def test_onnx_runtime_gives_our_values(operation, data, precision, with_lengths)
 @given(data=st.data())
 def test_the_others_are_named(operation, data):
     _, network = make(operation, data)
-    with pytest.raises(CntkError, match=rf"node 'result' \({operation}\): it cannot be exported"):
-        export(network, [network["result"]])
+    with pytest.raises(CntkError, match=rf"node '\w+' \({operation}\): it cannot be exported"):
+        export(network, [network["result"]], with_lengths=True)
 
 
 def test_every_formula_has_a_translation():

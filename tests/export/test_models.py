@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import cntklite
 from cntklite import Network, nodes
+from cntklite.export import onnx_file
 from cntklite.export.model import export
 from cntklite.nodes import ops
-from tests.export.running import run, session_for
+from tests.export.running import LENGTHS, operators, random_inputs, run, session_for
 from tests.formats.legacy import every_legacy_model, recorded_inputs, recorded_outputs
 from tests.support import CORPUS, DATA, ROOT, assert_close, build, flat, needs_shared
 from tests.terminal import command
-
-LENGTHS = (4, 1, 6, 2)
 
 
 def exported(model, *options):
@@ -28,15 +28,6 @@ def exported(model, *options):
 
 def ports(values):
     return {v.name: [size.dim_param or size.dim_value for size in v.type.tensor_type.shape.dim] for v in values}
-
-
-def operators(model):
-    return Counter(node.op_type for node in model.graph.node)
-
-
-def random_inputs(network, lengths=LENGTHS):
-    rng = np.random.default_rng(0)
-    return {name: [rng.normal(size=(n, *shape)) for n in lengths] for name, shape in network.inputs.items()}
 
 
 def test_the_digits_net():
@@ -55,7 +46,7 @@ def test_the_digits_net():
 @every_legacy_model
 def test_cntks_own_models(case):
     is_tagger = "query" in case["result"]["inputs"]
-    model, inputs = exported(CORPUS / case["id"], *["--lengths"] * is_tagger), recorded_inputs(case)
+    model, inputs = exported(CORPUS / case["id"], *(["--lengths"] if is_tagger else [])), recorded_inputs(case)
     ((name, values),) = run(session_for(model), inputs).items()
     ours = cntklite.load_model(CORPUS / case["id"]).evaluate(inputs, name)[name]
     np.testing.assert_allclose(flat(values), flat(ours), rtol=0, atol=1e-4)
@@ -64,6 +55,7 @@ def test_cntks_own_models(case):
     stored, counts = Counter(case["node_types"]), operators(model)
     assert (counts["Conv"], counts["Relu"]) == (stored["Convolution"], stored["RectifiedLinear"])
     assert counts["BatchNormalization"] == stored["BatchNormalization"]
+    assert counts["Scan"] == 0
 
 
 def test_a_convolutional_net_is_made_of_the_usual_operators():
@@ -74,7 +66,7 @@ def test_a_convolutional_net_is_made_of_the_usual_operators():
     z = nodes.Plus(nodes.Times(nodes.Parameter((5, 4, 4, 4)), maps), nodes.Parameter(5))
     network = Network(nodes.Softmax(z, name="p"))
     kinds = [node.op_type for node in export(network, [network["p"]]).model.graph.node]
-    assert " ".join(kinds) == "Conv Add BatchNormalization Relu MaxPool Reshape MatMul Add Softmax Identity"
+    assert " ".join(kinds) == "Conv BatchNormalization Relu MaxPool Reshape Gemm Softmax"
 
 
 SEQUENCE_MODELS = {
@@ -86,6 +78,8 @@ SEQUENCE_MODELS = {
     "broadcast": "y = x - BS.Sequences.BroadcastSequenceAs (x, BS.Sequences.Last (x))",
     "reversed": "y = TimeReverse (x)",
     "selected": "y = BS.Sequences.Gather (BS.Boolean.Or (BS.Loop.IsFirst (x), Greater (Slice (0, 1, x), 0)), x)",
+    "gru stack": "y = OptimizedRNNStack (ParameterTensor {0:0}, x, 2, recurrentOp = 'gru')",
+    "gru": "y = BS.RNNs.RecurrentGRU (2, x, previousHook = BS.RNNs.NextHC).h",
     "stack": "y = OptimizedRNNStack (ParameterTensor {0:0}, x, 2, numLayers = 3, bidirectional = true)",
 }
 
@@ -96,13 +90,59 @@ def test_sequence_models(description):
     for lengths, options in ((LENGTHS, ["--lengths"]), ((5, 5), [])):
         model, inputs = exported("model.dnn", *options), random_inputs(network, lengths)
         assert ports(model.graph.input)["x"] == ["batch", "time", 3]
-        results, expected = run(session_for(model), inputs), network.evaluate(inputs)
-        results["y"] = (
-            [row[: len(ours)] for row, ours in zip(results["y"], expected["y"], strict=True)]
-            if not options
-            else results["y"]
-        )
-        assert_close(results, expected, 1e-5)
+        session = session_for(model)
+        assert_close(run(session, inputs), network.evaluate(inputs), 1e-5)
+        for batch, steps in ((0, 3), (2, 0), (0, 0)):
+            feed = {"x": np.zeros((batch, steps, 3), np.float32)}
+            (y,) = session.run(["y"], feed | ({"x_lengths": np.full(batch, steps)} if options else {}))
+            assert len(y) == batch
+            assert not y.any()
+        if options:
+            with_empty = run(session, {"x": [np.zeros((0, 3)), *inputs["x"]]})
+            assert_close(with_empty, network.evaluate(inputs), 1e-5)
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_lengths_that_do_not_fit_stop_the_run(length):
+    network = Network(nodes.FutureValue(nodes.Input(1, name="x"), name="y"))
+    session = session_for(export(network, [network["y"]], with_lengths=True).model)
+    with pytest.raises(Exception, match="x_lengths must be from 0 to the number of steps of x"):
+        session.run(None, {"x": np.ones((2, 3, 1), np.float32), "x_lengths": np.array([3, length])})
+
+
+def test_weights_past_the_size_of_one_file_go_to_a_second(monkeypatch):
+    network = build("x = Input {150} ; y = RecurrentLSTMLayer {9} (DenseLayer {150} (x)) ; outputNodes = (y)")
+    network.save("model.dnn")
+    monkeypatch.setattr(onnx_file, "MAX_FILE_BYTES", 50_000)
+    assert "Wrote out/m.onnx and out/m.onnx.data." in command("export", "model.dnn", "out/m.onnx", "--lengths").err
+    assert Path("out/m.onnx").stat().st_size < 50_000
+    inputs = random_inputs(network)
+    assert_close(run(onnxruntime.InferenceSession("out/m.onnx"), inputs), network.evaluate(inputs), 1e-5)
+
+
+def test_negative_samples_of_independent_rows():
+    network = build(
+        "a = Input {3} ; b = Input {3} ; outputNodes = (y)\n"
+        "y = CosDistanceWithNegativeSamples (a, b, Constant (2), Constant (4))"
+    )
+    inputs = random_inputs(network, [1] * 5)
+    assert_close(run(session_for(export(network, [network["y"]]).model), inputs), network.evaluate(inputs), 1e-5)
+
+
+def test_indices_are_looked_up_and_checked():
+    indices, table = nodes.Input(2, name="i"), nodes.Constant(np.arange(12).reshape(4, 3))
+    network = Network(nodes.Gather(indices, table, name="y"))
+    session = session_for(model := export(network, [network["y"]]).model)
+    assert not operators(model).keys() & {"Gemm", "MatMul", "Range"}, "no one-hot vectors are built"
+    assert run(session, {"i": [[[3, 0]]]})["y"].tolist() == [[[9, 10, 11], [0, 1, 2]]]
+    with pytest.raises(Exception, match=r"y \(Gather\) was given data that it does not accept"):
+        run(session, {"i": [[[3, -1]]]})
+
+
+def test_a_nan_score_has_no_winner():
+    network = Network(nodes.ReduceElements(nodes.Input(3, name="x"), "Argmax", name="y"))
+    y = run(session_for(export(network, [network["y"]]).model), {"x": [[[1, np.nan, 2], [1, 3, 2]]]})["y"]
+    np.testing.assert_array_equal(y, [[np.nan], [1]])
 
 
 def test_initial_states_from_another_axis():
