@@ -13,8 +13,9 @@ def is_known(shape: TensorShape) -> bool:
     return 0 not in shape
 
 
-def describe(shape: TensorShape) -> str:
-    return "[" + " x ".join(map(str, shape)) + "]"
+def describe(shape: TensorShape, axis: str | None = None) -> str:
+    """A shape as logs show it, with the dynamic axis last if there is one."""
+    return "[" + " x ".join(map(str, (*shape, axis) if axis else shape)) + "]"
 
 
 def padded(shape: TensorShape, rank: int) -> TensorShape:

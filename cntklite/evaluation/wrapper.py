@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, MutableMapping
 from importlib.metadata import entry_points
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.evaluation.evaluator import NativeEval, NodeGroup, Outputs, silent_job
@@ -13,7 +13,7 @@ _OWN_NAMES = ("cntklite", "cntkeval", "evaldll", "cntk.eval")  # CNTK's library 
 
 
 class Eval:
-    """Hands every call to the implementation that `evaluator=` names, by default `Evaluator`."""
+    """Hands every call to the implementation that `evaluator=` names, by default `NativeEval`."""
 
     NodeGroup = NodeGroup
 
@@ -42,6 +42,8 @@ class Eval:
         """Enters the numbers in a sample of each input, of each output, or of each node that is a key already."""
         if nodeGroup not in list(NodeGroup):
             raise CntkError(f"the node group is {quoted(str(nodeGroup))}; expected input, output or specified.")
+        if not isinstance(dimensions, MutableMapping):
+            raise CntkError("GetNodeDimensions takes a dict to fill.")
         self._live().GetNodeDimensions(dimensions, NodeGroup(nodeGroup))
         return dimensions
 
@@ -52,9 +54,9 @@ class Eval:
     def Evaluate(self, inputs: Mapping[str, Any], outputs: Outputs | None = None) -> Outputs:
         """Runs the next samples of the sequence, and fills the outputs. A single argument is the outputs."""
         if outputs is None:
-            if not isinstance(inputs, MutableMapping):
-                raise CntkError("Evaluate takes a dict of outputs to fill.")
-            inputs, outputs = {}, inputs
+            inputs, outputs = {}, cast(Outputs, inputs)
+        if not (hasattr(inputs, "items") and isinstance(outputs, MutableMapping)):
+            raise CntkError("Evaluate takes a dict of inputs, and a dict of outputs to fill.")
         self._live().Evaluate(inputs, outputs)
         return outputs
 

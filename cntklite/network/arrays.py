@@ -1,10 +1,13 @@
 """Converts between callers' arrays and the engine's streams."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntklite.core.conversion import as_numbers
+from cntklite.core.errors import CntkError
 from cntklite.core.layout import MBLayout
 from cntklite.core.minibatch import SparseRows, Stream, joined_rows
 from cntklite.core.types import INDEX, Array, DType
@@ -14,6 +17,17 @@ from cntklite.nodes.node import ComputationNode
 class Given(NamedTuple):
     stream: Stream
     is_listed: bool  # whether it came as a list of sequences
+
+
+def by_input(data: Any, needed_inputs: Callable[[], Sequence[ComputationNode]]) -> dict[Any, Any]:
+    """The caller's data by input. What is no mapping belongs to the only input that is needed."""
+    if hasattr(data, "items") and not hasattr(data, "tocsr"):
+        return dict(data.items())
+    needed = needed_inputs()
+    if len(needed) != 1:
+        names = ", ".join(f"'{node.name}'" for node in needed) or "none"
+        raise CntkError(f"the data is of type {type(data).__name__}; expected a dict of the inputs, which are {names}.")
+    return {needed[0]: data}
 
 
 def to_stream(node: ComputationNode, data: Any, dtype: DType, layout: MBLayout | None) -> Given:
@@ -43,12 +57,12 @@ def _is_sequences(node: ComputationNode, data: Any) -> bool:
         return False
     if hasattr(data[0], "tocsr"):
         return True
-    first, width = numbers(node, data[0], None), math.prod(node.shape)
+    first, width = as_numbers(data[0], None, node.error), math.prod(node.shape)
     if first.ndim == len(node.shape) + 1:
         return True
     # Lists of integers that are all as long as a sample are samples.
     return _are_indices(first, width) and any(
-        numbers(node, item, None).shape not in (node.shape[::-1], (width,)) for item in data
+        as_numbers(item, None, node.error).shape not in (node.shape[::-1], (width,)) for item in data
     )
 
 
@@ -56,18 +70,11 @@ def _are_indices(array: Array, width: int) -> bool:
     return array.dtype.kind in "iu" and width > 1 and array.ndim > 0 and array.shape[1:] in ((), (1,))
 
 
-def numbers(node: ComputationNode, data: Any, dtype: DType | None) -> Array:
-    try:
-        return np.asarray(data, dtype)
-    except (TypeError, ValueError) as error:
-        raise node.error(f"the data is not an array of numbers: {error}") from None
-
-
 def _rows(node: ComputationNode, data: Any, dtype: DType, *, is_sequence: bool = False) -> Array | SparseRows:
     sample, width = node.shape[::-1], math.prod(node.shape)
     if hasattr(data, "tocsr"):
         return _sparse_rows(node, data.tocsr(), dtype)
-    array = numbers(node, data, None)
+    array = as_numbers(data, None, node.error)
     if _are_indices(array, width):
         if array.shape == (width,) and not (is_sequence or node.is_sparse):
             shapes = f"(1, {width}) or ({width}, 1)"
@@ -76,7 +83,7 @@ def _rows(node: ComputationNode, data: Any, dtype: DType, *, is_sequence: bool =
     if array.ndim == 0 or not (array.shape[1:] in (sample, (width,)) or (array.ndim, width) == (1, 1)):
         expected = ", ".join(map(str, ("samples", *sample)))
         raise node.error(f"the data has shape {array.shape}; expected ({expected}), or a list of such sequences.")
-    return numbers(node, array, dtype).reshape(len(array), width)
+    return as_numbers(array, dtype, node.error).reshape(len(array), width)
 
 
 def _one_hot_rows(node: ComputationNode, indices: Array, dtype: DType) -> SparseRows:
@@ -85,13 +92,13 @@ def _one_hot_rows(node: ComputationNode, indices: Array, dtype: DType) -> Sparse
 
 
 def _sparse_rows(node: ComputationNode, matrix: Any, dtype: DType) -> SparseRows:
-    """From one of SciPy's, which does not itself check that its indices are in range."""
+    """Converts a SciPy matrix, which does not itself check that its indices are in range."""
     width, starts = math.prod(node.shape), matrix.indptr.astype(INDEX)
     if matrix.shape[1:] != (width,):
         raise node.error(f"the sparse data has shape {matrix.shape}; expected (samples, {width}).")
     if starts[0] < 0 or starts[-1] > min(len(matrix.indices), len(matrix.data)) or (np.diff(starts) < 0).any():
         raise node.error("the sparse data's indptr does not fit its indices.")
-    indices, values = _checked_indices(node, matrix.indices), numbers(node, matrix.data, dtype)
+    indices, values = _checked_indices(node, matrix.indices), as_numbers(matrix.data, dtype, node.error)
     return SparseRows.from_starts(starts, indices, values, width)
 
 

@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cntklite import formats
 from cntklite.backends import Backend, select_backend
 from cntklite.core.errors import CntkError, Location, quoted, suggestion
 from cntklite.core.layout import MBLayout
@@ -15,11 +16,12 @@ from cntklite.formats.binary import model_file
 from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.tensor import Tensor
 from cntklite.network import arrays
+from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
 from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
 from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
-from cntklite.nodes.inputs import InputValue
+from cntklite.nodes.inputs import NO_SEQUENCE_AXIS, InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, held_precision
 from cntklite.nodes.training import Dropout
@@ -30,7 +32,7 @@ Results = dict[str, Array | list[Array]]
 
 
 class Query(NamedTuple):
-    """A plan, and where it leaves the answer for each node that was asked about."""
+    """A compiled network, and the tensor that holds the answer for each node that was asked about."""
 
     plan: CompiledNetwork
     answers: dict[ComputationNode, Tensor]
@@ -40,8 +42,13 @@ def _inputs_of(nodes: Sequence[ComputationNode]) -> list[InputValue]:
     return [node for node in evaluation_order(nodes) if isinstance(node, InputValue)]
 
 
+def _is_made_of_sequences(axis: str, given_axes: Collection[str | None]) -> bool:
+    """Whether the network itself makes the axis, with sequences that may have several samples."""
+    return axis not in given_axes and not axis.startswith(NO_SEQUENCE_AXIS)
+
+
 class _Plans(threading.local):
-    """Each thread has its own, over the same weights."""
+    """The networks that one thread has compiled. All threads share the weights."""
 
     def __init__(self) -> None:
         self.queries: dict[object, Query] = {}
@@ -49,20 +56,30 @@ class _Plans(threading.local):
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
 
-def copied_graph(
-    nodes: Iterable[ComputationNode], groups: Mapping[str, Iterable[ComputationNode]]
-) -> tuple[list[ComputationNode], dict[str, list[ComputationNode]]]:
-    """Copies that read each other and are in no network yet, and which of them are in each group."""
-    copies = {node: node.CopyTo() for node in nodes}
-    for copy in copies.values():
-        copy.attach_inputs(*(copies[source] for source in copy.inputs))
-        copy.axis = None
-    members = {group: [copies[node] for node in held if node in copies] for group, held in groups.items()}
-    return list(copies.values()), members
+def _listed(nodes: object, role: str) -> Sequence[NodeOrName]:
+    """The nodes or names of an argument that takes one or several."""
+    if isinstance(nodes, NodeOrName):
+        return (nodes,)
+    listed = tuple(nodes) if isinstance(nodes, Iterable) else (nodes,)
+    for item in listed:
+        if not isinstance(item, NodeOrName):
+            raise CntkError(f"{role} has a value of type {type(item).__name__}; expected nodes or their names.")
+    return listed
+
+
+def model_path(path: object) -> Path:
+    """The path that a caller gave for a model."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise CntkError(f"the model's path is {quoted(repr(path))}; expected the name of a file.")
+    return Path(os.fsdecode(path))
+
+
+def _unpickled(graph: FlatGraph, precision: str, device: str, records: Mapping[str, object]) -> "Network":
+    return Network.assemble(*relinked(graph), precision, device, records)
 
 
 class Network:
-    """Everything that the given nodes depend on.
+    """A model made of the given nodes and of all that they depend on.
 
     The keyword groups are CNTK's node tags. `outputs` defaults to the roots, and `features` to the inputs that are
     not labels. `precision` is "float" or "double". `device` is "auto", "cpu", a GPU's number or "reference".
@@ -79,8 +96,11 @@ class Network:
         precision: str | None = None,
         device: Device = "auto",
     ) -> None:
-        if precision is not None and precision not in PRECISIONS:
+        if precision is not None and str(precision) not in PRECISIONS:
             raise CntkError(f"the precision is {quoted(str(precision))}; expected float or double.")
+        for group in (features, labels, criteria, evaluations, outputs):
+            if group is not None and not isinstance(group, Collection):
+                raise CntkError(f"a group of nodes is of type {type(group).__name__}; expected a list of nodes.")
         members = [*criteria, *evaluations, *(outputs or ()), *roots, *(features or ()), *labels]
         if not members or not all(isinstance(node, ComputationNode) for node in members):
             raise CntkError("a network is made of one or more nodes, and nothing else.")
@@ -126,21 +146,36 @@ class Network:
         device: Device = "auto",
         named_at: Location | None = None,
     ) -> "Network":
-        """Reads a model in CNTK's binary format. The precision defaults to the file's."""
-        model = model_file.load(Path(path), named_at)
-        return Network.assemble(model.nodes, model.groups, precision or precision_name(model.dtype), device)
+        """Reads a model in CNTK's binary or protobuf format. The precision defaults to the file's."""
+        model = formats.load(model_path(path), named_at)
+        precision = precision or precision_name(model.dtype)
+        return Network.assemble(model.nodes, model.groups, precision, device, model.records)
 
     def Save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model in CNTK's binary format."""
-        model_file.save(Path(path), model_file.StoredModel(self.nodes, self.groups, self.dtype))
+        model = model_file.StoredModel(self.nodes, self.groups, self.dtype, records=self.records)
+        model_file.save(model_path(path), model)
 
     save = Save
 
     def CopyTo(self, *, precision: str | None = None, device: Device | None = None) -> "Network":
-        """A network that shares nothing with this one."""
+        """Returns a copy that shares no node and no weight with this network."""
         device = self.backend if device is None else device
         nodes, groups = copied_graph(self.nodes, self.groups)
         return Network.assemble(nodes, groups, precision or self.precision, device, self.records)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Network":
+        copy = self.CopyTo()
+        memo.update({id(node): copy[node] for node in self.nodes})  # for nodes that are copied along with it
+        return copy
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles what CopyTo copies. The machine that unpickles it finds its own device, and compiles it anew."""
+        if self.backend.gpu:
+            device = str(self.backend.gpu.device.number)
+        else:
+            device = "cpu" if self.backend.instruction_set or self.backend.notice else "reference"
+        return _unpickled, (flattened(self.nodes, self.groups), self.precision, device, self.records)
 
     @property
     def precision(self) -> str:
@@ -153,11 +188,11 @@ class Network:
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
-        """The same for the inputs that the default outputs need."""
+        """The names of the inputs that the default outputs need, and the shapes of their samples as arrays."""
         return {node.name: node.shape[::-1] for node in _inputs_of(self._output_nodes(None))}
 
-    def __contains__(self, name: str) -> bool:
-        return name.lower() in self._by_name
+    def __contains__(self, key: NodeOrName) -> bool:
+        return (key.name if isinstance(key, ComputationNode) else str(key)).lower() in self._by_name
 
     def __getitem__(self, key: NodeOrName) -> ComputationNode:
         name = key.name if isinstance(key, ComputationNode) else str(key)
@@ -173,7 +208,7 @@ class Network:
 
     def evaluate(
         self,
-        inputs: Mapping[Any, Any],
+        inputs: Any,
         outputs: NodeOrName | Sequence[NodeOrName] | None = None,
         *,
         layout: MBLayout | None = None,
@@ -184,16 +219,18 @@ class Network:
         sequences, and the results take the same form. SciPy's sparse matrices, and integer arrays of one-hot indices,
         may stand for an array. With a `layout`, each array has a row for each of its columns.
         A result on an axis that the network makes, as Where does, is always a list.
+        Where the outputs need only one input, its data may be given in place of the mapping.
         """
-        asked = outputs if outputs is None or isinstance(outputs, NodeOrName) else tuple(outputs)
+        asked = outputs if outputs is None or isinstance(outputs, NodeOrName) else _listed(outputs, "outputs")
+        if type(inputs) is not dict:
+            inputs = arrays.by_input(inputs, lambda: self._inputs_for(self._output_nodes(asked)))
         shortcut = self._local.shortcuts.get(asked)
         if shortcut and layout is None and shortcut.takes(inputs):
             return shortcut.run()
         nodes = self._output_nodes(asked)
         # The data is checked first: compiling can take memory by an input's size, which damage may have made vast.
-        known = self._local.queries.get((None, *nodes))
-        given = self._streams(known.plan.inputs if known else _inputs_of(nodes), inputs, layout)
-        query = known or self.query(nodes)
+        given = self._streams(self._inputs_for(nodes), inputs, layout)
+        query = self.query(nodes)
         results = self._answer(query, given, layout)
         if layout is None and query.plan.is_repeatable and all(map(is_small_and_dense, inputs.values())):
             call = asked, [(key, data.shape, data.dtype) for key, data in inputs.items()]
@@ -205,14 +242,18 @@ class Network:
     def gradients(
         self,
         criterion: NodeOrName,
-        inputs: Mapping[Any, Any],
-        wrt: Sequence[NodeOrName] | None = None,
+        inputs: Any,
+        wrt: NodeOrName | Sequence[NodeOrName] | None = None,
         *,
         layout: MBLayout | None = None,
     ) -> Results:
         """The gradient of the sum of `criterion` for each node of `wrt`, by default the learnable parameters."""
-        wanted = self.learnable_parameters(criterion) if wrt is None else [self[node] for node in wrt]
+        if wrt is None:
+            wanted: Sequence[ComputationNode] = self.learnable_parameters(criterion)
+        else:
+            wanted = [self[node] for node in _listed(wrt, "wrt")]
         query = self.query(wanted, self[criterion])
+        inputs = arrays.by_input(inputs, lambda: query.plan.inputs)
         return self._answer(query, self._streams(query.plan.inputs, inputs, layout), layout)
 
     def matrix_pool(self, outputs: NodeOrName | Sequence[NodeOrName] | None = None) -> MatrixPool:
@@ -237,7 +278,11 @@ class Network:
             if not tagged:
                 raise CntkError("the network has no output nodes; name the nodes that you want.")
             return tagged
-        return [self[node] for node in ([outputs] if isinstance(outputs, NodeOrName) else outputs)]
+        return [self[node] for node in _listed(outputs, "outputs")]
+
+    def _inputs_for(self, nodes: Sequence[ComputationNode]) -> list[InputValue]:
+        known = self._local.queries.get((None, *nodes))
+        return known.plan.inputs if known else _inputs_of(nodes)
 
     def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
         shortcut = SmallBatchPath(inputs, self.dtype)
@@ -249,6 +294,8 @@ class Network:
     def _streams(
         self, needed: Sequence[InputValue], inputs: Mapping[Any, Any], layout: MBLayout | None
     ) -> dict[str, arrays.Given]:
+        if layout is not None and not isinstance(layout, MBLayout):
+            raise CntkError(f"the layout is of type {type(layout).__name__}; expected an MBLayout.")
         given = {self[key]: data for key, data in inputs.items()}
         for node in given:
             if not isinstance(node, InputValue):
@@ -267,6 +314,6 @@ class Network:
             values = results[node.name] = query.plan.read(tensor)
             if node.axis in given_axes and layout:
                 results[node.name] = arrays.in_columns(values, layout)
-            elif node.axis and (node.axis in listed or node.axis not in given_axes):
+            elif node.axis and (node.axis in listed or _is_made_of_sequences(node.axis, given_axes)):
                 results[node.name] = layouts[node.axis].split(values)
         return results

@@ -12,7 +12,7 @@ from cntklite.core.errors import CntkError
 from cntklite.core.layout import MBLayout, Truncation
 from cntklite.core.minibatch import Minibatch, SparseRows
 from cntklite.core.types import INDEX, Array
-from cntklite.matrix.instructions import Op
+from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Op
 from cntklite.matrix.passes.carrying import with_carried_state
 from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.network.recording import Recording
@@ -21,6 +21,8 @@ from cntklite.network.truncation import Continuity, truncation_error
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
+
+_USUAL_MINIBATCH_BYTES = 256 << 20
 
 
 def input_sizes(roots: Iterable[ComputationNode]) -> dict[str, int]:
@@ -34,6 +36,7 @@ class CompiledNetwork:
     def __init__(self, recording: Recording, backend: Backend) -> None:
         self._recording, self._backend = recording, backend
         self._nodes = {node.name: node for node in recording.order}
+        self._watched = recording.keep_watched()
         self._staged = self._whole = StagedProgram(recording.program, backend, self._nodes)
         self._truncated: tuple[Continuity, StagedProgram] | None = None
         self.inputs = [node for node in recording.order if isinstance(node, InputValue)]
@@ -48,7 +51,7 @@ class CompiledNetwork:
 
     @property
     def executable(self) -> Executable:
-        """That of the last run."""
+        """The executable that ran last."""
         return self._staged.main.executable
 
     @cached_property
@@ -58,19 +61,33 @@ class CompiledNetwork:
         return has_delay or any(node.whole_inputs or node.joins_axes for node in self._recording.order)
 
     @cached_property
+    def mixes_samples(self) -> bool:
+        """Whether a value depends on the whole minibatch, as a criterion does, so that parts give other results."""
+        sums_frames = any(
+            not node.axis and any(source.axis for source in node.operands) for node in self._recording.order
+        )
+        return sums_frames or any(item.op in WHOLE_MINIBATCH_OPS for item in self._recording.forward_pass)
+
+    @cached_property
     def can_be_truncated(self) -> bool:
         return truncation_error(self._recording) is None
 
     @cached_property
     def is_repeatable(self) -> bool:
-        """Whether it reads dense data in place, and nothing else depends on that data's values."""
-        return not (self._whole.has_host_steps or any(buffer.sparse for _, _, buffer in self._feeds))
+        """Whether a run reads dense data in place, and nothing on the host depends on that data's values."""
+        return not (self._whole.has_host_steps or self._watched or any(buffer.sparse for _, _, buffer in self._feeds))
+
+    def samples_that_fit(self) -> int:
+        """How many samples a minibatch can have before its data and its temporaries take too much memory."""
+        pool = self.executable.pool
+        dense_inputs = sum(width for node, width, _ in self._feeds if not node.is_sparse) * self._dtype.itemsize
+        return max(1, _USUAL_MINIBATCH_BYTES // max(1, pool.bytes_needed(1) - pool.bytes_needed(0) + dense_inputs))
 
     def read(self, kept: Tensor) -> Array:
         return self._staged.main.executable.read(kept)
 
     def run(self, minibatch: Minibatch) -> dict[str, MBLayout]:
-        """Returns the layout of each dynamic axis."""
+        """Runs one minibatch, and returns the layout of each dynamic axis."""
         layouts: dict[str, MBLayout] = {}
         fed: dict[Buffer, Array] = {}
         window = None
@@ -89,6 +106,8 @@ class CompiledNetwork:
             window = layout.window
         self._staged = self._continued(window) if window else self._whole
         self._staged.run(layouts, fed, self._check_alignment)
+        for node, show, kept in self._watched:
+            show(self.read(kept), layouts[node.axis] if node.axis else None)
         return layouts
 
     def repeater(self, minibatch: Minibatch, results: Mapping[str, Tensor]) -> Callable[[], dict[str, Array]]:
@@ -102,7 +121,7 @@ class CompiledNetwork:
 
     @property
     def slots(self) -> int:
-        """Of the last truncated minibatch, or 0."""
+        """The number of slots in the last truncated minibatch, or 0 if there was none."""
         return self._truncated[0].slots if self._truncated else 0
 
     def carried_state(self, slots: int) -> list[Array]:

@@ -10,7 +10,7 @@ from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.network.validation import evaluation_order
-from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.node import ComputationNode, Watcher
 
 
 class Recording:
@@ -35,6 +35,7 @@ class Recording:
             if node in early:
                 self.program.define(early[node], self.values[node])
         self.forward_pass = list(self.program.instructions)
+        self._gradients: dict[ComputationNode, Tensor] = {}
 
     def gradients(self, criterion: ComputationNode, wanted: Sequence[ComputationNode]) -> list[Tensor]:
         """Records the backward pass, and returns the gradient of the criterion's sum for each wanted node."""
@@ -67,8 +68,15 @@ class Recording:
         for node, placeholder in late.items():
             program.origin = node.name
             program.define(placeholder, ops.add_up(shares[node]) if shares[node] else program.constant(0))
+        self._gradients = gradients
         zero = program.constant(0)
         return [gradients.get(node, zero.expand(node.shape, node.axis)) for node in wanted]
+
+    def keep_watched(self) -> list[tuple[ComputationNode, Watcher, Tensor]]:
+        """Keeps the values and the gradients that have a watcher, so that it can be shown them after each run."""
+        watched = [(node, watcher, self.values[node]) for node in self.order for watcher in node.value_watchers]
+        watched += [(node, watcher, x) for node, x in self._gradients.items() for watcher in node.gradient_watchers]
+        return [(node, watcher, self.program.keep(tensor)) for node, watcher, tensor in watched]
 
 
 def nodes_between(sources: Sequence[ComputationNode], criterion: ComputationNode) -> list[ComputationNode]:

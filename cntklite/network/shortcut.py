@@ -1,6 +1,7 @@
 """The quick way to evaluate one small batch after another, where checking the data would take longer than the work."""
 
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,30 @@ def is_small_and_dense(data: Any) -> bool:
 
 
 class SmallBatchPath:
-    """For arrays that are like those of a call that passed every check. They are copied to where it has them."""
+    """Repeats a call that passed every check, for arrays of the same shapes and types, by copying them in place."""
 
     run: Callable[[], dict[str, Any]]
 
     def __init__(self, inputs: Mapping[Any, Array], dtype: DType) -> None:
+        # NumPy keeps its error state in the context. Entering a saved one is much quicker than `errstate`.
+        with np.errstate(over="raise"):
+            self._run_strictly = copy_context().run
         self.inputs = {key: aligned_zeros(data.size, dtype).reshape(data.shape) for key, data in inputs.items()}
-        self._expected = [(key, data.shape, data.dtype, self.inputs[key]) for key, data in inputs.items()]
+        self._expected = [
+            (key, data.shape, data.dtype, self.inputs[key], data.itemsize > dtype.itemsize)
+            for key, data in inputs.items()
+        ]
 
     def takes(self, inputs: Mapping[Any, Any]) -> bool:
-        for key, shape, dtype, place in self._expected:
+        for key, shape, dtype, place, is_narrowed in self._expected:
             data = inputs.get(key)
             if type(data) is not np.ndarray or data.shape != shape or data.dtype is not dtype:
                 return False
-            place[...] = data
+            if not is_narrowed:
+                place[...] = data
+                continue
+            try:
+                self._run_strictly(place.__setitem__, ..., data)
+            except FloatingPointError:
+                return False  # the full path says what is wrong
         return len(inputs) == len(self._expected)

@@ -10,7 +10,7 @@ from cntklite.network.recording import Recording
 
 
 def truncation_error(recording: Recording) -> CntkError | None:
-    """Why its sequences cannot be cut, if they cannot."""
+    """The error that says why a network's sequences cannot be cut, or None if they can."""
     looking_ahead = {
         item.origin for item in recording.forward_pass if item.op is Op.SHIFT and item.settings["offset"] > 0
     }
@@ -37,5 +37,5 @@ class Continuity:
                 f"after {self.steps_done[slot]}."
             )
         goes_on = window.steps_after > 0
-        self.steps_done[:] = 0
+        self.steps_done[window.slot] = 0  # a subminibatch has only some of the slots
         self.steps_done[window.slot[goes_on]] = window.steps_so_far[goes_on]

@@ -12,6 +12,7 @@ from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import SHAPE, TEXT, Setting
 
 DEFAULT_AXIS = "*"
+NO_SEQUENCE_AXIS = "__noSequenceAxis"  # starts the name of an axis whose sequences are single samples
 
 
 @register
@@ -20,6 +21,8 @@ class InputValue(ComputationNode):
 
     declared_shape = Setting("shape", SHAPE)
     dynamic_axis = Setting("dynamicAxis", TEXT, "")
+    # The data decides the sizes of these axes. Those in `shape` only stand in.
+    free_axes = Setting("freeAxes", SHAPE, (), saved=False, in_configs=False)
 
     def Validate(self, final: bool) -> None:
         self.shape = self.declared_shape

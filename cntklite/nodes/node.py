@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
 from cntklite.core.errors import CntkError, Location, printable, quoted, suggestion
+from cntklite.core.layout import MBLayout
 from cntklite.core.shape import UNKNOWN_SHAPE, TensorShape, broadcast, can_broadcast, describe
-from cntklite.core.types import DType
+from cntklite.core.types import Array, DType
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.settings import Setting
+
+Watcher = Callable[[Array, MBLayout | None], None]  # takes a minibatch's frames, and their layout if they have an axis
 
 
 class Ratio(NamedTuple):
@@ -42,6 +45,8 @@ class ComputationNode:
 
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
         self._start(name)
+        if not isinstance(name, str) or "\0" in name:
+            raise CntkError(f"the name of a {self.operation} node is {quoted(repr(name))}; expected text.")
         inputs = [argument for argument in arguments if isinstance(argument, ComputationNode)]
         required = [setting.key for setting in self.declared_settings() if setting.default is None]
         positional = arguments[len(inputs) :]
@@ -61,10 +66,13 @@ class ComputationNode:
         self.shape: TensorShape = UNKNOWN_SHAPE  # of one sample, in config order
         self.axis: str | None = None  # the dynamic axis, if the value depends on the minibatch's frames
         self.location: Location | None = None
+        # For tracing. They must be set before the network is compiled, and are neither copied nor saved.
+        self.value_watchers: Sequence[Watcher] = ()
+        self.gradient_watchers: Sequence[Watcher] = ()
 
     @classmethod
     def blank(cls, name: str = "") -> Self:
-        """A node for `Load` or `CopyTo` to fill."""
+        """Makes an empty node for `Load` or `CopyTo` to fill."""
         node = cls.__new__(cls)
         node._start(name)
         return node
@@ -72,6 +80,11 @@ class ComputationNode:
     @classmethod
     def declared_settings(cls) -> list[Setting[Any]]:
         return _declared_settings(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def config_settings(cls) -> list[Setting[Any]]:
+        """The settings that BrainScript and NDL offer."""
+        return [setting for setting in cls.declared_settings() if setting.in_configs]
 
     def configure(self, **settings: Any) -> None:
         """Checks and stores settings, spelled as in configs or as attributes. Only for a node being made."""
@@ -91,6 +104,8 @@ class ComputationNode:
         fewest = len(self.input_names)
         if not fewest <= len(inputs) <= fewest + self.optional_inputs:
             raise self.error(f"it has {len(inputs)} inputs; expected {fewest} ({', '.join(self.input_names)}).")
+        if not all(isinstance(source, ComputationNode) for source in inputs):
+            raise self.error("its inputs must be nodes.")
         self.inputs = inputs
 
     def Validate(self, final: bool) -> None:
@@ -103,7 +118,7 @@ class ComputationNode:
         self.shape = self.broadcast_shape(self.inputs, final)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        """The node's value."""
+        """Records the computation of the node's value, and returns that value."""
         raise NotImplementedError
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
@@ -172,6 +187,9 @@ class ComputationNode:
         """Whether CNTK would hold the value as a sparse matrix, which changes how its weights are updated."""
         return False
 
+    def freeze(self) -> None:
+        """From now on, training leaves the node's values and running statistics as they are."""
+
     def set_precision(self, dtype: DType) -> None:
         """Called when the node joins a network. Only nodes that hold values care."""
 
@@ -202,6 +220,12 @@ class ComputationNode:
     def error(self, problem: str, kind: type[CntkError] = CntkError) -> CntkError:
         subject = f"node '{self.name}' ({self.operation})" if self.name else self.operation
         return kind(printable(f"{subject}: {problem}"), self.location)
+
+    def prototype(self) -> str:
+        """The node as CNTK's log shows it, as in `z = Times (W, x) : [2 x 3], [3 x *] -> [2 x *]`."""
+        arguments = f" ({', '.join(source.name for source in self.inputs)})" if self.inputs else "()"
+        shapes = ", ".join(describe(source.shape, source.axis) for source in self.inputs)
+        return f"{self.name} = {self.operation}{arguments} : {shapes} -> {describe(self.shape, self.axis)}"
 
     def __repr__(self) -> str:
         return f"<{self.operation} '{self.name}' {describe(self.shape)}>"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
+from cntklite.core.conversion import as_numbers
 from cntklite.core.errors import UnsupportedError, quoted, suggestion
 from cntklite.core.resident import Resident
 from cntklite.core.shape import TensorShape, describe, is_known
@@ -17,7 +18,7 @@ from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.initializers import RANDOM_INITS, fans, fill_bilinear, parse_matrix
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import FLOAT32, SHAPE, TEXT, Setting, integer
-from cntklite.system.files import local_path, read_lines
+from cntklite.system.files import input_path, read_lines
 
 
 def _converted(elements: Array, dtype: DType) -> Array:
@@ -37,7 +38,7 @@ class ValueHolder(ComputationNode):
 
     @property
     def resident(self) -> Resident:
-        """The value is made on first use, so that checking a huge network costs nothing."""
+        """The array that Programs read. It is made on first use, so that checking a huge network costs nothing."""
         if self._resident is None:
             if self.dtype is None:
                 raise self.error("it has no value until it is part of a Network.")
@@ -48,7 +49,7 @@ class ValueHolder(ComputationNode):
 
     @property
     def elements(self) -> Array:
-        """The value, flat."""
+        """The value as a flat array."""
         return self.resident.array
 
     @property
@@ -58,6 +59,7 @@ class ValueHolder(ComputationNode):
 
     @value.setter
     def value(self, value: ArrayLike) -> None:
+        value = as_numbers(value, self.dtype, self.error)
         if np.ndim(value) and np.shape(value) != self.shape[::-1]:
             raise self.error(f"the new value has shape {np.shape(value)}; expected {self.shape[::-1]}.")
         if self._resident or self.dtype is None:
@@ -68,7 +70,7 @@ class ValueHolder(ComputationNode):
             self._resident = Resident(elements)
 
     def replace_loaded(self, elements: Array) -> None:
-        """Only for the reader of a model, before the node has joined a network."""
+        """Replaces the value that was read from a model. The node must not have joined a network yet."""
         self._resident = Resident(elements)
 
     def _initialise(self, elements: Array) -> None:
@@ -114,17 +116,22 @@ class LearnableParameter(ValueHolder):
     init_from_file_path = Setting("initFromFilePath", TEXT, "")
     init_from_literal = Setting("initFromLiteral", TEXT, "")
     random_seed = Setting("randomSeed", integer("i"), -1)
+    counted_seed = 0  # what a builder took for `randomSeed` from the job's counter, which earlier commands have moved
 
     def __init__(self, shape: Any = 0, *, value: ArrayLike | None = None, name: str = "", **settings: Any) -> None:
         """`value` is an array with its dimensions in NumPy's order, and takes the place of `shape` and `init`."""
-        super().__init__(name=name, shape=shape if value is None else np.shape(value)[::-1] or 1, **settings)
+        super().__init__(name=name, shape=shape, **settings)
+        if value is not None:
+            value = as_numbers(value, PRECISIONS["double"], self.error)
+            if value.ndim or self.declared_shape != ():  # a lone number has one dimension, unless it is to have none
+                self.configure(shape=value.shape[::-1] or 1)
         self.shape = self.declared_shape
         if self.learning_rate_multiplier < 0:
             raise self.error(f"learningRateMultiplier is {self.learning_rate_multiplier:g}; expected 0 or more.")
         if value is not None:
             self._resident = Resident(np.array(value, np.float64).ravel())
         elif self.method == "fromFile":
-            path = local_path(self.init_from_file_path)
+            path = input_path(self.init_from_file_path)
             self._take_matrix(parse_matrix(read_lines(path, "initFromFilePath file"), str(path)), f"'{path}'")
         elif self.method == "fromLiteral":
             self._take_matrix(parse_matrix(self.init_from_literal.splitlines(), "initFromLiteral"), "the literal")
@@ -138,7 +145,7 @@ class LearnableParameter(ValueHolder):
 
     @property
     def method(self) -> str:
-        """`init`, or what the other settings imply."""
+        """How the parameter is initialised: `init`, or what the other settings imply."""
         if self.init:
             return self.init
         if self.init_from_file_path or self.init_from_literal:
@@ -153,6 +160,9 @@ class LearnableParameter(ValueHolder):
     @property
     def needs_seed(self) -> bool:
         return self.is_random and self.random_seed < 0
+
+    def freeze(self) -> None:
+        self.configure(learningRateMultiplier=0)
 
     def _take_matrix(self, matrix: Array, source: str) -> None:
         rows, columns = matrix.shape
@@ -203,7 +213,7 @@ class LearnableParameter(ValueHolder):
             multiplier, shape = reader.number("f"), reader.shape()
         else:
             multiplier, rows, columns = float(reader.number("?")), reader.number("Q"), reader.number("Q")
-            shape = (rows, columns) if rows else reader.shape(legacy=True) + (columns,) * (columns > 1)
+            shape = (rows, columns) if rows else reader.shape(legacy=True) + ((columns,) if columns > 1 else ())
         self.configure(learningRateMultiplier=multiplier, shape=shape)
         self.shape, self._resident = shape, Resident(reader.matrix().ravel())
         if self.elements.size != math.prod(shape) or not is_known(shape):
@@ -216,6 +226,6 @@ def Constant(value: ArrayLike, name: str = "") -> LearnableParameter:
 
 
 def held_precision(nodes: Sequence[ComputationNode]) -> DType:
-    """That of a network which some of the nodes have joined, or else float."""
+    """The precision of a network that some of the nodes have joined, or else float."""
     joined = (node.dtype for node in nodes if isinstance(node, ValueHolder) and node.dtype is not None)
     return next(joined, PRECISIONS["float"])

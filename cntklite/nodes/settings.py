@@ -15,6 +15,23 @@ from cntklite.core.shape import MAX_ELEMENTS, MAX_RANK, TensorShape
 if TYPE_CHECKING:
     from cntklite.nodes.node import ComputationNode
 
+__all__ = [
+    "BOOLEAN",
+    "BOOLEANS",
+    "FLOAT32",
+    "FLOAT64",
+    "INDICES",
+    "REAL",
+    "SHAPE",
+    "TEXT",
+    "Kind",
+    "Setting",
+    "choice",
+    "integer",
+    "listed",
+    "one_or_more",
+]
+
 T = TypeVar("T")
 
 
@@ -86,7 +103,7 @@ def _scalar(description: str, code: str, convert: Callable[[Any], T]) -> Kind[T]
 
 
 def integer(code: str, lowest: int = -(2**31), highest: int = 2**31 - 1, *, rounds_down: bool = False) -> Kind[int]:
-    """`code` is the struct module's, for the width in a model file."""
+    """An integer setting. `code` is the struct module's letter for its width in a model file."""
     description = "an integer" if lowest == -(2**31) else f"an integer from {lowest}"
 
     def convert(value: Any) -> int:
@@ -96,7 +113,7 @@ def integer(code: str, lowest: int = -(2**31), highest: int = 2**31 - 1, *, roun
 
 
 def one_or_more(item: Kind[int]) -> Kind[int | tuple[int, ...]]:
-    """For a node that takes one axis, or several alike. In a model file it is a list."""
+    """A setting of one integer or several, such as a node's axes. In a model file it is a list."""
 
     def convert(value: Any) -> int | tuple[int, ...]:
         items = tuple(map(item.convert, value if isinstance(value, list | tuple | np.ndarray) else [value]))
@@ -115,7 +132,7 @@ def one_or_more(item: Kind[int]) -> Kind[int | tuple[int, ...]]:
 
 
 def choice(names: list[str], **synonyms: str) -> Kind[str]:
-    """One of the names, in any case. A model file has its position among them."""
+    """A setting that is one of the names, in any case. A model file has its position among them."""
     spellings = {name.lower(): name for name in names} | synonyms
 
     def convert(value: Any) -> str:
@@ -173,9 +190,17 @@ class Setting(Generic[T]):
     """
 
     def __init__(
-        self, key: str, kind: Kind[T], default: T | None = None, *, since: int = 1, saved: bool = True
+        self,
+        key: str,
+        kind: Kind[T],
+        default: T | None = None,
+        *,
+        since: int = 1,
+        saved: bool = True,
+        in_configs: bool = True,
     ) -> None:
         self.key, self.kind, self.since, self.saved = key, kind, since, saved
+        self.in_configs = in_configs  # whether BrainScript and NDL offer it
         self.default = None if default is None else kind.convert(default)  # as a model file would give it back
 
     def __set_name__(self, owner: type, attribute: str) -> None:

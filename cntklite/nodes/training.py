@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cntklite.core.binary import BinaryReader, encode_string
-from cntklite.core.random import MersenneTwister64
-from cntklite.core.resident import Resident
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, Ratio, register
 from cntklite.nodes.nonlinearity import Softmax, log_softmax
-from cntklite.nodes.settings import Setting, integer
+from cntklite.nodes.sampling import RandomNode
+from cntklite.nodes.settings import FLOAT64, Setting
 
 SMALLEST_DIVISOR = 1e-30
 _ROUNDING = 1e-4  # by which a probability or a label may lie outside 0 to 1
@@ -225,23 +224,25 @@ class MatrixL2Reg(SumElements):
 
 
 @register
-class Dropout(ComputationNode):
+class Dropout(RandomNode):
     """In training, zeroes elements at SGD's `dropoutRate` and scales the others up. Otherwise the input."""
 
     input_names = ("_",)
-    # CNTK stores these, but reseeds the node at the start of every epoch.
-    rng_seed = Setting("rngSeed", integer("Q", 0, 2**64 - 1), 0, since=16)
-    rng_offset = Setting("rngOffset", integer("Q", 0, 2**64 - 1), 0, since=16)
+    own_rate = Setting("dropoutRate", FLOAT64, 0.0, saved=False, in_configs=False)  # of a protobuf model
 
     def _start(self, name: str) -> None:
         super()._start(name)
         self.rate = 0.0
-        self.generator = Resident(MersenneTwister64.seeded(0).state)
 
-    def start_epoch(self, rate: float, seed: int) -> None:
-        """The seed takes effect at once, and the rate in Programs that are recorded from now on."""
-        self.rate = rate
-        self.generator.array[:] = MersenneTwister64.seeded(seed).state
+    def start_epoch(self, rate: float | None, seed: int) -> None:
+        """The seed takes effect at once, and the rate in Programs that are recorded from now on. None is its own."""
+        self.rate = self.own_rate if rate is None else rate
+        self.reseed(seed)
+
+    def Validate(self, final: bool) -> None:
+        super().Validate(final)
+        if not 0 <= self.own_rate < 1:
+            raise self.error(f"its rate is {self.own_rate:g}; expected 0 or more, and less than 1.")
 
     def Load(self, reader: BinaryReader, version: int) -> None:
         """In version 16 the seed is an unsigned long, which has 4 bytes on Windows. What follows tells which."""

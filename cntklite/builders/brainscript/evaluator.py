@@ -33,9 +33,7 @@ _OPERAND_PATHS = {symbol: (f"{name}Args[0]", f"{name}Args[1]") for symbol, name 
 _PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
-_NOT_IN_LIBRARY = re.compile(
-    r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|GetRandomSample|GetInclusionFrequency|Trace"
-)
+_NOT_IN_LIBRARY = re.compile(r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|Trace")
 
 
 class Evaluator:
@@ -153,9 +151,8 @@ class Evaluator:
         if kind not in ("ComputationNode", *NETWORK_TYPES, *RUNTIME_TYPES):
             raise UnsupportedError(f"'new {kind}' is not supported.")
         # Paths start afresh inside nodes and networks.
-        record = expect(
-            self.evaluate(expression.record, scope, path * (kind in RUNTIME_TYPES)), Record, f"'new {kind}'"
-        )
+        inner_path = path if kind in RUNTIME_TYPES else ""
+        record = expect(self.evaluate(expression.record, scope, inner_path), Record, f"'new {kind}'")
         if kind == "ComputationNode":
             return self.factory.from_record(record, path)
         if kind in NETWORK_TYPES:

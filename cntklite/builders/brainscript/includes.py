@@ -7,7 +7,7 @@ from cntklite.builders.brainscript.grammar import STRING, without_comments
 from cntklite.config.limits import SourceBudget
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError
-from cntklite.system.files import local_path
+from cntklite.system.files import as_on_disk, input_path
 
 _STRING_OR_INCLUDE = re.compile(rf"{STRING}|\binclude\s*({STRING})")
 
@@ -25,11 +25,12 @@ def preprocess(source: SourceText, folders: list[Path]) -> SourceText:
             if not match[1]:
                 continue
             result.append(source.slice(done, match.start()))
-            done, where, wanted = match.end(), source.location(match.start()), local_path(match[1][1:-1])
+            done, where, written = match.end(), source.location(match.start()), match[1][1:-1]
+            wanted = input_path(written)
             intake.count_include(len(including) + 1, where)
             if wanted.name.lower() == "cntk.core.bs":  # the library is always in scope
                 continue
-            path = wanted if wanted.is_file() else _find(wanted, nearby)
+            path = wanted if wanted.is_file() else _find(Path(written.replace("\\", "/")), nearby) or wanted
             if (real_path := path.resolve()) in including:
                 raise CntkError(f"'{path}' includes itself.", where)
             included = SourceText.of_file(path, "included file", where)
@@ -39,6 +40,6 @@ def preprocess(source: SourceText, folders: list[Path]) -> SourceText:
     return SourceText.joined(parts(source, [], folders))
 
 
-def _find(wanted: Path, folders: list[Path]) -> Path:
-    candidates = (folder / name for name in (wanted.name, wanted) for folder in folders)
-    return next((path for path in candidates if path.is_file()), wanted)
+def _find(written: Path, folders: list[Path]) -> Path | None:
+    candidates = (as_on_disk(folder / name) for name in (written.name, written) for folder in folders)
+    return next((path for path in candidates if path.is_file()), None)

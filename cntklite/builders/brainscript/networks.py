@@ -13,7 +13,7 @@ from cntklite.core.graph import ordered_components
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
-from cntklite.system.files import local_path
+from cntklite.system.files import input_path
 
 _STEPS_PER_NODE = 8
 _ELEMENTS_PER_STEP = 4096
@@ -30,8 +30,8 @@ def network_member(network: Network, name: str) -> ComputationNode:
 
 
 def _load(factory: NodeFactory, record: Record) -> Network:
-    """Its nodes keep their tags and dynamic axes in any network that they join."""
-    path, context = local_path(expect(record.field("pathName"), str, "the path")), factory.context
+    """Loads a model, whose nodes keep their tags and dynamic axes in any network that they join."""
+    path, context = input_path(expect(record.field("pathName"), str, "the path")), factory.context
     network = context.models.load(path, factory.site, context.precision, context.backend)
     for group, nodes in network.groups.items():
         for node in nodes:
@@ -108,18 +108,11 @@ def _clone_function(factory: NodeFactory, record: Record) -> Function:
         for node in cloned:
             copies[node].name = extended(path, node.name)
             if treatment == "constant":
-                _freeze(copies[node])
+                copies[node].freeze()
         results = {name: Lazy.of(copies.get(node, node)) for name, node in outputs.items()}
         return Record(results) if isinstance(wanted, Record) else results[""].force()
 
     return Function(names, {}, call)
-
-
-def _freeze(node: ComputationNode) -> None:
-    if isinstance(node, LearnableParameter):
-        node.configure(learningRateMultiplier=0)
-    elif node.operation == "BatchNormalization":  # it then uses its running statistics, and leaves them alone
-        node.configure(normalizationTimeConstant=math.inf, blendTimeConstant=math.inf)
 
 
 def _copied(
@@ -148,7 +141,8 @@ def _reached(roots: Iterable[ComputationNode], links: Links) -> list[Computation
 
 
 def _spend_on(node: ComputationNode) -> None:
-    spend(_STEPS_PER_NODE + isinstance(node, ValueHolder) * math.prod(node.shape) / _ELEMENTS_PER_STEP)
+    elements = math.prod(node.shape) if isinstance(node, ValueHolder) else 0
+    spend(_STEPS_PER_NODE + elements / _ELEMENTS_PER_STEP)
 
 
 NETWORK_TYPES: dict[str, Callable[[NodeFactory, Record], Value]] = {

@@ -47,7 +47,7 @@ class NodeFactory:
         return self._placed(REGISTRY[operation](*inputs, name=path))
 
     def from_record(self, record: Record, path: str) -> ComputationNode:
-        """`new ComputationNode {...}`"""
+        """Makes the node that `new ComputationNode {...}` describes."""
         operation = expect(record.field("operation"), str, "operation")
         if operation not in REGISTRY:
             message = f"the operation {quoted(operation)} is not supported.{suggestion(operation, REGISTRY)}"
@@ -59,7 +59,8 @@ class NodeFactory:
             return [self._as_node(value, f"inputs.arr[{index}].res", (1, 1)) for index, value in enumerate(operands)]
 
         # The order of evaluation decides the parameters' seeds, so a delay's input waits until the assembly.
-        attached = inputs() if node_class.input_names and not node_class.delays_input else []
+        takes_inputs = node_class.input_names or node_class.optional_inputs
+        attached = inputs() if takes_inputs and not node_class.delays_input else []
         settings = self._settings(node_class, record)
         axis = settings.pop("dynamicAxis") if _is_axis(settings.get("dynamicAxis")) else None
         check_log = self.context.log if self.context.only_checks else None
@@ -69,7 +70,8 @@ class NodeFactory:
         if node_class.delays_input:
             self._deferred_inputs[node] = inputs
         if isinstance(node, LearnableParameter) and node.needs_seed:
-            node.configure(randomSeed=next(self.context.seeds))
+            node.counted_seed = next(self.context.seeds)
+            node.configure(randomSeed=node.counted_seed)
         tag = record.find("tag", in_library=False)
         for name in flattened(tag.force()) if tag else []:
             if name:
@@ -77,7 +79,7 @@ class NodeFactory:
         return node
 
     def inputs_of(self, node: ComputationNode) -> tuple[ComputationNode, ...]:
-        """Evaluates a delay's, if they are still waiting."""
+        """A node's inputs. Those of a delay are evaluated now, if they are still waiting."""
         if node in self._deferred_inputs:
             node.attach_inputs(*self._deferred_inputs.pop(node)())
         return node.inputs
@@ -90,7 +92,7 @@ class NodeFactory:
     def function_for(self, operation: str) -> Function:
         """The function `Operation (inputs..., required settings..., other settings=..., tag='')`."""
         node_class = REGISTRY[operation]
-        settings = node_class.declared_settings()
+        settings = node_class.config_settings()
         defaults = {setting.key: Lazy.of(setting.default) for setting in settings if setting.default is not None}
 
         def body(arguments: dict[str, Lazy], path: str) -> Value:
@@ -115,14 +117,14 @@ class NodeFactory:
     @staticmethod
     def _settings(node_class: type[ComputationNode], record: Record) -> dict[str, Any]:
         settings: dict[str, Any] = {}
-        for setting in node_class.declared_settings():
+        for setting in node_class.config_settings():
             member = record.find(setting.key, in_library=False)
             value = member.force() if member else None
             takes_axis = setting.key == "dynamicAxis"
             if isinstance(value, Record | Function | Network | ComputationNode) and not (
                 takes_axis and _is_axis(value)
             ):
-                expected = setting.kind.description + " or a DynamicAxis" * takes_axis
+                expected = setting.kind.description + (" or a DynamicAxis" if takes_axis else "")
                 raise CntkError(f"{setting.key} is {describe(value)}; expected {expected}.")
             if value is not None and value != "":  # CNTK's way to leave a setting out
                 settings[setting.key] = flattened(value) if isinstance(value, Array) else value

@@ -123,8 +123,11 @@ class Evaluator:
         # CNTK forgets to initialise the nested ones, so they must not take the seeds of the others.
         for instance in sorted(expansion.functions, key=expansion.nested.__contains__):
             if isinstance(node := self._made[instance], LearnableParameter):
-                seed = next(self._seeds) if node.needs_seed else node.random_seed
-                node.configure(randomSeed=seed + self._seed_offset * (seed >= 0))
+                if node.needs_seed:
+                    node.counted_seed = next(self._seeds)
+                    node.configure(randomSeed=node.counted_seed)
+                if node.random_seed >= 0:
+                    node.configure(randomSeed=node.random_seed + self._seed_offset)
         for instance in expansion.macro_calls + expansion.functions:
             if "tag" in instance.options:
                 self._tag(instance, *instance.options["tag"])

@@ -9,7 +9,7 @@ from cntklite.config.limits import SourceBudget
 from cntklite.config.section import Section
 from cntklite.config.source import SourceText
 from cntklite.core.errors import Location, quoted, suggestion
-from cntklite.system.files import local_path
+from cntklite.system.files import input_path
 
 SELECTORS = ("load", "run")
 _MAY_SELECT = re.compile(r"\b(?:load|run)[ \t]*=", re.IGNORECASE)
@@ -24,7 +24,7 @@ class ScriptFiles:
     def read(self, key: str, name: str, where: Location | None = None) -> SourceText:
         where = where or self._config.where(key)
         self._intake.count_include(1, where)
-        source = self._intake.add(SourceText.of_file(local_path(name.strip()), f"{key} file", where))
+        source = self._intake.add(SourceText.of_file(input_path(name.strip()), f"{key} file", where))
         return self._config.expand(source.without_comments())
 
     def macros(self) -> Iterator[list[Statement]]:

@@ -47,7 +47,7 @@ _WINDOW_OPTIONS = {
 def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str, Any]:
     """The node's settings that are given as options. `old_keys` has NDL's own names for some."""
     settings: dict[str, Any] = {}
-    for setting in REGISTRY[operation].declared_settings():
+    for setting in REGISTRY[operation].config_settings():
         for key in (setting.key, old_keys.get(setting.key)):
             if key and arguments.has(key):
                 settings.setdefault(setting.key, arguments.option(key, setting.kind, None))
@@ -56,7 +56,7 @@ def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str,
 
 def _declared(operation: str, arguments: Arguments, **defaults: Any) -> Recipe:
     node_class, settings = REGISTRY[operation], defaults | _options(operation, arguments)
-    required = [each for each in node_class.declared_settings() if each.default is None and each.key not in settings]
+    required = [each for each in node_class.config_settings() if each.default is None and each.key not in settings]
     arguments.require([*node_class.input_names, *(setting.key for setting in required)], node_class.optional_inputs)
     inputs = arguments.positional[: len(arguments.positional) - len(required)]
     for index, setting in enumerate(required, len(inputs)):
@@ -144,7 +144,7 @@ def _forward_backward(arguments: Arguments) -> Recipe:
 def _windowed(operation: str, arguments: Arguments, *keys: str) -> Recipe:
     """The arguments are the inputs, and then the settings of these keys."""
     node_class, settings = REGISTRY[operation], _options(operation, arguments, **_WINDOW_OPTIONS)
-    kinds = {setting.key: setting.kind for setting in node_class.declared_settings()}
+    kinds = {setting.key: setting.kind for setting in node_class.config_settings()}
     arguments.require([*node_class.input_names, *keys])
     count = len(node_class.input_names)
     settings |= {key: arguments.at(index, key, kinds[key]) for index, key in enumerate(keys, count)}

@@ -29,11 +29,12 @@ class SimpleOptions:
             raise config.error("layerSizes", "layerSizes has one size; expected at least an input's and an output's.")
         if len(self.sizes) > MAX_LAYERS:
             raise config.error("layerSizes", f"layerSizes is past the limit of {MAX_LAYERS} layers.")
-        self._types = config.texts("layerTypes", ["Sigmoid"])
+        types_key = "layerType" if config.has("layerType") and not config.has("layerTypes") else "layerTypes"
+        self._types = config.texts(types_key, ["Sigmoid"])  # some of CNTK's own examples leave out the s
         for name in self._types:
             if name.lower() not in _ACTIVATIONS:
-                problem = f"layerTypes has {quoted(name)}; expected Sigmoid, Tanh, RectifiedLinear or None."
-                raise config.error("layerTypes", problem)
+                problem = f"{types_key} has {quoted(name)}; expected Sigmoid, Tanh, RectifiedLinear or None."
+                raise config.error(types_key, problem)
         self._init = "uniform" if config.boolean("uniformInit", True) else "gaussian"
         self._scale, self._seeds = config.number("initValueScale", 1), count(1)
         self.adds_dropout = config.boolean("addDropoutNodes", False)
