@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from cntklite import formats
 from cntklite.backends import Backend, select_backend
 from cntklite.core.errors import CntkError, Location, quoted, suggestion
 from cntklite.core.layout import MBLayout
-from cntklite.core.types import PRECISIONS, Array, precision_name
+from cntklite.core.types import PRECISIONS, Array, DType, precision_name
 from cntklite.formats.binary import model_file
 from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.tensor import Tensor
@@ -19,6 +20,7 @@ from cntklite.network import arrays
 from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
 from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
+from cntklite.network.resizing import compiled
 from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
 from cntklite.nodes.inputs import NO_SEQUENCE_AXIS, InputValue
@@ -45,6 +47,13 @@ def _inputs_of(nodes: Sequence[ComputationNode]) -> list[InputValue]:
 def _is_made_of_sequences(axis: str, given_axes: Collection[str | None]) -> bool:
     """Whether the network itself makes the axis, with sequences that may have several samples."""
     return axis not in given_axes and not axis.startswith(NO_SEQUENCE_AXIS)
+
+
+def _record_answers(nodes: Sequence[ComputationNode], criterion: ComputationNode | None, dtype: DType) -> Recording:
+    recording = Recording([*nodes, criterion] if criterion else nodes, dtype, training=bool(criterion))
+    for tensor in recording.gradients(criterion, nodes) if criterion else [recording.values[node] for node in nodes]:
+        recording.program.keep(tensor)
+    return recording
 
 
 class _Plans(threading.local):
@@ -266,10 +275,8 @@ class Network:
         rates = [node.rate for node in self.nodes if isinstance(node, Dropout)] if criterion else []
         key = (criterion, *nodes, *rates)
         if key not in cache:
-            recording = Recording([*nodes, criterion] if criterion else nodes, self.dtype, training=bool(criterion))
-            tensors = recording.gradients(criterion, nodes) if criterion else [recording.values[n] for n in nodes]
-            answers = {node: recording.program.keep(tensor) for node, tensor in zip(nodes, tensors, strict=True)}
-            cache[key] = Query(CompiledNetwork(recording, self.backend), answers)
+            plan = compiled(partial(_record_answers, list(nodes), criterion, self.dtype), self.backend)
+            cache[key] = Query(plan, dict(zip(nodes, plan.answers, strict=True)))
         return cache[key]
 
     def _output_nodes(self, outputs: NodeOrName | Sequence[NodeOrName] | None) -> list[ComputationNode]:

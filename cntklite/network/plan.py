@@ -36,6 +36,7 @@ class CompiledNetwork:
     def __init__(self, recording: Recording, backend: Backend) -> None:
         self._recording, self._backend = recording, backend
         self._nodes = {node.name: node for node in recording.order}
+        self.answers = list(recording.program.answers)  # the tensors that `read` takes
         self._watched = recording.keep_watched()
         self._staged = self._whole = StagedProgram(recording.program, backend, self._nodes)
         self._truncated: tuple[Continuity, StagedProgram] | None = None

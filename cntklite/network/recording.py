@@ -81,7 +81,11 @@ class Recording:
 
 def nodes_between(sources: Sequence[ComputationNode], criterion: ComputationNode) -> list[ComputationNode]:
     """The nodes on some path from a source to the criterion, in evaluation order."""
-    order = evaluation_order([criterion])
+    return nodes_after(sources, evaluation_order([criterion]))
+
+
+def nodes_after(sources: Sequence[ComputationNode], order: Sequence[ComputationNode]) -> list[ComputationNode]:
+    """The nodes of `order` that are sources, or that depend on one."""
     consumers: dict[ComputationNode, list[ComputationNode]] = defaultdict(list)
     for node in order:
         for source in node.operands:

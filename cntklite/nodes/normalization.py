@@ -65,6 +65,10 @@ class BatchNormalization(ComputationNode):
         super().attach_inputs(*inputs)
 
     @property
+    def scale_and_bias(self) -> Sequence[ComputationNode]:
+        return self.inputs[1:3]
+
+    @property
     def running_statistics(self) -> Sequence[ComputationNode]:
         """The mean, the variance and the number of samples in them."""
         return self.inputs[3:]
@@ -114,7 +118,7 @@ class BatchNormalization(ComputationNode):
 
     @property
     def _channel_shape(self) -> TensorShape:
-        """That of a statistic, so that it broadcasts over a sample."""
+        """The shape in which a statistic broadcasts over a sample."""
         return (1,) * (len(self.shape) - 1) + self.shape[-1:] if self.spatial else self.shape
 
     def _channels_first(self, x: Tensor) -> Tensor:

@@ -62,12 +62,12 @@ def beam_search(model, source, length, depth):
 def decoded(decoder):
     job = job_for(f"BrainScriptNetworkBuilder = (BS.Seq2Seq.{decoder})".replace("@", "BS.Network.Load ('model.dnn')"))
     results = job.build(job.root).evaluate(DATA)
-    assert results.keys() == {"decodeOut", "inputsOut", "labelsOut"}
+    assert results.keys() == {"network.decodeOut", "network.inputsOut", "network.labelsOut"}
     assert all(
         np.array_equal(np.sort(words.reshape(-1, WORDS))[:, -2:], [[0, 1]] * len(words))
-        for words in results["decodeOut"]
+        for words in results["network.decodeOut"]
     )
-    return [words.reshape(-1, WORDS).argmax(1).tolist() for words in results["decodeOut"]]
+    return [words.reshape(-1, WORDS).argmax(1).tolist() for words in results["network.decodeOut"]]
 
 
 def searched(model, depth):

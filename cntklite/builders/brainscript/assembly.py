@@ -22,20 +22,20 @@ def build_brainscript(source: SourceText, context: BuildContext) -> Network:
     expression = parse_expression(preprocess(source, context.include_folders))
     if not source.text.startswith("("):
         expression = syntax.New(source.location(), "ComputationNetwork", expression)
-    network = evaluate(expression, context)
+    network = evaluate(expression, context, "network")  # CNTK makes the builder a field of that name
     if not isinstance(network, Network):
         raise CntkError(f"the builder gives {describe(network)}; expected 'new ComputationNetwork'.", source.location())
     return network
 
 
-def evaluate(expression: syntax.Expression, context: BuildContext) -> Value:
+def evaluate(expression: syntax.Expression, context: BuildContext, path: str = "") -> Value:
     evaluator = Evaluator(NodeFactory(context))
     given = {"deviceId": -1.0, "traceLevel": float(context.trace_level), "precision": context.precision}
     scope = Record({name: Lazy.of(value) for name, value in given.items()}, library_scope(evaluator))
 
     def run() -> Value:
         current_budget.set(evaluator.budget)
-        return evaluator.evaluate(expression, scope, "")
+        return evaluator.evaluate(expression, scope, path)
 
     try:
         return with_deep_stack(run)

@@ -100,7 +100,8 @@ def _compare_function(record: Record, _: Log) -> Value:
 
 
 def _print(record: Record, log: Log) -> Value:
-    log.line(format_value(record.field("what")))
+    for line in format_value(record.field("what")).split("\n"):
+        log.line(line)
     return Record({})
 
 
@@ -110,7 +111,8 @@ def _fail(record: Record, _: Log) -> Value:
 
 def _debug(record: Record, log: Log) -> Value:
     if expect(record.field("enabled"), bool, "enabled"):
-        log.line("\n".join(filter(None, [_text(record, "say"), format_value(record.field("value"))])))
+        for line in [*_text(record, "say").splitlines(), *format_value(record.field("value")).splitlines()]:
+            log.line(line)
     return record.field("value")
 
 
