@@ -54,4 +54,4 @@ def kernel_parameters(path):
 
 def constant(path, name):
     """The value of an enum's member that is a sum of numbers."""
-    return sum(map(int, re.search(rf"\b{name} = ([\d +]+)[,}}]", code(path))[1].split("+")))
+    return sum(map(int, re.search(rf"\b{name} = ([-\d +]+)[,}}]", code(path))[1].split("+")))

@@ -40,7 +40,7 @@ class CompositeDataReader(BlockReader):
 
     def _configured_deserializers(self) -> list[Deserializer]:
         sections = listed_sections(self.config, "deserializers", may_be_empty=False)
-        deserializers = []
+        deserializers: list[Deserializer] = []
         for section in sections:
             section.ignore("module", "composable")
             deserializer_class = configured_class("deserializer", section, "type")
@@ -85,11 +85,12 @@ class CompositeDataReader(BlockReader):
         )
 
     def _matching_places(self, files: list[_File]) -> list[Array]:
-        """For each file, where it has the sequences that all of them have. As in CNTK, the rest are left out."""
+        """Returns, for each file, where it has the sequences of the first."""
         if any(file.keys.dtype == object for file in files):  # names, which do not compare with numbers
             files = [file._replace(keys=np.array([str(key) for key in file.keys], object)) for file in files]
-        keys, places = files[0].keys, [np.arange(len(files[0].keys))]
-        for file in files[1:]:
+        first, *others = files
+        keys, places = first.keys, [np.arange(len(first.keys))]
+        for file in others:
             location, order = Location(str(file.deserializer.path)), np.argsort(file.keys, kind="stable")
             known = file.keys[order]
             if len(repeated := known[1:][known[1:] == known[:-1]]):
@@ -98,10 +99,22 @@ class CompositeDataReader(BlockReader):
             is_shared = known[found] == keys
             if not is_shared.any():
                 raise CntkError(f"no sequence has the id of one in '{self.path}'.", location)
-            if not is_shared.all():
-                problem = f"it lacks {np.count_nonzero(~is_shared)} of the sequences in '{self.path}'"
-                self.log.warn(
-                    f"{problem}, first that with the id {keys[is_shared.argmin()]}. They are skipped.", location
-                )
+            self._report_unpaired(keys[~is_shared], first.deserializer, file.deserializer)
+            # Sequences with ids may be picked from a larger file, unless each needs its prediction.
+            if self.purpose == "write" or not (first.deserializer.has_ids and file.deserializer.has_ids):
+                is_paired = np.zeros(len(known), bool)
+                is_paired[found[is_shared]] = True
+                self._report_unpaired(known[~is_paired], file.deserializer, first.deserializer)
             keys, places = keys[is_shared], [own[is_shared] for own in (*places, order[found])]
         return places
+
+    def _report_unpaired(self, keys: Array, having: Deserializer, lacking: Deserializer) -> None:
+        """Raises an error, unless `maxErrors` allows so many sequences to be skipped."""
+        if not len(keys):
+            return
+        first = f"that with the id {keys[0]}" if having.has_ids else f"row {int(keys[0]) + 1} of its data"
+        problem = f"'{lacking.path}' lacks {len(keys)} of the sequences in '{having.path}', first {first}."
+        if len(keys) > sum(each.max_errors for each in self._deserializers):
+            advice = "Give both files the same sequences, or set maxErrors to skip some."
+            raise CntkError(f"{problem} {advice}", lacking.path_location)
+        self.log.warn(f"{problem} They are skipped.", lacking.path_location)

@@ -132,6 +132,12 @@ def test_cntks_reader_tests(case, monkeypatch):
     elif section == "blank_lines_ignored":
         # CNTK counts the blank line as a sample, so its epoch of three ends with the file. Ours goes on.
         assert numbers(read(case, section)).tolist() == [*control(case), 1]
+    elif section == "empty_samples":  # whose short dense samples a job pads only if asked, and a DataReader by default
+        for overrides in [[], *case["also_with"]]:
+            found = read(case, section, "padDenseSamples=true", *overrides)
+            np.testing.assert_allclose(numbers(found), control(case), rtol=1e-5)
+        with pytest.raises(CntkError, match="line 1: found 0 numbers in 'F0'"):
+            read(case, section)
     elif "error" in expect:
         with pytest.raises(CntkError, match=rf"{section}\.txt, line 1: "):
             read(case, section)

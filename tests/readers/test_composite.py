@@ -5,7 +5,7 @@ import pytest
 from cntklite import CntkError
 from cntklite.core.errors import UnsupportedError
 from cntklite.readers.api.data_reader import DataReader
-from tests.support import write
+from tests.support import job_for, write
 
 
 def part(name, options=""):
@@ -36,9 +36,31 @@ def test_one_deserializer_in_any_brackets(form):
 def test_files_are_joined_by_id_in_the_order_of_the_first(capsys):
     write("x.txt", "7 |x 1\n7 |x 2\n3 |x 3\n5 |x 4\n")
     write("y.txt", "5 |y 50\n5 |y 51\n5 |y 52\n9 |y 90\n7 |y 70\n")
-    assert read(BOTH, 4) == [{"x": [[1, 2]], "y": [[70]]}, {"x": [[4]], "y": [[50, 51, 52]]}]
-    assert "y.txt: it lacks 1 of the sequences in 'x.txt', first that with the id 3" in capsys.readouterr().err
-    assert len(read(f"deserializers = ( [ {part('x', 'definesMBSize = true')} ] : [ {part('y')} ] )", 3)) == 1
+    with pytest.raises(CntkError, match=r"'y\.txt' lacks 1 of the sequences in 'x\.txt', first that with the id 3"):
+        read(BOTH)
+    assert read(f"maxErrors = 1 ; {BOTH}", 4) == [{"x": [[1, 2]], "y": [[70]]}, {"x": [[4]], "y": [[50, 51, 52]]}]
+    assert "first that with the id 3. They are skipped." in capsys.readouterr().err
+    assert (
+        len(read(f"maxErrors = 1 ; deserializers = ( [ {part('x', 'definesMBSize = true')} ] : [ {part('y')} ] )", 3))
+        == 1
+    )
+
+
+@pytest.mark.parametrize(("longer", "shorter"), ["xy", "yx"])
+def test_files_without_ids_must_be_equally_long(longer, shorter):
+    write(f"{longer}.txt", f"|{longer} 1\n" * 3)
+    write(f"{shorter}.txt", f"|{shorter} 1\n" * 2)
+    with pytest.raises(CntkError, match=f"'{shorter}.txt' lacks 1 of the sequences in '{longer}.txt', first row 3"):
+        read(BOTH)
+
+
+def test_the_first_file_may_pick_from_a_larger_one_except_for_predictions():
+    write("x.txt", "2 |x 2\n")
+    write("y.txt", "1 |y 10\n2 |y 20\n")
+    assert read(BOTH) == [{"x": [[2]], "y": [[20]]}]
+    job = job_for(f"reader = [ {BOTH} ]")
+    with pytest.raises(CntkError, match=r"'x\.txt' lacks 1 of the sequences in 'y\.txt'"):
+        job.reader(job.root, "write").load({"x": 1, "y": 1})
 
 
 def test_without_ids_neither_blank_nor_skipped_lines_shift_the_join():

@@ -32,8 +32,9 @@ from cntklite.readers.ctf.file import TextFormat, TextFormatFile
 from cntklite.readers.ctf.parser import StreamFormat
 from cntklite.readers.images import scaling
 from cntklite.readers.native import library as native
+from cntklite.readers.tables.columns import LabelColumn
 from cntklite.readers.tables.dialect import candidate_dialects
-from cntklite.readers.tables.parser import LabelColumn, TableParser
+from cntklite.readers.tables.parser import TableParser
 from cntklite.readers.text import text_file as text
 from cntklite.system.log import Log
 
@@ -115,13 +116,15 @@ def table(chance: random.Random, path: Path) -> Case:
         return b'"%b"' % value if chance.random() < quoting else value
 
     lines = [separator.join(map(cell, range(width))) for _ in range(chance.randint(1, 6))]
+    is_exact = chance.random() < 0.2
     file, grows = damaged_file(chance, lines, path), chance.random() < 0.2
     dialects = candidate_dialects(b"|" if separator == b"|" else chance.choice([b"", b"", separator.strip(b" ")]), b"")
 
     def case() -> Any:
         classes, log = {} if grows else {name: index for index, name in enumerate(names)}, QuietLog()
         labels = [LabelColumn(column, classes, "labels", grows) for column in label_columns]
-        return TableParser(file(), numeric, labels, dialects, log).parse(), list(classes), log.lines
+        parser = TableParser(file(), numeric, labels, dialects, log, is_exact=is_exact)
+        return parser.parse(), parser.empty_row, list(classes), log.lines
 
     return case
 
@@ -129,6 +132,7 @@ def table(chance: random.Random, path: Path) -> Case:
 def text_format(chance: random.Random, path: Path) -> Case:
     aliases = chance.sample([b"x", b"xy", b"features"], chance.randint(1, 3))
     streams = [StreamFormat(a.decode(), a, chance.choice([1, 4, 30, 90]), chance.random() < 0.4) for a in aliases]
+    streams = [each._replace(is_padded=not each.is_sparse and chance.random() < 0.7) for each in streams]
     number, blank, has_ids = number_maker(chance), chance.choice([b" ", b" ", b"\t", b"  "]), chance.random() < 0.5
 
     def sample(stream: StreamFormat) -> bytes:
@@ -142,7 +146,9 @@ def text_format(chance: random.Random, path: Path) -> Case:
     def line(row: int) -> bytes:
         parts = [sample(stream) for stream in streams if chance.random() < 0.97]
         parts += chance.sample([b"|# a comment that is rather long", b"|other 1 2"], chance.randint(0, 1))
-        return b"%d" % (row // 2) * has_ids + chance.choice([b"", blank]).join(chance.sample(parts, len(parts)))
+        return (b"%d" % (row // 2) if has_ids else b"") + chance.choice([b"", blank]).join(
+            chance.sample(parts, len(parts))
+        )
 
     file = damaged_file(chance, [line(row) for row in range(chance.randint(1, 6))], path)
     form = TextFormat(streams, "", False, False, chance.choice([0, 2, 100]))

@@ -48,14 +48,14 @@ def _samples(stream: Stream, shape: tuple[int, ...], count: int) -> Array | Spar
 
 
 def _sequences(stream: Stream, shape: tuple[int, ...], count: int) -> Values:
-    """One that fills a batch is a single sample of zeros."""
+    """Returns `count` sequences. Each that only fills the batch is a single sample of zeros."""
     frames = stream.layout.split(np.arange(stream.layout.frame_count))
     frames += [frames[0][:0]] * (count - len(frames))
     return [_filled(stream.rows[own], shape, max(1, len(own))) for own in frames]
 
 
 def _filled(rows: Array | SparseRows, shape: tuple[int, ...], count: int) -> Array | SparseMatrix:
-    """A copy that the caller may keep and change, with rows of zeros up to `count`."""
+    """Returns a copy that the caller may keep and change, with rows of zeros up to `count`."""
     if isinstance(rows, SparseRows):
         return SparseMatrix((count, rows.width), *rows.entries())
     filled = np.zeros((count, *shape), rows.dtype)

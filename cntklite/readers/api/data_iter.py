@@ -17,7 +17,10 @@ from cntklite.system.log import Log
 
 
 class DataIter:
-    """`DataIter(name, **params)` is short for `SetParam` with each of them, and `CreateDataIter`."""
+    """Gives a reader's data in batches of one size.
+
+    `DataIter(name, **params)` is short for `SetParam` with each parameter, and `CreateDataIter`.
+    """
 
     def __init__(self, name: str, /, **params: Any) -> None:
         self._name, self._params = _named(name, self.names(), "iterator"), params
@@ -30,7 +33,7 @@ class DataIter:
         return [name for name in available("reader") if name != COMPOSITE]
 
     def SetParam(self, name: str, value: Any) -> Self:
-        """It takes effect at the next `CreateDataIter`."""
+        """Sets a parameter, which takes effect at the next `CreateDataIter`."""
         self._params.pop(name, None)  # names ignore case, so the latest must come last
         self._params[name] = value
         return self
@@ -60,7 +63,7 @@ class DataIter:
         return self._batch().index
 
     def __iter__(self) -> Iterator[DataBatch]:
-        """Each loop is a new pass."""
+        """Starts a new pass, and yields its batches."""
         self.BeforeFirst()
         while self.Next():
             yield self._batch()
@@ -139,6 +142,6 @@ def _open(name: str, params: Mapping[str, Any]) -> tuple[Pass, BatchFormat]:
 
 
 def _sample_shape(reader: Reader, stream: str, *, is_data: bool) -> tuple[int, ...]:
-    """As in MXNet, a batch's labels are a vector where each is one number."""
+    """Returns a sample's shape in a batch. As in MXNet, labels of one number each make a vector."""
     shape = reader.sample_shape(stream)
     return () if shape == (1,) and not is_data else shape

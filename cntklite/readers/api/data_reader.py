@@ -19,6 +19,9 @@ from cntklite.system.log import Log
 
 Samples = Array | list[Array]
 
+# CNTK's own tests of this interface expect short dense samples to be padded. Jobs refuse them by default.
+_CNTK_DEFAULTS = "padDenseSamples=true"
+
 
 class DataReader:
     """Reads what a reader section describes.
@@ -30,7 +33,7 @@ class DataReader:
     def __init__(self, config: str | os.PathLike[str], *overrides: str, section: str = "") -> None:
         log = Log()
         text = config if isinstance(config, str) else f"configFile={Path(config)}"
-        options = parse_in_place([text, *overrides], log).root
+        options = parse_in_place([_CNTK_DEFAULTS, text, *overrides], log).root
         options = options.section(section) if section else options
         if not (options.has_own("readerType") or options.has_own("deserializers")) and options.has("reader"):
             options = options.section("reader")
@@ -58,7 +61,7 @@ class DataReader:
         *,
         streams: Iterable[str] | None = None,
     ) -> None:
-        """The same, for one of several workers. Their shares in order make up each minibatch, and some may be empty."""
+        """Starts an epoch for one of several workers, whose shares make up each minibatch. Some may be empty."""
         size, epoch = _integer("mbSize", mbSize, 1), _integer("epoch", epoch, 0)
         epoch_size, shares = (
             _integer("requestedEpochSamples", requestedEpochSamples, 0),
@@ -71,7 +74,7 @@ class DataReader:
         self._batches = self._reader.batches(self._inputs, size, epoch, epoch_size, (share, shares))
 
     def GetMinibatch(self) -> dict[str, Samples] | None:
-        """Each stream's samples as rows of an array, or a list of arrays for sequences. None once the epoch is over."""
+        """Returns each stream's samples as the rows of an array, or a list for sequences. None ends the epoch."""
         if self.DataEnd():
             return None
         streams = self._next.pop().streams
@@ -80,7 +83,7 @@ class DataReader:
         }
 
     def DataEnd(self) -> bool:
-        """Whether the epoch has no more minibatches."""
+        """Returns whether the epoch has no more minibatches."""
         if self._batches is None:
             raise CntkError("no epoch is under way; call StartMinibatchLoop first.")
         if not self._next:
@@ -90,7 +93,7 @@ class DataReader:
         return not self._next
 
     def GetData(self, sectionName: str, numRecords: int | None = None, recordStart: int = 0) -> Samples:
-        """Records of one stream in the file's order: so many, or all that follow. They come from any cache."""
+        """Returns records of one stream in the file's order: so many, or all that follow. They come from any cache."""
         ((name, size),) = self._sizes([sectionName]).items()
         corpus = self._reader.load({name: size})
         start = _integer("recordStart", recordStart, 0, corpus.sequence_count)
@@ -100,7 +103,7 @@ class DataReader:
         return self._samples(stream, size, corpus.has_sequences)
 
     def GetLabelMapping(self, sectionName: str) -> dict[int, str]:
-        """The label of each class of a stream."""
+        """Returns the label of each class of a stream."""
         return dict(enumerate(self._reader.label_mapping(sectionName)))
 
     def SetLabelMapping(self, sectionName: str, labelMapping: Mapping[int, str]) -> None:
@@ -115,11 +118,11 @@ class DataReader:
         self._batches, self._next = None, deque()
 
     def SetNumParallelSequences(self, count: int) -> None:
-        """With `oneLinePerFile`, the size of the minibatches of later epochs. Otherwise `mbSize` alone decides."""
+        """With `oneLinePerFile`, sets the size of later epochs' minibatches. Otherwise `mbSize` alone decides."""
         self._reader.parallel_sequences = _integer("count", count, 1)
 
     def _sizes(self, streams: Iterable[str] | None) -> dict[str, int]:
-        """By the names that the config gives them, which ignore case."""
+        """Returns the size of these streams or of all, by their names as the config spells them."""
         names = None if streams is None else list(streams)
         self._reader.prepare(names)
         sizes = self._reader.dimensions
@@ -131,7 +134,7 @@ class DataReader:
         return {spellings[name.lower()]: sizes[spellings[name.lower()]] for name in names or sizes}
 
     def _samples(self, stream: Stream | None, size: int, as_sequences: bool) -> Samples:
-        """The arrays are dense, and the caller's own."""
+        """Returns a stream's samples in dense arrays that are the caller's own."""
         if stream is None:
             return [] if as_sequences else np.empty((0, size), self._reader.dtype)
         rows = stream.rows.to_dense() if isinstance(stream.rows, SparseRows) else stream.rows
@@ -140,6 +143,6 @@ class DataReader:
 
 def _integer(name: str, value: int, lowest: int, highest: int = 2**63 - 1) -> int:
     if not (hasattr(value, "__index__") and lowest <= value <= highest):
-        limit = f" to {highest}" * (highest < 2**63 - 1)
+        limit = f" to {highest}" if highest < 2**63 - 1 else ""
         raise CntkError(f"{name} is {value!r}; expected an integer from {lowest}{limit}.")
     return operator.index(value)

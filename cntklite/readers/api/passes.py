@@ -14,7 +14,7 @@ Ending = Literal["wrap", "fill", "drop"]
 
 
 class Pass(NamedTuple):
-    """From a sequence to the end of its sweep. `start` counts the sequences of all sweeps before it."""
+    """Reads from one sequence to the end of its sweep. `start` counts the sequences of all sweeps before it."""
 
     corpus: Timeline
     batch_size: int
@@ -27,26 +27,26 @@ class Pass(NamedTuple):
 
     @property
     def epoch(self) -> Epoch:
-        """Each sweep counts as one, of full batches."""
+        """The epoch that the pass is in. Each sweep counts as one, of full batches."""
         total, size = self.corpus.sequence_count, self.batch_size
         return Epoch(self.start // total, total + -total % size, size, may_skip=False)
 
     def pads(self) -> Iterator[int]:
-        """For each batch, how many of its last sequences lie past the end of the sweep."""
+        """Yields, for each batch, how many of its last sequences lie past the end of the sweep."""
         whole, left = divmod(self._length, self.batch_size)
         yield from (0 for _ in range(whole))
         if left and not (self.corpus.drops_partial or (self.ending == "drop" and whole)):
             yield self.batch_size - left
 
     def selections(self) -> Iterator[Array]:
-        """The numbers of each batch's sequences. Zeros that fill a batch have none."""
+        """Yields the numbers of each batch's sequences. Zeros that fill a batch have none."""
         sweep, offset = divmod(self.start, self.corpus.sequence_count)
         sweeps = (self.corpus.selections(self.batch_size, each, 0) for each in count(sweep))
         numbers = islice(chain.from_iterable(each.tolist() for each in chain.from_iterable(sweeps)), offset, None)
         for pad in self.pads():
-            yield np.fromiter(numbers, INDEX, self.batch_size - pad * (self.ending != "wrap"))
+            yield np.fromiter(numbers, INDEX, self.batch_size if self.ending == "wrap" else self.batch_size - pad)
 
     def following(self, *, has_wrapped: bool) -> "Pass":
-        """What a wrapped batch took from the next sweep is not given again."""
+        """Returns the next pass, which leaves out what a wrapped batch took from its sweep."""
         taken = -self._length % self.batch_size if has_wrapped else 0
         return self._replace(start=self.start + self._length + taken)

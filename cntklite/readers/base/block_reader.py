@@ -20,7 +20,7 @@ _DEFAULT_WINDOW_BYTES = 4 << 30
 
 
 class BlockReader(Reader):
-    """The first deserializer decides the order and the chunks."""
+    """Reads one or more deserializers, of which the first decides the order and the chunks."""
 
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log)
@@ -41,11 +41,11 @@ class BlockReader(Reader):
     def _configured_deserializers(self) -> list[Deserializer]: ...
 
     def _configured_window(self) -> tuple[int, bool]:
-        """Its size, and whether that counts samples or else chunks."""
+        """Returns the size of the randomization window, and whether that counts samples or else chunks."""
         return self._window_option(counts_samples=False)
 
     def _window_option(self, *, counts_samples: bool, samples: int = WHOLE_SWEEP) -> tuple[int, bool]:
-        """The arguments are defaults."""
+        """Returns the window that the config sets, with the arguments as defaults."""
         config = self.config
         counts_samples = config.boolean("sampleBasedRandomizationWindow", counts_samples)
         chunk_bytes = config.integer("chunkSizeInBytes", DEFAULT_CHUNK_BYTES, lowest=1)
@@ -58,6 +58,9 @@ class BlockReader(Reader):
     def source_files(self) -> list[Path]:
         return [path for deserializer in self._deserializers for path in deserializer.source_files()]
 
+    def named_files(self) -> list[Path]:
+        return list(dict.fromkeys(path for deserializer in self._deserializers for path in deserializer.named_files()))
+
     def require_files(self) -> None:
         for deserializer in self._deserializers:
             deserializer.require_files()
@@ -68,6 +71,8 @@ class BlockReader(Reader):
     def _read(self, streams: Collection[str]) -> Timeline:
         corpus = self._ordered(streams)
         for deserializer in self._deserializers:
+            if deserializer.empty_row:
+                self.note_empty_row(deserializer.empty_row)
             corpus = deserializer.finished(corpus, streams)
         return corpus
 

@@ -16,7 +16,7 @@ from cntklite.system.files import encode
 
 
 class ClassNumbers:
-    """The numbers are those in `labelMappingFile`, or else `labelDim` of them from `first` on."""
+    """Turns numbers into classes: those in `labelMappingFile`, or else `labelDim` of them from `first` on."""
 
     def __init__(self, config: Section, dtype: DType, first: int) -> None:
         self._dtype, self._first = dtype, first
@@ -46,8 +46,13 @@ class ClassNumbers:
         return np.array(list(labels))
 
     def one_hot(self, samples: Samples) -> Samples:
-        """`samples` is a dense column."""
+        """Returns the classes of a dense column of numbers."""
         numbers = np.asarray(samples.rows, np.float64).ravel()
+        bits = np.finfo(self._dtype).nmant + 1
+        if (largest := np.abs(numbers).max()) >= 2**bits:
+            problem = f"found a label of about {largest:.0f}; expected less than 2^{bits} in {self._dtype}."
+            hint = " Set precision=double." if self._dtype == np.float32 else ""
+            raise CntkError(problem + hint, Location(str(samples.path)))
         if self._mapping:
             order = self._listed.argsort()
             classes = order[self._listed[order].searchsorted(numbers).clip(0, len(order) - 1)]
@@ -65,7 +70,7 @@ class ClassNumbers:
 
 
 def class_numbers(config: Section, dtype: DType, first: int = 0) -> ClassNumbers | None:
-    """None if the labels stay numbers."""
+    """Returns the classes that the config describes, or None if the labels stay numbers."""
     return (
         ClassNumbers(config, dtype, first) if config.has_own("labelDim") or config.has_own("labelMappingFile") else None
     )

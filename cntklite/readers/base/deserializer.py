@@ -8,7 +8,7 @@ import numpy as np
 
 from cntklite.config.grammar import parse_array
 from cntklite.config.section import Section
-from cntklite.core.errors import quoted
+from cntklite.core.errors import Location, quoted
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.batching.chunks import Chunks
@@ -29,16 +29,22 @@ class Deserializer(ABC):
 
     stream_names: list[str]
     sizing_stream = ""  # whose samples alone count, if any
+    has_ids = False  # whether the file gives its sequences ids, in place of their numbers. `open` sets it.
+    empty_row: Location | None = None  # the first row of empty cells between its data. `open` sets it.
     has_chunk_per_sample = False
     window_counts_chunks = False  # whether the default randomization window does, rather than samples
 
     def __init__(self, config: Section) -> None:
         self.config = config
         self.path, self.path_location = config.path("file"), config.where("file")
+        self.max_errors = config.integer("maxErrors", 0)
         config.ignore("cacheIndex", "multiThreadedDeserialization", "numChunksToCache", "traceLevel")
 
     def source_files(self) -> list[Path]:
         return [self.path]
+
+    def named_files(self) -> list[Path]:
+        return []
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
@@ -70,7 +76,7 @@ def listed_sections(config: Section, key: str, *, may_be_empty: bool) -> list[Se
 
 
 def chunk_starts(sizes: Array, chunk_bytes: int) -> Array:
-    """The first sequence of each chunk, which takes as many as fit and at least one, and then their number."""
+    """Returns the first sequence of each chunk, which takes as many as fit and at least one, and then their number."""
     offsets, starts = starts_of(sizes), [0]
     while starts[-1] < len(sizes):
         fitting = int(offsets.searchsorted(offsets[starts[-1]] + min(chunk_bytes, offsets[-1]), "right")) - 1

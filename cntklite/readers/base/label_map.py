@@ -9,9 +9,11 @@ from cntklite.system.files import atomic_write, encode, read_lines
 
 
 def read_label_mapping(path: Path, named_at: Location | None) -> list[str]:
-    """A label on each line that is not blank. Its place among them is its class."""
+    """Returns the label on each line that is not blank. Its place among them is its class."""
     labels: dict[str, int] = {}
     for number, line in enumerate(read_lines(path, "label mapping file", named_at), 1):
+        if "\0" in line:
+            raise CntkError("the file is UTF-16 or binary; expected UTF-8 text.", Location(str(path)))
         if line.strip() and labels.setdefault(line.strip(), number) != number:
             raise CntkError(
                 f"the label {quoted(line)} is on line {labels[line.strip()]} too.", Location(str(path), number)

@@ -28,7 +28,7 @@ _MAX_THREADS = 8  # one thread joins what they parse, and cannot keep up with mo
 
 
 class LazyDimensions(Mapping[str, int]):
-    """A stream's size may be in its file, which need not exist unless the stream is used."""
+    """Gives each stream's size when asked. It may be in a file, which need not exist unless the stream is used."""
 
     def __init__(self, names: Callable[[], Collection[str]], shape: Callable[[str], tuple[int, ...]]) -> None:
         self._names, self._shape = names, shape
@@ -92,8 +92,12 @@ class Reader(ABC):
         return (self.dimensions[stream],)
 
     def source_files(self) -> list[Path]:
-        """Returns the files that the reader reads, which need not exist. Images in a map file are not listed."""
+        """Returns the files that the reader reads, which need not exist."""
         return [self.path]
+
+    def named_files(self) -> list[Path]:
+        """Returns the files that the source files name, such as the images in a map file. It reads those first."""
+        return []
 
     def output_files(self) -> list[Path]:
         """Returns the files that the reader may replace, such as a cache."""
@@ -130,6 +134,15 @@ class Reader(ABC):
 
     def _no_labels(self, stream: str) -> CntkError:
         return CntkError(f"the stream {quoted(stream)} has no label mapping.", self.config.location)
+
+    def note_empty_row(self, location: Location) -> None:
+        """Takes note of a row of empty cells between the data, which may be skipped unless it needs a prediction."""
+        if self.purpose == "write":
+            raise CntkError(
+                "the row has no values, and skipping it would put later predictions beside the wrong rows. "
+                "Fill it in, or delete it.",
+                location,
+            )
 
     def minibatch_size(self, asked: int) -> int:
         return asked

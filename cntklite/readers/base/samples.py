@@ -26,6 +26,8 @@ class Samples(NamedTuple):
 
 
 class SampleReader(Reader):
+    """Shuffles and batches rows that a subclass reads into memory. It is the simplest base for a new reader."""
+
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log)
         self._window = 0 if in_file_order else configured_window(config)
@@ -45,10 +47,10 @@ class SampleReader(Reader):
 
     @abstractmethod
     def _read_samples(self, streams: Collection[str]) -> dict[str, Samples]:
-        """At least these streams."""
+        """Reads the data, and returns at least these streams."""
 
     def _sequence_starts(self, streams: Mapping[str, StoredStream]) -> Array | None:
-        """The first row of each group that stays together, and then the number of rows. None if there are no groups."""
+        """Returns each sequence's first row and then the number of rows, or None if each row stands alone."""
         return None
 
     def _shuffle(self, count: int) -> Callable[[int], Array] | None:
@@ -83,7 +85,7 @@ def _common_count(streams: Sequence[Samples]) -> int:
 
 
 def parts_of(path: Path) -> list[Path]:
-    """A folder stands for its files, in the order of their names, but for those that are empty or hidden."""
+    """Returns the path, or a folder's files in the order of their names, without those that are empty or hidden."""
     if not path.is_dir():
         return [path]
     try:
@@ -110,6 +112,6 @@ def joined_rows(parts: Sequence[Array]) -> Array:
 
 
 def finite(values: Array, dtype: DType) -> Array:
-    """Which values are finite in this precision."""
+    """Returns which values are finite in this precision."""
     is_finite: Array = np.abs(values) <= np.finfo(dtype).max
     return is_finite

@@ -21,13 +21,13 @@ def is_large(size: int, lines: int) -> bool:
 
 
 def compact(lengths: Array) -> Array:
-    """The same values in little memory, or in none where all are 1."""
+    """Returns the same lengths in little memory, or in none where all are 1."""
     longest = lengths.max()
     return np.broadcast_to(np.uint8(1), len(lengths)) if longest == 1 else lengths.astype(np.min_scalar_type(longest))
 
 
 class Chunks:
-    """Loads chunks when they are needed, and keeps the `capacity` that were used last. None is empty."""
+    """Loads chunks when they are needed, and keeps the `capacity` that were used last. No chunk is empty."""
 
     def __init__(self, lengths: list[Array], load: Callable[[int], Sequences], *, has_sequences: bool) -> None:
         self.lengths, self.load, self.has_sequences = lengths, load, has_sequences
@@ -49,7 +49,7 @@ class Chunks:
             return self._held[chunk]
 
     def _by_chunk(self, numbers: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Each chunk that has some of these sequences, their places among `numbers`, and their places in it."""
+        """Yields each chunk that has some of these sequences, their places among `numbers`, and their places in it."""
         chunks = self.starts.searchsorted(numbers, "right") - 1
         by_chunk = np.argsort(chunks.astype(np.min_scalar_type(len(self.starts))), kind="stable")  # a radix sort
         for places in np.split(by_chunk, np.flatnonzero(np.diff(chunks[by_chunk])) + 1):
@@ -75,7 +75,10 @@ class Chunks:
 
 
 class StreamedCorpus(Timeline):
-    """`shuffle` gives a sweep's order in parts. `window` is the most chunks from which it draws at one time."""
+    """A corpus that is loaded chunk by chunk.
+
+    `shuffle` gives a sweep's order in parts. `window` is the most chunks from which it draws at one time.
+    """
 
     def __init__(
         self,

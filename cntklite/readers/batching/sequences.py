@@ -37,7 +37,7 @@ class StoredStream(NamedTuple):
     byte_scale: float = 1  # what a byte of 1 stands for
 
     def frames(self, sequences: Array | slice) -> tuple[Array | slice, MBLayout]:
-        """Which row each frame of a minibatch of these sequences is."""
+        """Returns the row of each frame in a minibatch of these sequences, and its layout."""
         if self.sequence_starts is None:
             count = sequences.stop - sequences.start if isinstance(sequences, slice) else len(sequences)
             return sequences, MBLayout.of_samples(count)
@@ -46,7 +46,7 @@ class StoredStream(NamedTuple):
         return layout.rows_from(starts), layout
 
     def gather(self, frames: Array | slice, layout: MBLayout) -> Stream:
-        """A slice of dense rows may be a read-only view."""
+        """Returns these rows as a minibatch's stream. A slice of dense rows may be a read-only view."""
         rows = self.rows[frames]
         if isinstance(rows, np.ndarray) and self.one_hot:
             rows = self.one_hot.rows(rows)
@@ -62,7 +62,7 @@ class StoredStream(NamedTuple):
         return self.gather(*self.frames(sequences))
 
     def take(self, sequences: Array) -> "StoredStream":
-        """A copy that keeps nothing else alive."""
+        """Returns a copy of these sequences that keeps nothing else alive."""
         samples, starts = sequences, self.sequence_starts
         if starts is not None:
             lengths = starts[sequences + 1] - starts[sequences]

@@ -15,6 +15,7 @@ from cntklite.core.layout import starts_of
 from cntklite.core.random import MersenneTwister64
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.native import library as native
+from cntklite.readers.native.structures import Swaps
 
 WHOLE_SWEEP = 2**62
 
@@ -22,7 +23,7 @@ PART_SIZE = 1 << 16  # at least, where the sweep and the window allow
 
 
 def shuffled_blocks(count: int, block: int, seed: int) -> Iterator[Array]:
-    """Items stay within their block."""
+    """Yields an order in which each item stays within its block."""
     generator, step = MersenneTwister64.seeded(seed), max(1, PART_SIZE // block) * block
     for start in range(0, count, step):
         size = min(step, count - start)
@@ -30,7 +31,7 @@ def shuffled_blocks(count: int, block: int, seed: int) -> Iterator[Array]:
 
 
 def configured_window(config: Section) -> int:
-    """How many rows `randomize` shuffles among each other, or 0."""
+    """Returns how many rows `randomize` shuffles among each other, or 0."""
     words = {"none": 0, "false": 0, "auto": WHOLE_SWEEP, "true": WHOLE_SWEEP}
     word = config.text("randomize", "auto").lower()
     return words[word] if word in words else config.integer("randomize")
@@ -40,15 +41,8 @@ def shuffle_in_blocks(count: int, block: int, seed: int) -> Array:
     return np.concatenate(list(shuffled_blocks(count, block, seed)))
 
 
-class _Swaps(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("starts", "firsts", "stops", "origins")),
-        *((name, ctypes.c_int64) for name in ("base", "position", "chunk")),
-    )
-
-
 class BlockRandomizer(NamedTuple):
-    """CNTK's: chunks are shuffled, and then each sequence swaps with one in its chunk's window."""
+    """Shuffles as CNTK does: first the chunks, and then each sequence swaps with one in its chunk's window."""
 
     chunk_starts: Array  # the first sequence of each, and then their number
     chunk_samples: Array
@@ -56,14 +50,14 @@ class BlockRandomizer(NamedTuple):
     in_samples: bool
 
     def most_chunks(self) -> int:
-        """In a window, whatever the seed."""
+        """Returns the most chunks that a window can have, whatever the seed."""
         if not self.in_samples:
             return min(self.window, len(self.chunk_samples))
         fitting = int(np.sort(self.chunk_samples).cumsum().searchsorted(self.window, "right"))
         return min(fitting + 1, len(self.chunk_samples))
 
     def _windows(self, chunks: list[int]) -> tuple[Array, Array]:
-        """The first chunk of each chunk's window, and the one after its last. Neither ever goes back."""
+        """Returns the first chunk of each chunk's window, and the one after its last. Neither ever goes back."""
         own = np.arange(len(chunks))
         if not self.in_samples:
             window = self.most_chunks()
@@ -84,11 +78,11 @@ class BlockRandomizer(NamedTuple):
 
 
 def _swapped(starts: Array, firsts: Array, stops: Array, generator: MersenneTwister64) -> Iterator[Array]:
-    """The position from which each sequence comes. Those that the window has passed are final, and are given out."""
+    """Yields the position from which each sequence comes, as soon as the window has passed it."""
     total, library = int(starts[-1]), native.parser_library()
     lows, highs = np.append(starts[firsts], total), starts[stops]
     step = max(PART_SIZE, int((highs - lows[:-1]).max()) // 4)
-    swaps = _Swaps(starts.ctypes.data, firsts.ctypes.data, stops.ctypes.data)
+    swaps = Swaps(starts=starts.ctypes.data, firsts=firsts.ctypes.data, stops=stops.ctypes.data)
     origins, words = np.empty(0, INDEX), np.empty(0, np.uint64)
     tables = [] if library else [table.tolist() for table in (starts, lows, highs)]
     while swaps.position < total:
@@ -109,9 +103,9 @@ def _swapped(starts: Array, firsts: Array, stops: Array, generator: MersenneTwis
 
 
 def _swap_in_windows(
-    swaps: _Swaps, stop: int, words: list[int], origins: Array, starts: list[int], lows: list[int], highs: list[int]
+    swaps: Swaps, stop: int, words: list[int], origins: Array, starts: list[int], lows: list[int], highs: list[int]
 ) -> int:
-    """The twin of native/shuffle.c."""
+    """Swaps until `stop` and returns how many words that took. It is the twin of native/shuffle.c."""
     for used, word in enumerate(words):
         if swaps.position == stop:
             return used

@@ -23,7 +23,7 @@ class _Sequence:
 
 
 def truncated(batches: Iterator[Batch], slots: int, steps: int) -> Iterator[Batch]:
-    """As in CNTK, each slot in turn takes sequences until it has more than a minibatch's steps."""
+    """Cuts sequences into windows. As in CNTK, each slot in turn takes sequences until it has more than `steps`."""
     sequences = _one_by_one(batches)
     queues: list[deque[_Sequence]] = []
     while True:

@@ -12,7 +12,8 @@ from cntklite.readers.base.deserializer import chunk_starts
 from cntklite.readers.batching import chunks
 from cntklite.readers.batching.chunks import Chunks, compact
 from cntklite.readers.batching.sequences import Sequences, StoredStream
-from cntklite.readers.ctf.parser import NO_ID, ParsedLines, StreamFormat, parse_lines
+from cntklite.readers.ctf.parser import ParsedLines, StreamFormat, parse_lines, wrong_size
+from cntklite.readers.native.structures import NO_ID
 from cntklite.readers.text.findings import MAX_WARNINGS, ErrorTally, line_of
 from cntklite.readers.text.text_file import Mark, TextFile, quoted_bytes
 from cntklite.system.log import Log
@@ -40,18 +41,17 @@ class _Part(NamedTuple):
 
 
 class TextFormatFile:
-    """Call either `whole` or `chunks`, once. Either checks every line."""
+    """Reads a file in CNTK's text format. Call either `whole` or `chunks`, once. Either checks every line."""
 
     def __init__(self, file: TextFile, form: TextFormat, streams: Collection[str], log: Log) -> None:
         self._file, self._form, self._log = file, form, log
         self._needed = [stream for stream in form.streams if stream.name in (*streams, form.sizing_stream)]
-        self._findings = ErrorTally(file.name, form.max_errors, log)
-        self._has_ids = False if form.skips_ids else None  # the first good row decides
-        self._has_warned_of_ids = form.skips_ids
+        self._tally = ErrorTally(file.name, form.max_errors, log)
+        self.has_ids = False if form.skips_ids else None  # the first good row decides
         self.is_large = chunks.is_large(*file.marks[-1])
 
     def whole(self, chunk_bytes: int) -> tuple[Sequences, Array]:
-        """Also the first sequence of each chunk, and then their number."""
+        """Returns all sequences, with the first sequence of each chunk and then their number."""
         end = self._file.marks[-1]
         part = self._parse(self._file.marks[0], end, 0)
         self._report(part, end)
@@ -92,11 +92,11 @@ class TextFormatFile:
         return Chunks(lengths, load, has_sequences=has_sequences)
 
     def _parse(self, start: Mark, end: Mark, first_row: int) -> _Part:
-        """`start` is that of a sequence. Without ids, the key of a sequence is the number of its row in the file."""
+        """Parses from the start of a sequence on. Without ids, a sequence's key is the number of its row."""
         form = self._form
         parsed = parse_lines(self._file, form.streams, start, end, form.max_errors)
         if len(parsed.malformed) > form.max_errors:
-            self._findings.add_errors(parsed.malformed)
+            self._tally.add_errors(parsed.malformed)
         is_good = np.ones(len(parsed.ids), bool)
         is_good[parsed.lines.searchsorted([line_of(error) for error in parsed.malformed])] = False
         first_rows, keys = self._sequences(parsed.ids, is_good, first_row)
@@ -110,7 +110,7 @@ class TextFormatFile:
             samples, _, rows = parsed.streams[stream.name]
             name = quoted_bytes(b"|" + stream.alias)
             if not len(rows) and (start, end) == (self._file.marks[0], self._file.marks[-1]):
-                self._findings.add_errors(errors)
+                self._tally.add_errors(errors)
                 raise CntkError(f"no line has a sample that starts {name}.", Location(self._file.name))
             starts = bounds if len(rows) == len(parsed.ids) else rows.searchsorted(bounds)
             counts = np.diff(starts)
@@ -133,10 +133,10 @@ class TextFormatFile:
         return _Part(parsed, sequences._replace(streams=streams), first_rows, sizes, errors, lost)
 
     def _sequences(self, ids: Array, is_good: Array, first_row: int) -> tuple[Array, Array]:
-        """The first row and the key of each sequence. A row without an id goes on with the one before it."""
-        if self._has_ids is None and is_good.any():
-            self._has_ids = bool(ids[is_good.argmax()] != NO_ID)
-        if not self._has_ids:
+        """Returns the first row and the key of each sequence. A row without an id goes on with the one before it."""
+        if self.has_ids is None and is_good.any():
+            self.has_ids = bool(ids[is_good.argmax()] != NO_ID)
+        if not self.has_ids:
             return np.arange(len(ids)), np.arange(first_row, first_row + len(ids))
         changes = np.flatnonzero(np.append(True, ids[1:] != ids[:-1])[: len(ids)] & (ids != NO_ID))
         first_rows = changes[np.diff(ids[changes], prepend=NO_ID) != 0]
@@ -146,33 +146,33 @@ class TextFormatFile:
         return [CntkError(problem, Location(self._file.name, line)) for line in parsed.lines[rows].tolist()]
 
     def _report(self, part: _Part, end: Mark) -> None:
-        """Only what lies before `end`, since the rest is parsed again."""
+        """Reports the faults before `end`, since the rest is parsed again."""
         parsed = part.parsed
-        self._findings.add_errors(error for error in part.errors if line_of(error) < end.line)
+        self._tally.add_errors(error for error in part.errors if line_of(error) < end.line)
         lost = [problem for problem in part.lost if line_of(problem) < end.line]
-        self._findings.add("sequences were skipped with their malformed lines", lost, len(lost))
+        self._tally.add("sequences were skipped with their malformed lines", lost, len(lost))
 
         for stream in self._form.streams:
-            _, sizes, rows = parsed.streams[stream.name]
-            if not stream.is_sparse:
+            if stream.is_padded:
+                _, sizes, rows = parsed.streams[stream.name]
                 short = np.flatnonzero((sizes < stream.dimension) & (parsed.lines[rows] < end.line))
                 examples = []
                 for sample in short[:MAX_WARNINGS]:
-                    problem = (
-                        f"found {sizes[sample]} numbers in {quoted_bytes(stream.alias)}; expected {stream.dimension}."
-                    )
-                    examples += self._at(parsed, rows[[sample]], f"{problem} The rest are taken as zeros, as in CNTK.")
-                self._findings.add("samples were padded with zeros", examples, len(short))
+                    problem = f"{wrong_size(stream, sizes[sample])} The rest are taken as zeros, as in CNTK."
+                    examples += self._at(parsed, rows[[sample]], problem)
+                self._tally.add("samples were padded with zeros", examples, len(short))
 
-        if not (self._has_ids or self._has_warned_of_ids) and (parsed.ids != NO_ID).any():
-            self._has_warned_of_ids = True
-            self._log.warn(
-                "as in CNTK, this sequence id and all others are ignored, because the first line has none.",
-                Location(self._file.name, int(parsed.lines[(parsed.ids != NO_ID).argmax()])),
+        has_id = parsed.ids != NO_ID
+        has_id[parsed.lines.searchsorted([line_of(error) for error in parsed.malformed])] = False
+        if not (self.has_ids or self._form.skips_ids) and has_id.any():
+            problem = (
+                "this line has a sequence id, but the first has none. Give the first line an id, or set "
+                "skipSequenceIds=true to make each line a sequence."
             )
+            raise self._at(parsed, np.flatnonzero(has_id)[:1], problem)[0]
 
     def _finish(self, found: int) -> None:
-        self._findings.summarise()
+        self._tally.summarise()
         if not found:
             names = " and ".join(quoted_bytes(b"|" + stream.alias) for stream in self._needed)
             raise CntkError(f"found no complete sequence; expected one with {names}.", Location(self._file.name))

@@ -13,11 +13,11 @@ from cntklite.core.errors import CntkError
 from cntklite.core.layout import starts_of
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import INDEX, Array
+from cntklite.readers.native.structures import NO_ID, TextRows, TextStream
 from cntklite.readers.text.growing import GrowingArray
 from cntklite.readers.text.numbers import narrowed, to_number
 from cntklite.readers.text.text_file import BLANKS, Block, Mark, TextFile, quoted_bytes
 
-NO_ID = -1
 _INDEX = re.compile(rb"\d{1,18}")
 _TOKEN = re.compile(b"[^%b]+" % BLANKS)
 _SHORTEST_ENTRY = len("0:1 ")
@@ -28,6 +28,7 @@ class StreamFormat(NamedTuple):
     alias: bytes  # its name in the file
     dimension: int
     is_sparse: bool
+    is_padded: bool = False  # whether a dense sample with too few numbers is filled with zeros
 
 
 class ParsedStream(NamedTuple):
@@ -37,7 +38,7 @@ class ParsedStream(NamedTuple):
 
 
 class ParsedLines(NamedTuple):
-    """A row is a line that has a sample, or that is malformed and so has none."""
+    """The rows of some lines. A row is a line that has a sample, or that is malformed and so has none."""
 
     ids: Array
     offsets: Array
@@ -49,7 +50,7 @@ class ParsedLines(NamedTuple):
 def parse_lines(
     file: TextFile, streams: Sequence[StreamFormat], start: Mark, end: Mark, max_errors: int
 ) -> ParsedLines:
-    """It stops early once more than `max_errors` lines are malformed."""
+    """Parses the lines between two marks, and stops early once more than `max_errors` lines are malformed."""
     arrays: defaultdict[tuple[str, str], GrowingArray] = defaultdict(GrowingArray)
     malformed: list[CntkError] = []
     blocks = file.parse_blocks(lambda block: _BlockParser(block, streams, max_errors).result(), start, end)
@@ -71,22 +72,13 @@ def parse_lines(
     return ParsedLines(ids, offsets, lines, parsed, malformed)
 
 
-class _Stream(ctypes.Structure):
-    _fields_ = (
-        ("alias", ctypes.c_char_p),
-        *((name, ctypes.c_int64) for name in ("alias_length", "dimension", "is_sparse", "samples", "capacity")),
-        *((name, ctypes.c_void_p) for name in ("values", "indices", "sample_sizes", "sample_rows")),
-        ("entries", ctypes.c_int64),
-    )
-
-
 class _Storage:
     """One stream's arrays, and the structure through which C fills them."""
 
-    def __init__(self, stream: StreamFormat, state: _Stream, block: Block) -> None:
+    def __init__(self, stream: StreamFormat, state: TextStream, block: Block) -> None:
         self.stream, self.state, self._block = stream, state, block
         state.alias, state.alias_length = stream.alias, len(stream.alias)
-        state.dimension, state.is_sparse = stream.dimension, stream.is_sparse
+        state.dimension, state.is_sparse, state.is_padded = stream.dimension, stream.is_sparse, stream.is_padded
         # A number takes two bytes at least, so only samples that need padding can make a dense stream outgrow this.
         state.capacity = min(block.line_count, block.size // (1 if stream.is_sparse else 2 * stream.dimension))
         most_entries = block.size // _SHORTEST_ENTRY + 1 if stream.is_sparse else 0
@@ -133,18 +125,19 @@ class _TooManyErrors(Exception):
 
 
 class _BlockParser:
-    """Making one parses the block."""
+    """Parses one block as soon as it is made."""
 
     def __init__(self, block: Block, streams: Sequence[StreamFormat], max_errors: int) -> None:
         self.block, self._max_errors = block, max_errors
         self._malformed: list[CntkError] = []
         self._rows = [np.empty(block.line_count, INDEX) for _ in ("ids", "offsets", "lines")]
-        states = (_Stream * len(streams))()
+        states = (TextStream * len(streams))()
         self._storage = {
             stream.alias: _Storage(stream, state, block) for stream, state in zip(streams, states, strict=True)
         }
-        rows = (ctypes.c_void_p * len(self._rows))(*(table.ctypes.data for table in self._rows))
-        arguments = (ctypes.byref(block.cursor), states, ctypes.c_int64(len(states)), rows)
+        ids, offsets, lines = (table.ctypes.data for table in self._rows)
+        rows = TextRows(ids=ids, offsets=offsets, lines=lines)
+        arguments = (ctypes.byref(block.cursor), states, ctypes.c_int64(len(states)), ctypes.byref(rows))
         with suppress(_TooManyErrors):
             block.parse(lambda library: library.parse_text_format(*arguments), self._parse_line)
 
@@ -192,8 +185,9 @@ class _BlockParser:
         return samples
 
     def _sample(self, stream: StreamFormat, field: bytes) -> tuple[list[float], list[int]]:
-        if not stream.is_sparse and (count := sum(1 for _ in _TOKEN.finditer(field))) > stream.dimension:
-            raise CntkError(f"found {count} numbers in {quoted_bytes(stream.alias)}; expected {stream.dimension}.")
+        count = 0 if stream.is_sparse else sum(1 for _ in _TOKEN.finditer(field))
+        if count > stream.dimension:
+            raise CntkError(wrong_size(stream, count))
         values, indices = list[float](), list[int]()
         for token in (match[0] for match in _TOKEN.finditer(field)):
             index, _, text = token.partition(b":") if stream.is_sparse else (b"0", b"", token)
@@ -211,4 +205,10 @@ class _BlockParser:
                 )
             values.append(value)
             indices.append(int(index))
+        if not (stream.is_sparse or stream.is_padded) and count < stream.dimension:
+            raise CntkError(f"{wrong_size(stream, count)} If zeros at its end were left out, set padDenseSamples=true.")
         return values, indices
+
+
+def wrong_size(stream: StreamFormat, count: int) -> str:
+    return f"found {count} numbers in {quoted_bytes(stream.alias)}; expected {stream.dimension}."

@@ -29,16 +29,17 @@ class CNTKTextFormatDeserializer(Deserializer):
         self.chunk_bytes = config.integer("chunkSizeInBytes", DEFAULT_CHUNK_BYTES, lowest=1)
         self.stays_in_memory = config.boolean("keepDataInMemory", False)
         skips_ids, is_frame_mode = config.boolean("skipSequenceIds", False), config.boolean("frameMode", False)
-        self.form = TextFormat(
-            self.streams, self.sizing_stream, skips_ids, is_frame_mode, config.integer("maxErrors", 0)
-        )
+        self.form = TextFormat(self.streams, self.sizing_stream, skips_ids, is_frame_mode, self.max_errors)
 
     def _add_stream(self, section: Section) -> None:
         alias = section.text("alias") if section.has_own("alias") else section.name
         if not alias or alias.startswith("#") or any(stream.alias == encode(alias) for stream in self.streams):
             raise section.error("alias", f"the alias is {quoted(alias)}; expected a name that no other stream has.")
         is_sparse = section.choice("format", ["dense", "sparse"]) == "sparse"
-        self.streams.append(StreamFormat(section.name, encode(alias), section.integer("dim", lowest=1), is_sparse))
+        dimension, is_padded = section.integer("dim", lowest=1), section.boolean("padDenseSamples", False)
+        self.streams.append(
+            StreamFormat(section.name, encode(alias), dimension, is_sparse, is_padded and not is_sparse)
+        )
         if section.boolean("definesMBSize", False):
             if self.sizing_stream:
                 raise section.error("definesMBSize", f"'{self.sizing_stream}' defines the minibatch size already.")
@@ -55,8 +56,11 @@ class CNTKTextFormatDeserializer(Deserializer):
         # Chunks decide the shuffled order, and otherwise only the memory that is used.
         chunk_bytes = self.chunk_bytes if is_shuffled else chunks.CHUNK_BYTES
         if self.stays_in_memory or not file.is_large or text.marks[-1].offset <= chunk_bytes:
-            return file.whole(chunk_bytes)
-        return file.chunks(chunk_bytes)
+            found: InMemorySequences | Chunks = file.whole(chunk_bytes)
+        else:
+            found = file.chunks(chunk_bytes)
+        self.has_ids = bool(file.has_ids)
+        return found
 
 
 class CNTKTextFormatReader(BlockReader):

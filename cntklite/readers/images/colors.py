@@ -11,7 +11,6 @@ from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.opencv_storage import OpenCvStorage
 from cntklite.readers.images.transform import Transform, scheduled
 from cntklite.system.files import require_file
-from cntklite.system.log import Log
 
 
 def _floats(image: Array, dtype: DType) -> Array:
@@ -23,7 +22,7 @@ class Color(Transform):
         super().__init__(config)
         self._dtype = dtype
         self._brightness, self._contrast = self.radii("brightnessRadius"), self.radii("contrastRadius")
-        self._saturation = [radius * (channels == 3) for radius in self.radii("saturationRadius")]
+        self._saturation = [radius if channels == 3 else 0 for radius in self.radii("saturationRadius")]
         self.usual_words = sum(map(any, (self._brightness, self._contrast, self._saturation)))
 
     def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
@@ -51,7 +50,7 @@ class Color(Transform):
 
 
 class _WithFile(Transform):
-    """It does nothing if its file is not named."""
+    """A transform with values from one of OpenCV's XML files. It does nothing if the config names none."""
 
     def __init__(self, config: Section, dtype: DType, key: str, role: str) -> None:
         super().__init__(config)
@@ -70,7 +69,7 @@ class _WithFile(Transform):
 
 
 class Intensity(_WithFile):
-    """AlexNet's: a random shift along the principal components of the colours."""
+    """Shifts the colours at random along their principal components, as AlexNet did."""
 
     def __init__(self, config: Section, dtype: DType) -> None:
         super().__init__(config, dtype, "intensityFile", "intensity file")
@@ -92,9 +91,9 @@ class Intensity(_WithFile):
 
 
 class Mean(_WithFile):
-    def __init__(self, config: Section, dtype: DType, channels: int, log: Log) -> None:
+    def __init__(self, config: Section, dtype: DType, channels: int) -> None:
         super().__init__(config, dtype, "meanFile", "mean file")
-        self._channels, self._log = channels, log
+        self._channels = channels
         self._mean: Array | None = None
 
     def prepare(self) -> None:
@@ -111,9 +110,11 @@ class Mean(_WithFile):
             return image
         if image.shape != self._mean.shape:
             _, rows, columns = self._mean.shape
-            problem = f"the mean image in '{self._path}' is {columns} x {rows}."
-            self._log.warn(f"{problem} As in CNTK, it is not subtracted from images of other sizes.", self._named_at)
-            return image
+            raise CntkError(
+                f"the mean image in '{self._path}' is {columns} x {rows}; expected "
+                f"{image.shape[2]} x {image.shape[1]}, like the images. Make one of that size, or leave out meanFile.",
+                self._named_at,
+            )
         image = _floats(image, self._dtype)
         image -= self._mean
         return image

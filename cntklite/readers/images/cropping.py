@@ -21,9 +21,8 @@ class Crop(Transform):
         kinds = ["center", "randomSide", "randomArea", "multiView10", "random"]  # the last is CNTK 1's
         kind = config.choice("cropType", kinds) if config.text("cropType", "") else "center"
         self.is_multi_view, self._is_random = kind == "multiView10", kind.startswith("random")
-        self._flips = (
-            config.boolean("hflip") if config.has_own("hflip") else self._is_random
-        ) and not self.is_multi_view
+        flips = config.boolean("hflip") if config.has_own("hflip") else self._is_random
+        self._flips = flips and not self.is_multi_view
         self._jitters = (
             bool(config.text("jitterType", "")) and config.choice("jitterType", ["none", "uniRatio"]) != "none"
         )
@@ -40,12 +39,12 @@ class Crop(Transform):
         self._aspect = self._range("aspectRatio", 1000) or (1, 1)
         self._aspect_radii = self.radii("aspectRatioRadius")
 
-        self.usual_words = 2 * self._is_random + self._flips
+        self.usual_words = (2 if self._is_random else 0) + (1 if self._flips else 0)
         if not self._size:
             ranges = [each for each in (self._side, self._area, self._aspect) if each and self._jitters]
             has_radius, varies = any(self._aspect_radii), sum(low < high for low, high in ranges)
-            is_stretched = self._aspect[0] != 1 or self._aspect[self._jitters] != 1
-            self.usual_words += varies + has_radius + (has_radius or is_stretched)
+            is_stretched = self._aspect[0] != 1 or (self._jitters and self._aspect[1] != 1)
+            self.usual_words += varies + (1 if has_radius else 0) + (1 if has_radius or is_stretched else 0)
 
     def _range(self, key: str, highest: float) -> Range | None:
         values = self.config.numbers(key, [0.0])
@@ -77,7 +76,7 @@ class Crop(Transform):
         return image[:, :, ::-1] if is_flipped else image
 
     def _window(self, columns: int, rows: int, draws: MersenneTwister32) -> tuple[int, int]:
-        """Its width and height. It is the whole image if no attempt fits."""
+        """Returns the width and height to crop to, which are those of the whole image if no attempt fits."""
         if self._size:
             return min(columns, self._size[0]), min(rows, self._size[1])
         width, height = columns, rows

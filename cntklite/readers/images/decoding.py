@@ -1,6 +1,7 @@
 """Turns an image file's bytes into pixels, as OpenCV would. Pillow is imported on first use."""
 
 import io
+import re
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -30,10 +31,13 @@ _FORMATS = (
 )
 _PNG_GRAY_WEIGHTS = np.array([3737, 19234, 9797], np.uint32)  # libpng's, in 15 bits, which it rounds down
 _EXIF_ORIENTATION = 0x112
+_PNG_SIGNATURE_BYTES, _PNG_CHUNK_FRAME_BYTES = 8, 12
+_PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
+_PNM_HEADER = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d++)){3}\s")  # the group keeps the last: the largest value
 
 
 class BadImage(Exception):
-    """Its text completes a sentence that starts with the image's name."""
+    """Says why an image cannot be used. Its text completes a sentence that starts with the image's name."""
 
 
 def require_pillow(named_at: Location) -> None:
@@ -58,9 +62,14 @@ def _format(data: bytes) -> str:
     raise BadImage("is not JPEG, PNG, BMP, TIFF, WebP, GIF, PNM or JPEG 2000" if data else "is empty")
 
 
-def decoded(data: bytes, channels: int) -> Array:
+def decoded(data: bytes, channels: int, *, obeys_exif: bool) -> Array:
+    """Returns an image's bytes as planes of blue, green and red, or as one plane of gray."""
     name = _format(data)
     try:
+        if name == "Png":
+            data = _without_metadata(data)
+        elif name == "Ppm":
+            data = _with_opencv_range(data)
         image = _opener(name)(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(f"is {image.width} x {image.height}, which is past the limit of {MAX_PIXELS} pixels")
@@ -72,11 +81,42 @@ def decoded(data: bytes, channels: int) -> Array:
         raise
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files
         raise BadImage(f"is damaged: {str(error).rstrip('.') or type(error).__name__}") from None
-    return _upright(pixels, image.info["exif"]) if name == "Jpeg" and "exif" in image.info else pixels
+    return _upright(pixels, image.info["exif"]) if obeys_exif and name == "Jpeg" and "exif" in image.info else pixels
+
+
+def _without_metadata(png: bytes) -> bytes:
+    """Returns a PNG with only the chunks that decide its pixels. Pillow refuses large texts and colour profiles."""
+    pieces, view, start = [], memoryview(png), 0
+    position = _PNG_SIGNATURE_BYTES
+    while position + _PNG_CHUNK_FRAME_BYTES <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, position)
+        end = position + size + _PNG_CHUNK_FRAME_BYTES
+        if kind not in _PNG_PIXEL_CHUNKS:
+            pieces.append(view[start:position])
+            start = end
+        position = end
+    return b"".join([*pieces, view[start:]]) if pieces else png
+
+
+def _with_opencv_range(pnm: bytes) -> bytes:
+    """Returns a PGM or PPM as one of 8 bits with OpenCV's values. Pillow would stretch them to the full range."""
+    header = _PNM_HEADER.match(pnm)
+    if not header or (largest := int(header[1])) == 255 or not 0 < largest < 2**16:
+        return pnm
+    body, is_text = pnm[header.end() :], pnm[1:2] in b"23"
+    if is_text:
+        words = re.sub(rb"#[^\r\n]*", b"", body).split()
+        values = np.fromiter(map(int, words), np.int64, len(words)).clip(0, largest)
+        values = values >> 8 if largest > 255 else values * 255 // largest
+        body = values.astype(np.uint8).tobytes()
+    elif largest > 255:
+        body = body[::2]  # the high bytes
+    kind = b"P5" if pnm[1:2] in b"25" else b"P6"
+    return kind + pnm[2 : header.start(1)] + b"255\n" + body
 
 
 def _pixels(image: "Image", channels: int, *, is_png: bool) -> Array:
-    """Alpha is dropped, and 16 bits lose their low byte."""
+    """Returns the planes of a loaded image. Alpha is dropped, and 16 bits lose their low byte."""
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)[None]
         if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
@@ -102,7 +142,7 @@ def _upright(pixels: Array, exif: bytes) -> Array:
 
 
 def _orientation(exif: bytes) -> int:
-    """Pillow's own reading prints warnings about the many photos whose other tags are broken."""
+    """Returns the orientation tag. Pillow's own reading warns of the many photos whose other tags are broken."""
     order = "<" if exif.startswith(b"II") else ">"
     try:
         (start,) = struct.unpack_from(f"{order}I", exif, 4)

@@ -21,7 +21,7 @@ from cntklite.readers.images.map_file import LabelFormat, MapFile
 from cntklite.readers.images.pipeline import Pipeline
 from cntklite.readers.text.findings import ErrorTally
 from cntklite.readers.text.text_file import TextFile
-from cntklite.system.files import require_file
+from cntklite.system.files import local_path, require_file
 
 
 class MapFileDeserializer(Deserializer):
@@ -43,7 +43,7 @@ class MapFileDeserializer(Deserializer):
         self._dtype, self._log, self._threads = reader.dtype, reader.log, reader.threads
         self._features, self._pipeline = features, pipeline
         self._views = VIEWS if is_multi_view else 1
-        self._max_errors, self._prefetches = config.integer("maxErrors", 0), config.boolean("prefetch", True)
+        self._prefetches, self._directory = config.boolean("prefetch", True), local_path(".")
         reader.prefetches = False  # the images come with a thread of their own, which holds fewer minibatches
         config.ignore("frameMode", "verbosity", "precision")
         self._labels, self._label_format = "", LabelFormat(0)
@@ -57,6 +57,9 @@ class MapFileDeserializer(Deserializer):
     def source_files(self) -> list[Path]:
         return [self.path, *(path for transform in self._pipeline.transforms for path in transform.source_files())]
 
+    def named_files(self) -> list[Path]:
+        return self._images.map_file.images.files()
+
     def require_files(self) -> None:
         require_file(self.path, "map file", self.path_location)
         for transform in self._pipeline.transforms:
@@ -66,14 +69,14 @@ class MapFileDeserializer(Deserializer):
     def _map_file(self) -> MapFile:
         self.require_files()
         file = TextFile(self.path, self._dtype, self.path_location)
-        return MapFile(file, self._label_format, self._log, is_base64=self.is_base64)
+        return MapFile(file, self._label_format, self._log, self._directory, is_base64=self.is_base64)
 
     @cached_property
     def _images(self) -> ImageStream:
         require_pillow(self.config.location)
-        findings = ErrorTally(str(self.path), self._max_errors, self._log)
-        images = ImageStream(self._map_file, self._pipeline, self._views, self._dtype, findings)
-        findings.summarise()
+        tally = ErrorTally(str(self.path), self.max_errors, self._log)
+        images = ImageStream(self._map_file, self._pipeline, self._views, self._dtype, tally)
+        tally.summarise()
         return images
 
     def sample_shape(self, stream: str) -> tuple[int, ...]:
@@ -83,6 +86,7 @@ class MapFileDeserializer(Deserializer):
 
     def open(self, streams: Collection[str], *, is_shuffled: bool) -> InMemorySequences:
         file, views, (dimension, is_regression) = self._map_file, self._views, self._label_format
+        self.has_ids, self.empty_row = file.has_keys, file.empty_row
         samples, stored = np.arange(len(file.keys) * views), {}
         if self._features in streams:
             stored[self._features] = StoredStream(samples)
@@ -119,13 +123,13 @@ class ImageDeserializer(MapFileDeserializer):
     def __init__(self, config: Section, reader: Reader, *, is_first: bool) -> None:
         inputs = config.section("input")
         features = section_with("transforms", inputs)
-        pipeline = Pipeline.listed(features, reader.dtype, reader.log)
+        pipeline = Pipeline.listed(features, reader.dtype)
         is_multi_view = config.boolean("multiViewCrop", False) and is_first
         if pipeline.is_multi_view and not is_multi_view:
             problem = (
-                "without multiViewCrop = true in the first deserializer, multiView10 gives only the top left view."
+                "multiView10 needs multiViewCrop = true in the first deserializer, or it would give only one view."
             )
-            reader.log.warn(problem, features.where("transforms"))
+            raise features.error("transforms", problem)
         super().__init__(config, reader, inputs, features.name, pipeline, is_multi_view=is_multi_view)
 
 

@@ -46,7 +46,7 @@ class MersenneTwister32:
         return self._twister.getrandbits(32) / _WORD * (highest - lowest) + lowest
 
     def integer(self, highest: int) -> int:
-        """From 0. Where there is no choice, nothing is drawn."""
+        """Returns an integer from 0 to `highest`. Where there is no choice, nothing is drawn."""
         bucket = _WORD // (highest + 1)
         while highest:
             if (value := self._twister.getrandbits(32) // bucket) <= highest:
@@ -82,14 +82,13 @@ class Slots:
 
     def __init__(self, seed: int, usual_words: int) -> None:
         self._seed, self.usual_words = seed, usual_words
-        self._latest: dict[
-            int, tuple[MersenneTwister32, int]
-        ] = {}  # at an epoch's start, so that the next has less to skip
+        # Each slot's generator at the start of the last epoch, and the words before that, so that less is skipped.
+        self._latest: dict[int, tuple[MersenneTwister32, int]] = {}
         self._lock = threading.Lock()
 
     def at_start(self, slot: int, epoch: Epoch) -> MersenneTwister32:
         whole, left = divmod(epoch.samples, epoch.minibatch_size)
-        words = epoch.number * (whole + (slot < left)) * self.usual_words
+        words = epoch.number * (whole + 1 if slot < left else whole) * self.usual_words
         with self._lock:
             is_usable = slot in self._latest and self._latest[slot][1] <= words
             draws, skipped = self._latest.pop(slot) if is_usable else (MersenneTwister32(self._seed + slot), 0)

@@ -10,7 +10,7 @@ class ImageReader(BlockReader):
     def _configured_deserializers(self) -> list[Deserializer]:
         config = self.config
         features = section_with("width", config)
-        pipeline = Pipeline.fixed(features, self.dtype, self.log)
+        pipeline = Pipeline.fixed(features, self.dtype)
         return [
             MapFileDeserializer(config, self, config, features.name, pipeline, is_multi_view=pipeline.is_multi_view)
         ]

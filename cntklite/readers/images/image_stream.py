@@ -21,12 +21,12 @@ MIN_SHARED_PIXELS = 64 * 64
 
 
 class ImageStream:
-    """A sample's number is its row in the map file times `views`, plus its view."""
+    """Decodes the images of a map file. A sample's number is its row there times `views`, plus its view."""
 
-    def __init__(self, map_file: MapFile, pipeline: Pipeline, views: int, dtype: DType, findings: ErrorTally) -> None:
+    def __init__(self, map_file: MapFile, pipeline: Pipeline, views: int, dtype: DType, tally: ErrorTally) -> None:
         self.map_file, self.pipeline, self.views, self.dtype = map_file, pipeline, views, dtype
         self.slots = [Slots(each.seed, each.usual_words) for each in pipeline.transforms]
-        self._findings, self._lock = findings, threading.Lock()
+        self._tally, self._lock = tally, threading.Lock()
         self.bad_rows: dict[int, CntkError] = {}
         for transform in pipeline.transforms:
             transform.prepare()
@@ -35,17 +35,19 @@ class ImageStream:
         self.shape = pipeline.known_shape() or self._first_shape()
 
     def report(self, row: int, error: CntkError) -> None:
-        """Raises it, unless `maxErrors` allows one more image to be skipped."""
+        """Raises the error, unless `maxErrors` allows one more image to be skipped."""
         with self._lock:
             if row not in self.bad_rows:
-                self._findings.add_errors([error])
+                self._tally.add_errors([error])
                 self.bad_rows[row] = error
 
     def decoded(self, row: int) -> Array | CntkError:
         if row in self.bad_rows:
             return self.bad_rows[row]
         try:
-            return decoded(self.map_file.images.read(row), self.pipeline.channels)
+            # The OpenCV in CNTK turns a photo upright only if it opens the file itself.
+            images = self.map_file.images
+            return decoded(images.read(row), self.pipeline.channels, obeys_exif=images.is_own_file(row))
         except BadImage as problem:
             return self.map_file.error(row, problem)
 
@@ -60,7 +62,7 @@ class ImageStream:
 
 
 class ImageEpoch:
-    """Its minibatches must come in turn. Any thread may do any slot, since each has its own random numbers."""
+    """Makes one epoch's minibatches, in turn. Any thread may do any slot, since each has its own random numbers."""
 
     def __init__(self, stream: ImageStream, epoch: Epoch, helpers: Executor, threads: int) -> None:
         self._stream, self._epoch, self._helpers, self._threads = stream, epoch, helpers, threads
@@ -71,7 +73,7 @@ class ImageEpoch:
         self._pixels = math.inf  # of a recent image
 
     def rows(self, samples: Array, share: slice, size: int) -> tuple[Array, list[int]]:
-        """The images in the `share` of a minibatch's `size` slots, and which of them are skipped."""
+        """Returns the images in the `share` of a minibatch's `size` slots, and which of them are skipped."""
         stream = self._stream
         result = np.empty((len(samples), *stream.shape), stream.dtype)
         draws = self._draws_for(share, size)
@@ -105,7 +107,7 @@ class ImageEpoch:
         return result.reshape(len(samples), math.prod(stream.shape)), list(problems)
 
     def _draws_for(self, share: slice, size: int) -> list[list[MersenneTwister32]]:
-        """For each slot in the share, those of each transform."""
+        """Returns each transform's generator, for each slot in the share."""
         every = self._stream.slots
         if not self._is_random:
             return [[self._unused] * len(every)] * (share.stop - share.start)

@@ -4,6 +4,7 @@ import csv
 import re
 from array import array
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.images.sources import Base64Images, ImageFiles
+from cntklite.readers.tables.detection import is_missing
 from cntklite.readers.text.numbers import to_number
 from cntklite.readers.text.text_file import TextFile, marked_lines, quoted_bytes
 from cntklite.system.files import decode, encode
@@ -44,17 +46,20 @@ class _Row(NamedTuple):
 
 
 class MapFile:
-    """Making one checks every line. Its rows are those that have an image."""
+    """Holds the keys, images and labels of a map file. Making one checks every line."""
 
-    def __init__(self, file: TextFile, labels: LabelFormat, log: Log, *, is_base64: bool) -> None:
+    def __init__(self, file: TextFile, labels: LabelFormat, log: Log, directory: Path, *, is_base64: bool) -> None:
         self._file, self._format, self._log, self._is_base64 = file, labels, log, is_base64
-        self.images = Base64Images(file) if is_base64 else ImageFiles(file.name)
-        self._has_warned_of_columns = False
+        self._files = ImageFiles(file.name, directory)
+        self.images = Base64Images(file) if is_base64 else self._files
+        self.empty_row: Location | None = None  # the first row of empty cells between the data
+        self.has_keys = self._has_warned_of_columns = False
         self._base64_fields = 0  # of the first row
         keys: list[int | str] = []
         values, offsets, lines = array("d"), array("q"), array("q")
         for offset, line, row, numbers in self._rows():
             keys.append(len(keys) if row.key is None else _key(row.key))
+            self.has_keys |= row.key is not None
             values.extend(numbers)
             offsets.append(offset)
             lines.append(line)
@@ -71,27 +76,36 @@ class MapFile:
 
     def _rows(self) -> Iterator[tuple[int, int, _Row, list[float]]]:
         headings: int | None = 0  # None once the data has begun
+        empty_row = None
         for mark, line in marked_lines(self._file):
             if not line.strip(b' \t\r,;"'):
+                if headings is None and line.strip(b" \r"):
+                    empty_row = empty_row or Location(self._file.name, mark.line)
                 continue
             try:
                 row = self._base64_row(line) if self._is_base64 else self._path_row(line)
                 numbers = [self._label(field) for field in row.labels]
             except CntkError as error:
                 location = Location(self._file.name, mark.line)
-                if headings in (None, _MAX_HEADINGS) or len(line) > 1000 or _IS_DATA.search(line):
+                if headings in (None, _MAX_HEADINGS) or len(line) > 1000 or self._is_data(line):
                     raise CntkError(error.message, location) from None
                 self._log.line(f"{location}: {quoted_bytes(line.strip())} is skipped as a title or header.")
                 headings = (headings or 0) + 1
                 continue
-            headings = None
+            headings, self.empty_row = None, empty_row
             self._base64_fields = self._base64_fields or row.field_count
             self.images.add(row.image, mark, len(line))
             yield *mark, row, numbers
 
+    def _is_data(self, line: bytes) -> bool:
+        """Returns whether a faulty line is meant as a row, and so is no title or header."""
+        fields = _fields(line, 1, 2)
+        lacks_label = len(fields) > 1 and is_missing(fields[-1])
+        return bool(_IS_DATA.search(line)) or lacks_label or any(map(self._files.has, fields))
+
     def _expected(self) -> str:
         labels = f"{self._format.columns} numbers" if self._format.is_regression else "a class"
-        parts = [labels] * bool(self._format.columns)
+        parts = [labels] if self._format.columns else []
         parts = [*parts, "an image in Base64"] if self._is_base64 else ["an image's path", *parts]
         return f"an optional key, {' and '.join(parts)}, with tabs between them"
 
@@ -123,7 +137,7 @@ class MapFile:
         key = fields.pop(0) if len(fields) > max(count, 1) + 1 else None
         if key is None and b"\t" not in line and (parts := fields[0].partition(b" "))[0].isdigit() and parts[2]:
             # Between spaces, a leading number is a key unless it is part of the path.
-            key, fields[0] = (None, fields[0]) if ImageFiles(self._file.name).has(fields[0]) else parts[::2]
+            key, fields[0] = (None, fields[0]) if self._files.has(fields[0]) else parts[::2]
         if len(fields) > max(count, 1) + 1:
             if self._format.is_regression:
                 raise self._malformed(line)
@@ -144,7 +158,7 @@ class MapFile:
 
 
 def _fields(line: bytes, last_fields: int, most_splits: int) -> list[bytes]:
-    """Without tabs, they are separated by whatever comes before the last. Spaces end only the `last_fields`."""
+    """Splits a line at tabs, or else at whatever comes before its last field. Spaces end only the `last_fields`."""
     line = line.rstrip(b" \t\r,;")
     if b"\t" in line:
         fields = line.split(b"\t", most_splits)

@@ -12,7 +12,6 @@ from cntklite.readers.images.cropping import Crop
 from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.scaling import Scale
 from cntklite.readers.images.transform import Transform
-from cntklite.system.log import Log
 
 _IN_FIXED_ORDER = ["Crop", "Scale", "Color", "Intensity", "Mean"]
 
@@ -24,13 +23,13 @@ class Pipeline:
     is_planar: bool  # CHW, or else HWC
 
     @staticmethod
-    def fixed(stream: Section, dtype: DType, log: Log) -> "Pipeline":
-        """ImageReader's, with the options of all transforms in the stream's section."""
+    def fixed(stream: Section, dtype: DType) -> "Pipeline":
+        """Makes ImageReader's transforms, whose options are all in the stream's section."""
         is_planar = stream.choice("mbFormat", ["nchw", "cudnn", "nhwc", "legacy"], "nchw") in ("nchw", "cudnn")
-        return Pipeline._of([(kind, stream) for kind in _IN_FIXED_ORDER], stream, dtype, log, is_planar=is_planar)
+        return Pipeline._of([(kind, stream) for kind in _IN_FIXED_ORDER], stream, dtype, is_planar=is_planar)
 
     @staticmethod
-    def listed(stream: Section, dtype: DType, log: Log) -> "Pipeline":
+    def listed(stream: Section, dtype: DType) -> "Pipeline":
         steps, is_planar = [], False
         for section in listed_sections(stream, "transforms", may_be_empty=True):
             kind = section.choice("type", [*_IN_FIXED_ORDER, "Transpose", "Cast"])
@@ -40,12 +39,10 @@ class Pipeline:
             is_planar |= kind == "Transpose"
             if kind in _IN_FIXED_ORDER:  # every image is cast in the end
                 steps.append((kind, section))
-        return Pipeline._of(steps, stream, dtype, log, is_planar=is_planar)
+        return Pipeline._of(steps, stream, dtype, is_planar=is_planar)
 
     @staticmethod
-    def _of(
-        steps: list[tuple[str, Section]], stream: Section, dtype: DType, log: Log, *, is_planar: bool
-    ) -> "Pipeline":
+    def _of(steps: list[tuple[str, Section]], stream: Section, dtype: DType, *, is_planar: bool) -> "Pipeline":
         scales = [Scale(section) for kind, section in steps if kind == "Scale"]
         is_gray = stream.boolean("grayscale", any(scale.channels == 1 for scale in scales))
         channels = 1 if is_gray else 3
@@ -60,7 +57,7 @@ class Pipeline:
             "Scale": Scale,
             "Color": lambda section: Color(section, dtype, channels),
             "Intensity": lambda section: Intensity(section, dtype),
-            "Mean": lambda section: Mean(section, dtype, channels, log),
+            "Mean": lambda section: Mean(section, dtype, channels),
         }
         return Pipeline([makers[kind](section) for kind, section in steps], channels, is_planar)
 
@@ -69,7 +66,7 @@ class Pipeline:
         return any(isinstance(each, Crop) and each.is_multi_view for each in self.transforms)
 
     def known_shape(self) -> tuple[int, ...] | None:
-        """Of a sample, unless it depends on the images."""
+        """Returns the shape of a sample, unless that depends on the images."""
         for transform in reversed(self.transforms):
             if isinstance(transform, Scale):
                 size = transform.height, transform.width
@@ -79,7 +76,7 @@ class Pipeline:
         return None
 
     def apply(self, image: Array, draws: Sequence[MersenneTwister32], view: int) -> Array:
-        """Each transform has its own draws. The result has a sample's shape, but may be of bytes."""
+        """Applies each transform with its own draws. The result has a sample's shape, but may be of bytes."""
         for transform, own in zip(self.transforms, draws, strict=True):
             image = transform.apply(image, own, view)
         return image if self.is_planar else image.transpose(1, 2, 0)

@@ -1,7 +1,6 @@
 """The Scale transform, with OpenCV's arithmetic. Pillow's filters widen as an image shrinks, and OpenCV's do not."""
 
 import ctypes
-import struct
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,12 +13,11 @@ from cntklite.readers.images.decoding import MAX_PIXELS
 from cntklite.readers.images.draws import MersenneTwister32
 from cntklite.readers.images.transform import Transform
 from cntklite.readers.native import library as native
+from cntklite.readers.native.structures import WEIGHT_BITS, Resize
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos": 8}
 
-_WEIGHT_BITS = 11
 _CUBIC_SLOPE = np.float32(-0.75)
-_RESIZE = struct.Struct("7q")  # as in native/resize.c
 
 
 class Scale(Transform):
@@ -71,7 +69,7 @@ class _Filter(NamedTuple):
 
 @lru_cache(2048)  # random crops come in a few hundred sizes
 def _filter(source: int, target: int, kept: int, taps: int, *, is_across: bool) -> _Filter:
-    """Only for the `kept` pixels in the middle of the `target`."""
+    """Returns the filter for only the `kept` pixels in the middle of the `target`."""
     places, step = np.arange(kept) + (target - kept) // 2, 1 / (target / source)
     centres = np.floor(places * step) if taps == 1 else ((places + 0.5) * step - 0.5).astype(np.float32)
     before = np.floor(centres)
@@ -98,7 +96,7 @@ def _weights(offsets: Array, taps: int) -> Array:
 
 
 def _fixed(weights: Array) -> Array:
-    fixed: Array = np.rint(weights * (1 << _WEIGHT_BITS)).astype(np.int64)
+    fixed: Array = np.rint(weights * (1 << WEIGHT_BITS)).astype(np.int64)
     return fixed
 
 
@@ -112,18 +110,19 @@ def _resized(image: Array, down: _Filter, across: _Filter) -> Array:
         return _resized_bytes(image, down, across)
     channels, (height, taps), width = len(image), down.indices.shape, len(across.indices)
     result, scratch = np.empty((channels, height, width), np.uint8), (ctypes.c_int32 * (taps * channels * width))()
-    size = _RESIZE.pack(channels, *image.strides, height, width, taps)
+    size = Resize(channels=channels, height=height, width=width, taps=taps)
+    size.channel_stride, size.row_stride, size.column_stride = image.strides
     source, target = ctypes.c_void_p(image.ctypes.data), ctypes.c_void_p(result.ctypes.data)
-    library.resize_image(size, source, down.table, across.table, scratch, target)
+    library.resize_image(ctypes.byref(size), source, down.table, across.table, scratch, target)
     return result
 
 
 def _resized_bytes(image: Array, down: _Filter, across: _Filter) -> Array:
-    """The twin of native/resize.c."""
+    """Scales an image of bytes in fixed point. It is the twin of native/resize.c."""
     lines = (image[:, :, across.indices] * _fixed(across.weights)).sum(axis=3)[:, down.indices]
     weights = _fixed(down.weights)[:, :, None]
     if down.indices.shape[1] == 2:
         sums: Array = ((lines >> 4) * weights >> 16).sum(axis=2) + 2 >> 2
     else:
-        sums = (lines * weights).sum(axis=2) + (1 << 2 * _WEIGHT_BITS - 1) >> 2 * _WEIGHT_BITS
+        sums = (lines * weights).sum(axis=2) + (1 << 2 * WEIGHT_BITS - 1) >> 2 * WEIGHT_BITS
     return sums.clip(0, 255).astype(np.uint8)

@@ -8,12 +8,13 @@ import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from cntklite.core.errors import quoted
 from cntklite.readers.images.decoding import BadImage
-from cntklite.readers.images.spelling import Spellings
 from cntklite.readers.text.text_file import Mark, TextFile
-from cntklite.system.files import decode
+from cntklite.system.files import decode, require_file
+from cntklite.system.spelling import Spellings
 
 MAX_IMAGE_BYTES = 256 << 20
 
@@ -25,6 +26,8 @@ _IS_ENCRYPTED, _HAS_UTF8_NAME = 0x1, 0x800
 
 
 class Base64Images:
+    """Reads the images whose bytes are in the map file."""
+
     def __init__(self, file: TextFile) -> None:
         self._file = file
         self._places = array("q")  # for each row: its offset, line and size, and the size of its image
@@ -38,6 +41,12 @@ class Base64Images:
     def locate(self) -> Iterator[tuple[int, BadImage]]:
         return iter(())
 
+    def files(self) -> list[Path]:
+        return []
+
+    def is_own_file(self, row: int) -> bool:
+        return False
+
     def read(self, row: int) -> bytes:
         offset, line, line_size, size = self._places[4 * row : 4 * row + 4]
         block = self._file.block(Mark(offset, line), Mark(offset + line_size + 1, line + 1))
@@ -48,9 +57,13 @@ class Base64Images:
 
 
 class ImageFiles:
-    """The paths and the places in containers are packed, since there may be millions."""
+    """Reads the images that a map file names. Their paths and places are packed, since there may be millions.
 
-    def __init__(self, map_path: str) -> None:
+    Relative paths start from `directory`, which is the run's and need not be the process's.
+    """
+
+    def __init__(self, map_path: str, directory: Path) -> None:
+        self._directory = b"" if directory == Path() else os.fsencode(directory) + b"/"
         self._folder = os.fsencode(map_path).rpartition(b"/")[0] if "/" in map_path else b"."
         self._paths, self._starts = bytearray(), array("q", [0])
         self._members = bytearray()
@@ -58,7 +71,9 @@ class ImageFiles:
 
     def _expanded(self, path: bytes) -> bytes:
         path = path.replace(b"\\", b"/")
-        return self._folder + path[3:] if path.startswith(b"...") else path
+        if path.startswith(b"..."):
+            return self._folder + path[3:]
+        return path if path.startswith(b"/") else self._directory + path
 
     def _path(self, row: int) -> bytes:
         return bytes(self._paths[self._starts[row] : self._starts[row + 1]])
@@ -84,9 +99,10 @@ class ImageFiles:
                 by_container[container].append(row)
             elif not self._finds(path, spellings):
                 yield row, BadImage(self._why_missing(path))
-        self._members = bytearray(_MEMBER.size * count * bool(by_container))
+        self._members = bytearray(_MEMBER.size * count if by_container else 0)
         for container, rows in by_container.items():
             if self._finds(container, spellings):
+                require_file(Path(os.fsdecode(self._respelt.get(container, container))), "zip container")
                 yield from self._locate_members(self._respelt.get(container, container), rows)
             else:
                 problem = BadImage(f"is in a zip container that {self._why_missing(container)}")
@@ -99,7 +115,7 @@ class ImageFiles:
         return _is_file(self._respelt[path])
 
     def _why_missing(self, path: bytes) -> str:
-        if _is_file(self._folder + b"/" + path):
+        if _is_file(self._folder + b"/" + path.removeprefix(self._directory)):
             return "is not in the working directory. Start a path with '.../' for the map file's folder"
         return "is not a file" if os.access(path, os.F_OK) else "does not exist"
 
@@ -127,14 +143,29 @@ class ImageFiles:
                 place = member.header_offset, member.compress_size, member.file_size, member.CRC
                 _MEMBER.pack_into(self._members, row * _MEMBER.size, *place, member.compress_type)
 
-    def read(self, row: int) -> bytes:
-        path = self._path(row)
+    def _member(self, row: int) -> tuple[int, ...]:
+        """Returns the image's place in its zip container, or nothing if it is in none."""
         member = _MEMBER.unpack_from(self._members, row * _MEMBER.size) if self._members else ()
-        file = path.partition(_IN_CONTAINER)[0] if any(member) else path
+        return member if any(member) else ()
+
+    def _file(self, row: int) -> bytes:
+        path = self._path(row) if self.is_own_file(row) else self._path(row).partition(_IN_CONTAINER)[0]
+        return self._respelt.get(path, path)
+
+    def is_own_file(self, row: int) -> bool:
+        return not self._member(row)
+
+    def files(self) -> list[Path]:
+        """Returns each image file and zip container that exists, once. Call `locate` first."""
+        paths = dict.fromkeys(map(self._file, range(len(self._starts) - 1)))
+        return [Path(os.fsdecode(path)) for path in paths if _is_file(path)]
+
+    def read(self, row: int) -> bytes:
+        member = self._member(row)
         try:
-            descriptor = os.open(self._respelt.get(file, file), os.O_RDONLY)
+            descriptor = os.open(self._file(row), os.O_RDONLY)
             try:
-                if any(member):
+                if member:
                     return _unpacked(descriptor, *member)
                 if (size := os.lseek(descriptor, 0, os.SEEK_END)) > MAX_IMAGE_BYTES:
                     raise BadImage(_TOO_LARGE)
@@ -154,12 +185,12 @@ def _is_folder(path: bytes) -> bool:
 
 
 def _member_name(member: zipfile.ZipInfo) -> bytes:
-    """As the container has it, which is how the map file has it too."""
+    """Returns a member's name in the container's own bytes, which is how the map file has it too."""
     return member.filename.encode("utf-8" if member.flag_bits & _HAS_UTF8_NAME else "cp437").replace(b"\\", b"/")
 
 
 def _unpacked(descriptor: int, offset: int, packed_size: int, size: int, checksum: int, is_deflated: int) -> bytes:
-    """`zipfile` would make threads take turns, and hold hundreds of bytes for each member."""
+    """Returns a member's bytes. `zipfile` would make threads take turns, and hold hundreds of bytes for each one."""
     try:
         signature, *sizes = _MEMBER_HEADER.unpack(os.pread(descriptor, _MEMBER_HEADER.size, offset))
         data = os.pread(descriptor, packed_size, offset + _MEMBER_HEADER.size + sum(sizes))

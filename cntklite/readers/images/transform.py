@@ -10,7 +10,7 @@ from cntklite.readers.images.draws import MersenneTwister32
 
 
 class Transform(ABC):
-    """Making one reads only its config."""
+    """One step in turning a decoded image into a sample. Making one reads only its config."""
 
     usual_words = 0  # random words for an image; 0 if it never draws
 
@@ -28,10 +28,10 @@ class Transform(ABC):
 
     @abstractmethod
     def apply(self, image: Array, draws: MersenneTwister32, view: int) -> Array:
-        """It may change an image of floats in place. `view` counts the copies of an image in a multi-view crop."""
+        """Returns the new image. It may change floats in place. `view` counts a multi-view crop's copies."""
 
     def radii(self, key: str) -> list[float]:
-        """A value for each epoch, as CNTK 1 took them."""
+        """Returns an option's value for each epoch, as CNTK 1 took them."""
         values = self.config.numbers(key, [0.0])
         if max(values) > 1:
             raise self.config.error(key, f"{key} is {max(values):g}; expected a number from 0 to 1.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,8 +27,7 @@ class CSVIter(LabelledReader):
         self._data_shape = self._shape("data_shape")
         if math.prod(self._data_shape) > MAX_COLUMNS or math.prod(self._stored_label_shape) > MAX_COLUMNS:
             raise config.error("data_shape", f"a row is past the limit of {MAX_COLUMNS} columns.")
-        # Those that blanks do not split go first, since under them the parser itself notices a cell too many.
-        self._dialects = sorted(configured_dialects(config), key=lambda dialect: dialect.blanks_split)
+        self._dialects = configured_dialects(config)
 
     def _feature_shape(self) -> tuple[int, ...]:
         return self._data_shape
@@ -46,15 +46,16 @@ class CSVIter(LabelledReader):
         return Samples(joined_rows([self._parse(file, shape_key, math.prod(shape)) for file in files]), path)
 
     def _parse(self, file: TextFile, shape_key: str, columns: int) -> Array:
-        """Unlike UCIFastReader, it takes every column, so one that is left over shows a wrong shape."""
-        parser = TableParser(file, range(columns), [], self._dialects, self.log)
-        for mark, line in marked_lines(file, parser.start):
-            fields = parser.dialect.fields(line)
-            if any(fields[columns:]):
+        """Parses one file. Unlike UCIFastReader it takes every column, so one that is left over shows a wrong shape."""
+        parser = TableParser(file, range(columns), [], self._dialects, self.log, is_exact=True)
+        for mark, line in islice(marked_lines(file, parser.start), 1):
+            cells = parser.dialect.fields(line)
+            if any(cells[columns:]):
                 problem = (
-                    f"found {len(fields)} columns in {quoted_bytes(line)}; expected {columns}, as {shape_key} says."
+                    f"found {len(cells)} columns in {quoted_bytes(line)}; expected {columns}, as {shape_key} says."
                 )
                 raise CntkError(problem, Location(file.name, mark.line))
-            if any(fields) and not parser.dialect.blanks_split:
-                break
-        return parser.parse()[0].astype(self.dtype, copy=False)
+        numbers, _ = parser.parse()
+        if parser.empty_row:
+            self.note_empty_row(Location(file.name, parser.empty_row))
+        return numbers.astype(self.dtype, copy=False)

@@ -14,7 +14,7 @@ from cntklite.system.log import Log
 
 
 class LabelledReader(SampleReader):
-    """`file_keys` are the options that name the data file and the optional label file."""
+    """Reads features from one file, and labels from an optional other. `file_keys` are the options for the two."""
 
     file_keys: tuple[str, str]
 

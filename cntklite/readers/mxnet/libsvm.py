@@ -51,7 +51,7 @@ class LibSVMIter(LabelledReader):
         return [FEATURES, LABELS] if self._has_queries is False else [FEATURES, LABELS, QUERIES]
 
     def prepare(self, streams: Collection[str] | None = None) -> None:
-        """Only the data shows whether "all streams" includes the queries."""
+        """Looks at the first row, since only that shows whether "all streams" includes the queries."""
         super().prepare(streams)
         if streams is None and self._has_queries is None:
             first = parts_of(self.path)[0]
@@ -74,7 +74,7 @@ class LibSVMIter(LabelledReader):
         return found
 
     def _labels(self, data: Rows) -> Samples:
-        """In a file of labels, those of one number start the lines, and larger ones are the sparse samples."""
+        """Returns the labels. In a file of their own, single numbers start the lines, and larger ones are sparse."""
         if not self.label_path:
             return Samples(data.labels[:, None], self.path)
         (width,) = self._stored_label_shape
@@ -92,12 +92,12 @@ class LibSVMIter(LabelledReader):
             problem = (
                 f"found qid:{rows.queries.max()}; expected at most {largest_exact}, which {self.dtype} holds exactly."
             )
-            hint = " Set precision=double, or for a DataIter dtype=float64." * (self.dtype == np.float32)
+            hint = " Set precision=double, or for a DataIter dtype=float64." if self.dtype == np.float32 else ""
             raise CntkError(problem + hint, Location(str(self.path)))
         return rows.queries.astype(self.dtype)
 
     def _sequence_starts(self, streams: Mapping[str, StoredStream]) -> Array | None:
-        """A query's rows are ranked against each other, so they must reach the network together."""
+        """Makes each query a sequence, unless `frameMode` is set."""
         if not (self._groups_queries and QUERIES in streams):
             return None
         return np.flatnonzero(np.diff(np.asarray(streams[QUERIES].rows).ravel(), prepend=-1, append=-1))
@@ -123,7 +123,7 @@ class LibSVMIter(LabelledReader):
 
 
 def _first_row(file: TextFile) -> tuple[Mark, list[bytes], bool]:
-    """Where the data starts, the words there, and whether a title comes before."""
+    """Returns where the data starts, the words there, and whether a title comes before."""
     filled = ((mark, words) for mark, line in marked_lines(file) if (words := words_of(line)))
     for skipped, (mark, words) in enumerate(islice(filled, _MAX_TITLE_LINES)):
         if _DATA.search(b" ".join(words)):

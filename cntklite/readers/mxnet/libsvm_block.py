@@ -8,6 +8,7 @@ import numpy as np
 
 from cntklite.core.errors import CntkError
 from cntklite.core.types import INDEX, Array
+from cntklite.readers.native.structures import LibSVMRows
 from cntklite.readers.text.numbers import to_number
 from cntklite.readers.text.text_file import BLANKS, Block, quoted_bytes
 
@@ -22,13 +23,6 @@ class Rows(NamedTuple):
     counts: Array  # of each row's entries
     indices: Array
     values: Array
-
-
-class _Rows(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in ("dimension", "has_queries")),
-        *((name, ctypes.c_void_p) for name in ("labels", "queries", "row_starts", "indices", "values")),
-    )
 
 
 def words_of(line: bytes) -> list[bytes]:
@@ -46,19 +40,24 @@ class LibSVMBlockParser(NamedTuple):
 
     def parse(self, block: Block) -> Rows:
         cursor, colons = block.cursor, np.count_nonzero(np.frombuffer(block.text, np.uint8) == ord(":"))
-        labels, queries = np.empty(block.line_count, block.dtype), np.empty(block.line_count * self.has_queries, INDEX)
-        starts, indices, values = (
-            np.zeros(block.line_count + 1, INDEX),
-            np.empty(colons, INDEX),
-            np.empty(colons, block.dtype),
+        labels, starts = np.empty(block.line_count, block.dtype), np.zeros(block.line_count + 1, INDEX)
+        queries = np.empty(block.line_count if self.has_queries else 0, INDEX)
+        indices, values = np.empty(colons, INDEX), np.empty(colons, block.dtype)
+        rows = LibSVMRows(
+            dimension=self.dimension,
+            has_queries=self.has_queries,
+            labels=labels.ctypes.data,
+            queries=queries.ctypes.data,
+            row_starts=starts.ctypes.data,
+            indices=indices.ctypes.data,
+            values=values.ctypes.data,
         )
-        addresses = (array.ctypes.data for array in (labels, queries, starts, indices, values))
-        arguments = ctypes.byref(cursor), ctypes.byref(_Rows(self.dimension, self.has_queries, *addresses))
+        arguments = ctypes.byref(cursor), ctypes.byref(rows)
 
         def parse_line(line: bytes) -> bool:
             if not (words := words_of(line)):
                 return False
-            row, entries = cursor.rows, words[1 + self.has_queries :]
+            row, entries = cursor.rows, words[2:] if self.has_queries else words[1:]
             labels[row] = self._label(words[0], block)
             queries[row : row + 1] = self._query(words, block)
             starts[row + 1] = starts[row] + len(entries)
@@ -97,6 +96,6 @@ class LibSVMBlockParser(NamedTuple):
         if int(index) >= self.dimension:
             last = self.dimension - 1
             problem = f"found {quoted_bytes(word)}; expected an index from 0 to {last}, as {self.shape_key} says."
-            hint = f" For a file that counts from 1, make it {self.dimension + 1}." * (int(index) == self.dimension)
+            hint = f" For a file that counts from 1, make it {self.dimension + 1}." if int(index) == last + 1 else ""
             raise CntkError(problem + hint, block.location())
         return int(index), value

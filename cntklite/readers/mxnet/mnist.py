@@ -77,7 +77,7 @@ class MNISTIter(LabelledReader):
 
 
 def _shuffled_as_mxnet(count: int, seed: int) -> Array:
-    """Each item swaps with one up to itself, drawn from a 32-bit Mersenne twister by scaling and rejection."""
+    """Returns MXNet's order: each item swaps with one up to itself, drawn from a 32-bit Mersenne twister."""
     generator, order = np.random.RandomState(seed % _WORDS), list(range(count))
     words = (word for _ in repeat(None) for word in generator.randint(0, _WORDS, count, np.uint32).tolist())
     for item in range(1, count):

@@ -1,4 +1,4 @@
-/* Lines of `label [qid:N] index:value ... [# comment]`. Its twin is libsvm_block.py. */
+/* Lines of `label [qid:N] index:value ... [# comment]`. Its twin is mxnet/libsvm_block.py. */
 #include "numbers.h"
 
 typedef struct {
@@ -9,14 +9,14 @@ typedef struct {
     int64_t *row_starts; /* into the indices and values, which have room for an entry for each colon of the text */
     int64_t *indices;
     void *values;
-} Rows;
+} LibSVMRows;
 
 INLINE bool ends_row(char c) { return c == '\n' || c == '#'; }
 
 /* Where the next word starts, or NULL unless a word ends here. */
 INLINE const char *next_word(const char *at) { return at && (is_blank(*at) || ends_row(*at)) ? skip_blanks(at) : NULL; }
 
-INLINE const char *parse_row(const Rows *rows, int64_t row, const char *at, bool is_double)
+INLINE const char *parse_row(const LibSVMRows *rows, int64_t row, const char *at, bool is_double)
 {
     if (!(at = next_word(parse_number(at, '.', rows->labels, row, is_double))))
         return NULL;
@@ -34,9 +34,9 @@ INLINE const char *parse_row(const Rows *rows, int64_t row, const char *at, bool
     return at;
 }
 
-EXPORT void parse_libsvm(Cursor *cursor, const Rows *shared_rows)
+EXPORT void parse_libsvm(Cursor *cursor, const LibSVMRows *shared_rows)
 {
-    const Rows rows = *shared_rows; /* a copy, which the compiler knows that no store can change */
+    const LibSVMRows rows = *shared_rows; /* a copy, which the compiler knows that no store can change */
     while (cursor->position < cursor->size) {
         const char *at = skip_blanks(cursor->text + cursor->position);
         const bool has_data = !ends_row(*at);

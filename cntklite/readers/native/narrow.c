@@ -1,4 +1,4 @@
-/* Holds parsed numbers in bytes where that loses nothing, for text.py. */
+/* Holds parsed numbers in bytes where that loses nothing, for text/numbers.py. */
 #include "text.h"
 
 enum { STEP = 1024 }; /* numbers between two looks at whether to go on */

@@ -1,4 +1,4 @@
-/* The swaps of CNTK's block randomizer. Its twin is in shuffling.py. */
+/* The swaps of CNTK's block randomizer. Its twin is in batching/shuffling.py. */
 #include "text.h"
 
 /* Positions count a sweep's sequences once its chunks are shuffled. */

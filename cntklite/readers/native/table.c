@@ -1,7 +1,7 @@
-/* Rows of fields, for UCIFastReader. Its twin is table_block.py. */
+/* Rows of fields, for UCIFastReader. Its twin is tables/block.py. */
 #include "runs.h"
 
-enum { UNUSED = -1, NO_DELIMITER = 0x100 };
+enum { UNUSED = -1, NO_DELIMITER = 256 };
 
 /* A column of labels. Their names lie end to end, ordered by length and then by their bytes. */
 typedef struct {
@@ -13,8 +13,9 @@ typedef struct {
 typedef struct {
     int64_t delimiter, decimal_point;
     int64_t blanks_split;
-    int64_t columns;             /* that a row must have */
-    int64_t max_fields;          /* that a row may have; 0 if what follows the columns is not looked at */
+    int64_t columns;             /* up to the last that is read */
+    int64_t min_fields;          /* of a plain row; at least `columns` */
+    int64_t max_fields;          /* of a plain row; 0 if what follows the columns is not looked at */
     const int64_t *number_slots; /* for each column, its place in a row of numbers */
     const int64_t *run_lengths;  /* for each column, how many of those straight after it are plain numbers too */
     int64_t numbers_per_row, labels_per_row;
@@ -92,16 +93,20 @@ static const char *parse_row(const Cursor *cursor, const Table *table, const cha
             if ((*class = find_class(table->labels + label, start, end - start)) == UNUSED)
                 return NULL;
         }
-        const bool has_all = column + 1 >= table->columns;
+        const bool has_all = column + 1 >= table->min_fields;
         if (has_all && !table->max_fields && ends_field(table, *at))
             return at;
         const char *next = skip_padding(table, at);
+        if (!next && has_all && *skip_blanks(at) == '\n') /* the tabs only end the line */
+            return at;
         if (!next || !(ends_field(table, *at) || ends_field(table, *next)))
             return NULL;
         if (*next == '\n')
             return has_all ? next : NULL;
-        if (column + 1 == table->max_fields)
-            return NULL;
+        if (column + 1 == table->max_fields) {
+            const bool only_ends_line = *next == table->delimiter && *skip_blanks(next + 1) == '\n';
+            return only_ends_line && table->max_fields == table->columns ? next : NULL;
+        }
 
         const char separator = *next == table->delimiter ? *next : *at;
         if (!(at = *next == table->delimiter ? skip_padding(table, next + 1) : next))

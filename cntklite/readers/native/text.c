@@ -1,4 +1,4 @@
-/* Picks a build and counts lines, for text.py. */
+/* Picks a build and counts lines, for library.py and text/text_file.py. */
 #include "text.h"
 
 EXPORT int supports_avx2(void)

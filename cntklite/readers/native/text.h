@@ -1,7 +1,7 @@
 /* What the parsers share.
  *
  * They are only the fast path. Each takes well-formed lines and stops in front of any other, which its Python twin
- * then accepts or reports. Structures match those in the Python files, field by field.
+ * then accepts or reports. structures.py declares the same structures and constants.
  */
 #ifndef CNTKLITE_TEXT_H
 #define CNTKLITE_TEXT_H

@@ -1,4 +1,4 @@
-/* Lines of CNTK's text format: `[id] |name values |name index:value |# comment`. Its twin is text_format_parser.py. */
+/* Lines of CNTK's text format: `[id] |name values |name index:value |# comment`. Its twin is ctf/parser.py. */
 #include "runs.h"
 
 enum { NO_ID = -1 };
@@ -7,17 +7,18 @@ typedef struct {
     const char *alias;
     int64_t alias_length;
     int64_t dimension, is_sparse;
+    int64_t is_padded; /* whether a dense sample with too few numbers is filled with zeros */
     int64_t samples, capacity;
     void *values;
     int64_t *indices;
     int64_t *sample_sizes; /* how many numbers the file gives for each sample */
     int64_t *sample_rows;  /* the row of each sample */
     int64_t entries;       /* of a sparse stream, so far */
-} Stream;
+} TextStream;
 
 typedef struct {
     int64_t *ids, *offsets, *lines;
-} Rows;
+} TextRows;
 
 INLINE bool ends_sample(char c) { return c == '|' || c == '\n'; }
 INLINE bool ends_value(char c) { return is_blank(c) || ends_sample(c); }
@@ -31,7 +32,7 @@ INLINE const char *skip_sample(const char *at)
     }
 }
 
-static const char *parse_sparse(const Cursor *cursor, Stream *stream, const char *at)
+static const char *parse_sparse(const Cursor *cursor, TextStream *stream, const char *at)
 {
     int64_t next = stream->entries;
     for (at = skip_blanks(at); !ends_sample(*at); at = skip_blanks(at), next++) {
@@ -49,8 +50,7 @@ static const char *parse_sparse(const Cursor *cursor, Stream *stream, const char
     return at;
 }
 
-/* A sample with too few numbers is padded with zeros. */
-static const char *parse_dense(const Cursor *cursor, Stream *stream, const char *at)
+static const char *parse_dense(const Cursor *cursor, TextStream *stream, const char *at)
 {
     const int64_t first = stream->samples * stream->dimension, stop = first + stream->dimension;
     int64_t next = first;
@@ -63,17 +63,19 @@ static const char *parse_dense(const Cursor *cursor, Stream *stream, const char 
             at = parse_run(cursor, at + 1, *at, '.', stream->values, &next, stop - 1);
     }
     stream->sample_sizes[stream->samples] = next - first;
+    if (next < stop && !stream->is_padded)
+        return NULL;
     for (; next < stop; next++)
         store(stream->values, next, 0, cursor->is_double);
     return at;
 }
 
-INLINE bool has_sample_in_row(const Stream *stream, int64_t row)
+INLINE bool has_sample_in_row(const TextStream *stream, int64_t row)
 {
     return stream->samples && stream->sample_rows[stream->samples - 1] == row;
 }
 
-INLINE bool is_named(const Stream *stream, const char *name, int64_t length)
+INLINE bool is_named(const TextStream *stream, const char *name, int64_t length)
 {
     if (stream->alias_length != length)
         return false;
@@ -82,7 +84,7 @@ INLINE bool is_named(const Stream *stream, const char *name, int64_t length)
     return !length;
 }
 
-static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t count, int64_t *id, bool *has_data)
+static const char *parse_line(const Cursor *cursor, TextStream *streams, int64_t count, int64_t *id, bool *has_data)
 {
     const char *at = skip_blanks(cursor->text + cursor->position);
     *id = NO_ID;
@@ -96,7 +98,7 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
         }
         while (!ends_value(*at))
             at++;
-        Stream *stream = streams;
+        TextStream *stream = streams;
         while (stream < streams + count && !is_named(stream, name, at - name))
             stream++;
         if (stream < streams + count) {
@@ -115,7 +117,7 @@ static const char *parse_line(const Cursor *cursor, Stream *streams, int64_t cou
     return at;
 }
 
-static void forget_row(Stream *stream, int64_t row)
+static void forget_row(TextStream *stream, int64_t row)
 {
     if (has_sample_in_row(stream, row)) {
         stream->samples--;
@@ -123,13 +125,13 @@ static void forget_row(Stream *stream, int64_t row)
     }
 }
 
-EXPORT void parse_text_format(Cursor *cursor, Stream *streams, int64_t count, const Rows *rows)
+EXPORT void parse_text_format(Cursor *cursor, TextStream *streams, int64_t count, const TextRows *rows)
 {
     while (cursor->position < cursor->size) {
         bool has_data = false;
         const char *end = parse_line(cursor, streams, count, &rows->ids[cursor->rows], &has_data);
         if (!end) {
-            for (Stream *stream = streams; stream < streams + count; stream++)
+            for (TextStream *stream = streams; stream < streams + count; stream++)
                 forget_row(stream, cursor->rows);
             return;
         }

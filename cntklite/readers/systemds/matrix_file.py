@@ -21,7 +21,7 @@ _UNKNOWN = -1
 
 
 class MatrixFile:
-    """Making one reads only the .mtd file."""
+    """One matrix on disk. Making one reads only its .mtd file."""
 
     def __init__(self, path: Path, named_at: Location) -> None:
         require_file(path, "matrix", named_at)
@@ -56,7 +56,7 @@ class MatrixFile:
         return count
 
     def read(self, dtype: DType) -> Array | SparseRows:
-        """Dense if that takes little more room than the files do."""
+        """Returns the matrix, which is dense if that takes little more room than the files do."""
         (rows, columns), files = self.shape, parts_of(self.path)
         size = sum(file.stat().st_size for file in files)
         if rows > MAX_ROWS_PER_BYTE * size:
@@ -74,7 +74,7 @@ class MatrixFile:
         return dense
 
     def _blocks(self, files: list[Path], dtype: DType) -> Iterator[tuple[int, int, Array | SparseMatrix]]:
-        """The first row and column of each block, and its values."""
+        """Yields the first row and column of each block, and its values."""
         seen, nnz = set(), 0
         for file in files:
             with located(Location(str(file))):
@@ -119,7 +119,7 @@ def _require_finite(block: Array | SparseMatrix, top: int, left: int, dtype: DTy
 
 
 def _records(data: bytes) -> Iterator[tuple[tuple[int, int], CountedValues]]:
-    """Each block of a sequence file, after its row and column among the blocks, which count from 1."""
+    """Yields each block of a sequence file, after its row and column among the blocks, which count from 1."""
     if not data.startswith(_MAGIC):
         raise CntkError(f"the file starts with {quoted(decode(data[:16]))}; expected a Hadoop sequence file.")
     source = CacheDataInput(data)

@@ -26,7 +26,7 @@ class _Matrix:
         file = MatrixFile(self.path, self.named_at)
         expected = 1 if self.classes else self.declared_columns
         if expected and file.shape[1] != expected:
-            reason = ", with the number of each sample's class" * bool(self.classes)
+            reason = ", with the number of each sample's class" if self.classes else ""
             raise CntkError(f"'{self.path}' has {file.shape[1]} columns; expected {expected}{reason}.", self.named_at)
         return file
 

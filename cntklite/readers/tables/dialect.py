@@ -43,11 +43,11 @@ class Dialect:
                 break
 
     def spans(self, line: bytes) -> Iterator[tuple[int, int]]:
-        """Where the fields are, without their quotes."""
+        """Yields where the fields are, without their quotes."""
         return (match.span(1 if match[2] is None else 2) for match in self._matches(line))
 
     def each_field(self, line: bytes) -> Iterator[bytes]:
-        """Their texts, one at a time, since a line may have millions. A doubled quote between quotes is one."""
+        """Yields the fields one at a time, since a line may have millions. A doubled quote between quotes is one."""
         if b'"' not in line and not self.delimiter and line.strip(BLANKS):
             return (match[0] for match in _WORD.finditer(line))
         return (
@@ -56,7 +56,7 @@ class Dialect:
         )
 
     def fields(self, line: bytes, most: int = sys.maxsize) -> list[bytes]:
-        """The first so many, or all."""
+        """Returns a line's first `most` fields."""
         if b'"' not in line and not self.blanks_split:
             return [field.strip(BLANKS) for field in line.split(self.delimiter, most)[:most]]
         if b'"' not in line and not self.delimiter and len(line) <= _SHORT_LINE_BYTES:
@@ -73,14 +73,17 @@ class Dialect:
 
 
 def candidate_dialects(delimiter: bytes, decimal_point: bytes) -> list[Dialect]:
-    """Those that the config leaves open, CNTK's own first."""
+    """Returns the dialects that these marks leave open, the likeliest first. An empty mark may be any."""
     points = [decimal_point] if decimal_point else [b".", b","]
-    options = [(delimiter, True)] if delimiter else [(b"", True), (b"\t", False), (b";", False), (b",", False)]
+    if delimiter:
+        options = [(delimiter, False), (delimiter, True)]
+    else:  # marks that are rare in text come before the comma
+        options = [(b"", True), *((mark, False) for mark in (b"\t", b";", b"|", b","))]
     return [Dialect(mark, point, blanks_split) for mark, blanks_split in options for point in points if mark != point]
 
 
 def configured_dialects(config: Section) -> list[Dialect]:
-    """The candidates that `customDelimiter` and `customDecimalPoint` leave."""
+    """Returns the dialects that `customDelimiter` and `customDecimalPoint` leave."""
     delimiter, decimal_point = _character(config, "customDelimiter"), _character(config, "customDecimalPoint")
     dialects = candidate_dialects(delimiter, decimal_point)
     if not dialects or decimal_point.isspace():

@@ -13,22 +13,24 @@ def line_of(problem: CntkError) -> int:
 
 
 class ErrorTally:
+    """Counts the errors in a file, and warns of the first few that are skipped."""
+
     def __init__(self, file: str, max_errors: int, log: Log) -> None:
         self._file, self._max_errors, self._log = file, max_errors, log
         self._errors = 0
         self._counts: dict[str, int] = {}
 
     def add_errors(self, errors: Iterable[CntkError]) -> None:
-        """Raises the first that is past the limit."""
+        """Skips errors with a warning, and raises the first that is past the limit."""
         for error in sorted(errors, key=line_of):
             if self._errors == self._max_errors:
                 limit = f" That is one error more than maxErrors={self._max_errors} allows."
-                raise CntkError(error.message + limit * bool(self._max_errors), error.location)
+                raise CntkError(error.message + limit if self._max_errors else error.message, error.location)
             self._errors += 1
             self.add("errors were skipped", [CntkError(f"{error.message} It is skipped.", error.location)], 1)
 
     def add(self, kind: str, examples: list[CntkError], count: int) -> None:
-        """`kind` follows the count in the summary."""
+        """Warns of the first few findings of a kind, whose name follows their count in the summary."""
         earlier = self._counts.get(kind, 0)
         for example in sorted(examples, key=line_of)[: max(0, MAX_WARNINGS - earlier)]:
             self._log.warn(example.message, example.location)

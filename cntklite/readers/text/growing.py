@@ -8,7 +8,7 @@ _MIN_SHARE = 1e-3  # to extrapolate from, since a few lines may be unlike the re
 
 
 class GrowingArray:
-    """Room is reserved by extrapolating from the share of the text read so far. What stays unused takes no memory."""
+    """Collects rows. It reserves room by the share of the text read so far, and unused room takes no memory."""
 
     _rows: Array
 

@@ -21,6 +21,7 @@ import numpy as np
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.core.types import Array, DType
 from cntklite.readers.native import library as native
+from cntklite.readers.native.structures import OVERHANG, SPARE_VALUES, Cursor
 from cntklite.readers.text.numbers import to_number as to_number
 from cntklite.readers.text.threads import in_order
 from cntklite.system.files import decode, require_file
@@ -31,8 +32,6 @@ T = TypeVar("T")
 BLANKS = b" \t\r"
 MAX_LINE_BYTES = 64 << 20
 BLOCK_BYTES = 1 << 20
-OVERHANG = 128  # as in native/text.h
-SPARE_VALUES = 8  # as in native/lanes.h
 
 _FEW_BLOCKS = 8  # which one thread counts sooner than others can start
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -49,23 +48,16 @@ class Mark(NamedTuple):
     line: int
 
 
-class Cursor(ctypes.Structure):
-    _fields_ = (
-        ("text", ctypes.c_char_p),
-        *((name, ctypes.c_int64) for name in ("size", "position", "line", "rows", "is_double")),
-    )
-
-
 class Block:
-    """`size` bytes of whole lines, and an overhang that is no part of them. A row is a line that has data."""
+    """Holds `size` bytes of whole lines, and an overhang that is no part of them. A row is a line that has data."""
 
     def __init__(self, text: bytes, start: Mark, end: Mark, name: str, dtype: DType) -> None:
         self.text, self.start, self.name, self.dtype = text, start, name, dtype
         self.size, self.line_count = end.offset - start.offset, end.line - start.line
-        self.cursor = Cursor(text, self.size, 0, start.line, 0, dtype == np.float64)
+        self.cursor = Cursor(text=text, size=self.size, line=start.line, is_double=dtype == np.float64)
 
     def parse(self, fast_path: Callable[[ctypes.CDLL], None], parse_line: Callable[[bytes], bool]) -> None:
-        """`parse_line` gets each line that C leaves, and says whether that line was a row."""
+        """Lets C parse the block. `parse_line` gets each line that C leaves, and says whether it was a row."""
         cursor, library = self.cursor, native.parser_library()
         while True:
             if library:
@@ -77,11 +69,11 @@ class Block:
             cursor.position, cursor.line = end + 1, cursor.line + 1
 
     def empty_rows(self, count: int, width: int) -> Array:
-        """Room for numbers, with the spare elements after it that C may overwrite."""
+        """Returns room for numbers, with the spare elements after it that C may overwrite."""
         return np.empty(count * width + SPARE_VALUES, self.dtype)[: count * width].reshape(count, width)
 
     def location(self) -> Location:
-        """Of the line that is being parsed."""
+        """Returns the file and number of the line that is being parsed."""
         return Location(self.name, self.cursor.line)
 
 
@@ -99,7 +91,7 @@ class _Piece(NamedTuple):
 
 
 class TextFile:
-    """Opening one reads it through to find its blocks, and keeps only their `marks`. The last is the file's end."""
+    """An open text file. Opening it finds its blocks and keeps their `marks`, of which the last is the file's end."""
 
     def __init__(self, path: Path, dtype: DType, named_at: Location | None, threads: int = 1) -> None:
         self.name, self.dtype, self.threads = str(path), dtype, threads
@@ -111,11 +103,11 @@ class TextFile:
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise CntkError(f"the gzip file is damaged or cut short: {error}.", Location(self.name)) from None
         except OSError as error:
-            hint = " Set TMPDIR to a folder with room for its text." * (error.errno == errno.ENOSPC)
+            hint = " Set TMPDIR to a folder with room for its text." if error.errno == errno.ENOSPC else ""
             raise CntkError(f"cannot read the data file '{path}': {error.strerror}.{hint}", named_at) from None
 
     def _open(self, file: BufferedReader, files: ExitStack) -> int:
-        """Text that cannot be read again at any offset as it is goes to a temporary file."""
+        """Finds the blocks and returns a descriptor. Text that cannot be read at any offset is copied to a file."""
         source: BufferedIOBase = file
         if file.peek().startswith(_GZIP_MAGIC):
             source = files.enter_context(gzip.GzipFile(fileobj=file))
@@ -141,7 +133,7 @@ class TextFile:
         if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
             offsets = range(0, self._status[0], BLOCK_BYTES)
             pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
-        self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8))
+        self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
         if copy:
             copy.flush()
             self._status = _status(copy.fileno())
@@ -170,19 +162,19 @@ class TextFile:
         return Block(text, start, end, self.name, self.dtype)
 
     def spans(self, start: Mark, end: Mark) -> list[tuple[Mark, Mark]]:
-        """The blocks between two lines."""
+        """Returns the start and end of each block between two lines."""
         between = self.marks[bisect_right(self.marks, start) : bisect_left(self.marks, end)]
         return list(pairwise([start, *between, end]))
 
     def parse_blocks(self, parse: Callable[[Block], T], start: Mark, end: Mark) -> Iterator[T]:
-        """Parses several at a time, and gives the results and any error in the file's order."""
+        """Parses several blocks at a time, and gives the results and any error in the file's order."""
         spans = self.spans(start, end)
         for index, result in enumerate(in_order(lambda span: parse(self.block(*span)), spans, self.threads)):
             note_bytes_read(spans[index][1].offset, self.marks[-1].offset)
             yield result
 
     def mark_after(self, offset: int) -> Mark:
-        """The first start of a block from this offset on, or else the file's end."""
+        """Returns the first start of a block from this offset on, or else the file's end."""
         return self.marks[min(bisect_left(self.marks, Mark(offset, 0)), len(self.marks) - 1)]
 
 

@@ -12,13 +12,13 @@ _AHEAD_PER_THREAD = 3
 
 
 def in_order(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
-    """`map`, on several threads."""
+    """Does what `map` does, on several threads."""
     threads = min(threads, len(items))
     return _ahead(work, items, threads, threads * _AHEAD_PER_THREAD) if threads > 1 else map(work, items)
 
 
 def prefetched(items: Iterator[T], ahead: int = _AHEAD_PER_THREAD) -> Iterator[T]:
-    """The same items, none of them None, made by one other thread. Its error is raised where the item was due."""
+    """Yields the items, none of them None, while another thread makes the next. An error comes in its turn."""
     results = _ahead(lambda source: next(source, None), repeat(items), 1, ahead)
     try:
         yield from takewhile(lambda item: item is not None, results)

@@ -1,4 +1,4 @@
-"""One file of the binary cache: arrays with a row for each of a table's. docs/cache.md has the format."""
+"""One file of the binary cache: arrays with a row for each of a table's. The manual has the format."""
 
 import json
 import math
@@ -17,7 +17,7 @@ import numpy as np
 from cntklite.core.types import Array, DType
 from cntklite.system.files import atomic_write
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"CNTKLITECACHE\r\n\0"
 _PREFIX = struct.Struct("<16sIIQ")  # the magic, the version, and the directory's checksum and offset
 _ALIGNMENT = 64
@@ -26,11 +26,11 @@ _MAX_DIRECTORY_BYTES = 16 << 20
 
 
 class UnusableCache(Exception):
-    """Its text completes the sentence "The cache ..."."""
+    """Says why a cache file cannot be used. Its text completes the sentence "The cache ..."."""
 
 
 class Layout(NamedTuple):
-    """Of one stream's rows."""
+    """The type, shape and source options of one stream in a cache file."""
 
     dtype: DType
     row_shape: tuple[int, ...]
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 
 class CacheWriter:
-    """Each stream's rows are appended in order."""
+    """Writes the streams of a cache file. Each one's rows are appended in order."""
 
     def __init__(self, file: BinaryIO, layouts: Mapping[str, Layout], row_count: int) -> None:
         self._file, self._layouts, self._ends = file, layouts, {}
@@ -65,12 +65,13 @@ class CacheWriter:
 
 @contextmanager
 def writing(
-    path: Path, layouts: Mapping[str, Layout], row_count: int, source: object, data_file: Path
+    path: Path, layouts: Mapping[str, Layout], row_count: int, facts: Mapping[str, object], data_file: Path
 ) -> Iterator[CacheWriter]:
+    """Writes a cache file. `facts` are the directory's entries about the data file."""
     with atomic_write(path, "cache", copy_of=[data_file]) as file:
         writer = CacheWriter(file, layouts, row_count)
         yield writer
-        directory = json.dumps({"rows": row_count, "source": source, "streams": writer.streams}).encode()
+        directory = json.dumps({"rows": row_count, **facts, "streams": writer.streams}).encode()
         file.seek(writer.end)
         file.write(directory)
         file.seek(0)
@@ -78,7 +79,7 @@ def writing(
 
 
 class CacheFile:
-    """It stays open, so another run may replace it while this one reads."""
+    """Reads a cache file. It stays open, so another run may replace it while this one reads."""
 
     def __init__(self, path: Path, layouts: Mapping[str, Layout]) -> None:
         self.layouts = layouts
@@ -87,6 +88,7 @@ class CacheFile:
             weakref.finalize(self, os.close, self._descriptor)
             directory = self._directory()
             self.row_count, self.source = int(directory["rows"]), dict(directory["source"])
+            self.empty_row = int(directory["empty_row"]) if self.version > 1 else 0
             streams = directory["streams"]
             if any(name not in streams or streams[name]["options"] != layouts[name].options for name in layouts):
                 raise UnusableCache("was written for other options")
@@ -97,14 +99,18 @@ class CacheFile:
             raise UnusableCache("is damaged") from None
 
     def _directory(self) -> Any:
-        magic, version, checksum, self._data_end = _PREFIX.unpack(os.pread(self._descriptor, _PREFIX.size, 0))
-        if (magic, version) != (_MAGIC, VERSION):
+        magic, self.version, checksum, self._data_end = _PREFIX.unpack(os.pread(self._descriptor, _PREFIX.size, 0))
+        if magic != _MAGIC or not 1 <= self.version <= VERSION:
             raise UnusableCache("is damaged, or in another format")
         size = os.fstat(self._descriptor).st_size - self._data_end
         directory = os.pread(self._descriptor, size, self._data_end) if 0 < size <= _MAX_DIRECTORY_BYTES else b""
         if zlib.crc32(directory) != checksum:
             raise UnusableCache("is damaged")
         return json.loads(directory)
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        return {name: checksum for name, (_, checksum) in self._streams.items()}
 
     def verify(self) -> None:
         for name, (offset, expected) in self._streams.items():

@@ -14,8 +14,9 @@ from cntklite.readers.batching.chunks import StreamedCorpus
 from cntklite.readers.batching.corpus import Corpus
 from cntklite.readers.batching.shuffling import WHOLE_SWEEP, configured_window, shuffle_in_blocks, shuffled_blocks
 from cntklite.readers.batching.timeline import Timeline
+from cntklite.readers.tables.columns import LabelColumn
 from cntklite.readers.tables.dialect import MAX_COLUMNS, configured_dialects
-from cntklite.readers.tables.parser import LabelColumn, TableParser
+from cntklite.readers.tables.parser import TableParser
 from cntklite.readers.text.text_file import TextFile
 from cntklite.readers.uci.cache import Cache, cache_files
 from cntklite.readers.uci.rows import Rows, TableRows, TableStreams
@@ -120,7 +121,7 @@ class UCIFastReader(Reader):
             self.create_mapping_files()
 
     def create_mapping_files(self) -> None:
-        """Writes those that are missing, with the labels in the order in which the data first has them."""
+        """Writes the missing mapping files, with the labels in the order in which the data first has them."""
         unmapped = [category for category in self._categories.values() if category.is_unmapped]
         found: dict[Path, dict[bytes, int]] = {category.mapping_file: {} for category in unmapped}
         labels = [LabelColumn(c.column, found[c.mapping_file], str(c.mapping_file), grows=True) for c in unmapped]
@@ -148,8 +149,10 @@ class UCIFastReader(Reader):
         rows = self._rows(TableStreams(numeric, categories, self.dtype))
         is_streamed = rows.is_large and self._window != WHOLE_SWEEP
         corpus = self._streamed(rows, streams) if is_streamed else self._held(rows)
+        if rows.empty_row:
+            self.note_empty_row(Location(str(self.path), rows.empty_row))
         if self.trace_level > 0:
-            self.log.line(f"{corpus.sample_count} records found{', which are read in chunks' * is_streamed}.")
+            self.log.line(f"{corpus.sample_count} records found{', which are read in chunks' if is_streamed else ''}.")
         return corpus
 
     def _held(self, rows: Rows) -> Timeline:

@@ -10,8 +10,9 @@ from cntklite.readers.base.label_map import Category
 from cntklite.readers.batching import chunks
 from cntklite.readers.batching.chunks import Chunks
 from cntklite.readers.batching.sequences import OneHot, Sequences, StoredStream
+from cntklite.readers.tables.columns import LabelColumn
 from cntklite.readers.tables.dialect import Dialect
-from cntklite.readers.tables.parser import LabelColumn, TableParser
+from cntklite.readers.tables.parser import TableParser
 from cntklite.readers.text.text_file import Mark, TextFile
 from cntklite.system.log import Log
 
@@ -25,7 +26,7 @@ class TableStreams(NamedTuple):
         return sorted({column for columns in self.numeric.values() for column in columns})
 
     def sequences(self, arrays: Mapping[str, Array], first_row: int) -> Sequences:
-        """`arrays` has a matrix for each numeric stream, and the classes for each of labels."""
+        """Makes sequences from a matrix for each numeric stream, and the classes for each stream of labels."""
         one_hots = {name: OneHot(category.dimension, self.dtype) for name, category in self.categories.items()}
         streams = {name: StoredStream(rows, None, one_hots.get(name), self.dtype) for name, rows in arrays.items()}
         return Sequences.of_samples(streams, first_row)
@@ -35,6 +36,10 @@ class Rows(Protocol):
     """A table's text, or its cache."""
 
     is_large: bool
+
+    @property
+    def empty_row(self) -> int:
+        """The line of the first row of empty cells between the data, or 0. It is known once the rows are read."""
 
     def whole(self) -> Sequences: ...
 
@@ -48,6 +53,10 @@ class TableRows:
         self._parser = TableParser(file, self._columns, labels, dialects, log)
         self.is_large = chunks.is_large(*file.marks[-1])
 
+    @property
+    def empty_row(self) -> int:
+        return self._parser.empty_row
+
     def _parse(self, start: Mark | None, end: Mark | None, first_row: int) -> Sequences:
         numbers, classes = self._parser.parse(start, end)
         arrays = dict(zip(self._streams.categories, classes, strict=True))
@@ -60,7 +69,7 @@ class TableRows:
         return self._parse(None, None, 0)
 
     def chunks(self) -> Chunks:
-        """The whole file is checked first, so that a bad row shows before any training."""
+        """Cuts the file into chunks. All of it is checked first, so that a bad row shows before any training."""
         marks, starts, rows = [self._parser.start], [0], 0
         blocks = [(end, count) for end, count in self._parser.count_rows() if count]
         for end, count in blocks:

@@ -291,7 +291,7 @@ def deserializers(first, second):
 def test_joined_files_can_be_streamed_too(lengths, order, reading):
     write_sequences(lengths)
     write("y.txt", "".join(f"{n + 5} |y 1:{n}\n" * (n % 4) for n in reversed(range(len(lengths)))))
-    options = deserializers(("data.txt", X), ("y.txt", Y)), order
+    options = deserializers(("data.txt", X), ("y.txt", Y)), f"{order} ; maxErrors = 1000"
     held = contents(reader_for(*options), *reading)
     assert all(
         y == [[0, key - 5, 0]] * ((key - 5) % 4) for s, _, keys in held for y, key in zip(s["y"], keys, strict=True)

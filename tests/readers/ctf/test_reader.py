@@ -40,14 +40,15 @@ def test_sequences_of_dense_and_sparse_samples(data):
     assert read(data) == {"x": [[[1, 2], [3, 4]], [[5, 6]]], "y": [[[1, 0, -0.5]], [[0, 0, 0]]]}
 
 
-def test_ids_are_ignored_if_asked_or_if_the_first_line_has_none(capsys):
-    assert len(read("1 |x 1 2 |Y 0:1\n1 |x 1 2 |Y 0:1", "skipSequenceIds = true")["x"]) == 2
-    assert len(read("|x 1 2 |Y 0:1\n1 |x 1 2 |Y 0:1\n1 |x 1 2 |Y 0:1")["x"]) == 3
-    assert "line 2: as in CNTK, this sequence id" in capsys.readouterr().err
+def test_ids_are_ignored_only_if_asked():
+    data = "|x 1 2 |Y 0:1\n1 |x 1 2 |Y 0:1\n1 |x 1 2 |Y 0:1"
+    assert len(read(data, "skipSequenceIds = true")["x"]) == 3
+    with pytest.raises(CntkError, match=r"data\.ctf, line 2: this line has a sequence id, but the first has none"):
+        read(data)
 
 
-def test_short_dense_samples_are_padded_with_a_few_warnings(capsys):
-    reader = reader_for("|x 1\n" * 50, streams="x = [ dim = 40 ; format = dense ]")
+def test_short_dense_samples_are_padded_if_asked_with_a_few_warnings(capsys):
+    reader = reader_for("|x 1\n" * 50, "padDenseSamples = true", "x = [ dim = 40 ; format = dense ]")
     np.testing.assert_array_equal(reader.load({"x": 40}).streams["x"].rows, np.eye(40)[[0] * 50])
     warnings = capsys.readouterr().err.splitlines()
     assert len(warnings) == 6
@@ -58,6 +59,8 @@ def test_short_dense_samples_are_padded_with_a_few_warnings(capsys):
     ("line", "message"),
     [
         ("|Y 0:1 |x 1 2 3", "found 3 numbers in 'x'; expected 2"),
+        ("|Y 0:1 |x 1", "found 1 numbers in 'x'; expected 2. If zeros"),
+        ("|x |Y 0:1", "found 0 numbers in 'x'; expected 2"),
         ("|x 1 NaN |Y 0:1", "found 'NaN' in the dense stream 'x'"),
         ("|x 1 1e39 |Y 0:1", "found '1e39'"),
         ("|x 1,5 2 |Y 0:1", "found '1,5'"),
@@ -131,6 +134,7 @@ def test_a_minibatch_takes_whole_sequences_and_an_epoch_those_that_start_in_it()
     [
         ("", [12, 58, 46, 3, 55, 14, 33, 49, 0, 11]),
         ("randomizationWindow = 3 ; randomSeed = 5", [8, 12, 10, 7, 11, 38, 40, 41, 9, 44]),
+        ("randomizationWindow = 3 ; randomizationSeed = 5", [8, 12, 10, 7, 11, 38, 40, 41, 9, 44]),
         ("randomizationWindow = 60 ; sampleBasedRandomizationWindow = true", [57, 15, 56, 16, 14, 55, 47, 17, 54, 13]),
     ],
 )
@@ -138,6 +142,11 @@ def test_shuffling_over_chunks_is_that_of_real_cntk(options, start):
     (shuffled,) = order(numbered([1, 2, 3] * 20, f"chunkSizeInBytes = 100 ; {options}"), 1000)
     assert shuffled[:10] == start
     assert sorted(shuffled) == list(range(60))
+
+
+def test_the_two_names_of_the_seed_must_agree():
+    with pytest.raises(CntkError, match="randomizationSeed and randomSeed differ"):
+        numbered([1], "randomSeed = 1 ; randomizationSeed = 2")
 
 
 def test_a_shuffled_minibatch_ends_with_its_sweep():

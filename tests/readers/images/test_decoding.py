@@ -1,7 +1,9 @@
 """The kinds of image that people have, and those that cannot be read."""
 
+import base64
 import struct
 import sys
+import zipfile
 import zlib
 
 import numpy as np
@@ -22,6 +24,7 @@ from tests.readers.images.support import (
     transformed,
     write_images,
 )
+from tests.support import job_for, write
 
 IMAGE = noise(6, 8)
 COLOURS = Image.fromarray(IMAGE[..., ::-1])
@@ -41,19 +44,20 @@ def with_palette():
     return image
 
 
-def png(width, height, depth, colour_type, rows):
+def png(width, height, depth, colour_type, rows, metadata=()):
     def chunk(data):
         return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
 
     header = b"IHDR" + struct.pack(">2I5B", width, height, depth, colour_type, 0, 0, 0)
     data = b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows))
-    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(data) + chunk(b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, *metadata, data])) + chunk(b"IEND")
 
 
 def sixteen_bits(pixels):
     return pixels.astype(np.uint16) << 8 | 0xC0
 
 
+LARGE = zlib.compress(bytes(2 << 20))
 KINDS = {
     **{kind: (encoded(IMAGE, kind), IMAGE) for kind in ("BMP", "TIFF", "PPM", "JPEG2000")},
     "WebP": (encoded(IMAGE, "WebP", lossless=True), IMAGE),
@@ -67,6 +71,10 @@ KINDS = {
     "16-bit grey": (encoded(Image.fromarray(sixteen_bits(GREYS))), GREYS_AS_COLOURS),
     "16-bit TIFF": (encoded(Image.fromarray(sixteen_bits(GREYS)), "TIFF"), GREYS_AS_COLOURS),
     "16-bit colour": (png(8, 6, 16, 2, map(bytes, sixteen_bits(IMAGE[..., ::-1]).astype(">u2"))), IMAGE),
+    "large metadata": (
+        png(8, 6, 8, 0, map(bytes, GREYS), [b"zTXtnote\0\0" + LARGE, b"iCCPp\0\0" + LARGE]),
+        GREYS_AS_COLOURS,
+    ),
     "CMYK": (encoded(COLOURS.convert("CMYK"), "TIFF"), IMAGE),
 }
 
@@ -93,6 +101,41 @@ def test_a_photo_is_turned_upright(orientation):
     found = transformed([encoded(IMAGE, "JPEG", exif=exif)])
     with Image.open("pictures/0.png") as photo:
         assert_images(found, [np.asarray(ImageOps.exif_transpose(photo))[..., ::-1]])
+
+
+def test_a_photo_in_a_zip_container_or_in_base64_is_not_turned():
+    exif = Image.Exif()
+    exif[0x112] = 3
+    photo, expected = encoded(IMAGE, "JPEG", exif=exif), transformed([encoded(IMAGE, "JPEG")])
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        archive.writestr("a.jpg", photo)
+    write("map.txt", "photos.zip@/a.jpg\t0\n")
+    np.testing.assert_array_equal(read(composite(deserializer()))[0], expected)
+    write("map.txt", b"0\t" + base64.b64encode(photo))
+    np.testing.assert_array_equal(read(composite(deserializer(kind="Base64ImageDeserializer")))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"P5\n# 12 bits\n3 1\n4095\n" + struct.pack(">3H", 255, 1000, 4095), [0, 3, 15]),
+        (b"P6 3 1 4095\n" + np.repeat([255, 1000, 4095], 3).astype(">u2").tobytes(), [0, 3, 15]),
+        (b"P2 3 1 4095\n255 1000 4095\n", [0, 3, 15]),
+        (b"P5 3 1 100\n" + bytes([7, 50, 100]), [7, 50, 100]),
+        (b"P2 3 1 100\n7 50 100\n", [17, 127, 255]),
+    ],
+)
+def test_a_pnm_with_another_range_has_the_values_recorded_from_opencv(data, expected):
+    assert_images(transformed([data], options="grayscale = true"), [np.array(expected)])
+
+
+def test_a_reader_names_each_image_file_and_container_once():
+    write_images([IMAGE])
+    with zipfile.ZipFile("more.zip", "w") as archive:
+        archive.write("pictures/0.png", "a.png")
+    write("map.txt", "pictures/0.png\t0\nmore.zip@/a.png\t0\n" * 2)
+    job = job_for(f"reader = [ deserializers = ( {deserializer()} ) ]")
+    assert list(map(str, job.reader(job.root, "train").named_files())) == ["pictures/0.png", "more.zip"]
 
 
 def test_a_photo_with_broken_tags_is_left_as_it_is():

@@ -130,7 +130,7 @@ def test_images_join_sequences_and_other_images_by_their_keys(capsys):
     write("masks.txt", "20\tpictures/5.png\t0\n30\tpictures/6.png\t0\n10\tpictures/4.png\t0\n")
     write("boxes.ctf", "20 |box 2 0\n30 |box 3 0\n30 |box 3 1\n")
     masks = '[ type = ImageDeserializer ; file = "masks.txt" ; input = [ mask = [ transforms = () ] ] ]'
-    (minibatch,) = minibatches(composite(deserializer(), TEXT, masks))
+    (minibatch,) = minibatches(composite(deserializer(), TEXT, masks, options="randomize = false ; maxErrors = 1"))
     assert [boxes.tolist() for boxes in minibatch["box"]] == [[[3, 0], [3, 1]], [[2, 0]]]
     assert_images(np.concatenate(minibatch["x"]), [IMAGES[3], IMAGES[2]])
     assert_images(np.concatenate(minibatch["mask"]), [IMAGES[6], IMAGES[5]])

@@ -11,7 +11,7 @@ import pytest
 
 from cntklite import CntkError
 from tests.readers.images.support import assert_images, composite, deserializer, encoded, minibatches, noise, read
-from tests.support import write
+from tests.support import job_for, write
 
 NAMES = ["pics/a.png", "pics/My Cats/b 2.png", "pics/élan@2x.png"]
 IMAGES, LABELS = [noise(2, 3, seed) for seed in range(3)], [7, 0, 12]
@@ -197,3 +197,20 @@ def test_bad_base64_lines(line, message):
 def test_many_classes():
     (minibatch,) = minibatches(reader_of(lines("{name}\t{label}0"), labels="labelDim = 1000"))
     np.testing.assert_array_equal(minibatch["y"], np.eye(1000)[[70, 0, 120]])
+
+
+def test_an_empty_row_is_skipped_unless_it_needs_a_prediction():
+    write("a.png", encoded(noise(1, 1)))
+    write("map.txt", "a.png,0\n,\na.png,1\n,\n")
+    job = job_for(f"reader = [ deserializers = ( {deserializer()} ) ]")
+    assert job.reader(job.root, "test").load({"x": 3}).sample_count == 2
+    with pytest.raises(CntkError, match=r"map\.txt, line 2: the row has no values"):
+        job.reader(job.root, "write").load({"x": 3})
+
+
+@pytest.mark.parametrize("first", ["photo,cat", "other,NA"])
+def test_a_first_row_with_a_bad_label_is_no_header(first):
+    write("photo", encoded(noise(1, 1)))
+    write("map.txt", f"{first}\nphoto,1\n")
+    with pytest.raises(CntkError, match=r"map\.txt, line 1: the label is"):
+        read(composite(deserializer()))

@@ -197,10 +197,15 @@ def test_image_reader_crops_scales_colours_subtracts_and_transposes_in_that_orde
     assert_images(found, [(coloured - mean).transpose(2, 0, 1)], 1e-4 if precision == "float" else 1e-10)
 
 
-def test_a_mean_of_another_size_is_left_out_with_one_warning(capsys):
+def test_a_mean_of_another_size_is_refused():
     write_storage("mean.xml", Channel=3, Row=1, Col=2, MeanImg=np.ones(6))
-    assert_images(transformed([IMAGE] * 2, "Mean ; meanFile = mean.xml"), [IMAGE] * 2)
-    assert capsys.readouterr().err.count("'mean.xml' is 2 x 1") == 1
+    with pytest.raises(CntkError, match=r"'mean\.xml' is 2 x 1; expected 16 x 10"):
+        transformed([IMAGE] * 2, "Mean ; meanFile = mean.xml")
+
+
+def test_ten_views_are_not_cut_down_to_one():
+    with pytest.raises(CntkError, match="multiView10 needs multiViewCrop = true"):
+        transformed([IMAGE], "Crop ; cropType = multiView10 ; cropSize = 6:4")
 
 
 @pytest.mark.parametrize(

@@ -47,16 +47,44 @@ def test_the_second_run_parses_nothing():
     assert sorted(map(str, Path().iterdir())) == ["labels.txt", "trees.cache", "trees.txt"]
 
 
-def test_a_cache_of_version_1_is_read():
+def test_a_cache_of_version_1_is_checked_once_and_read(capsys):
     shutil.copy(DATA / "trees-v1.cache", CACHE)
+    assert read(ONE_FILE) == EXPECTED
+    assert "matches the data, and is now in version 2.\nReading the cache" in capsys.readouterr().err
     assert read_without_parsing(ONE_FILE) == EXPECTED
+
+
+def test_a_cache_of_version_1_does_not_bring_back_a_shifted_row(capsys):
+    write("trees.txt", "elm,Broadway,1.5,-2\noak,Route 66,30,.25\nelm,Highway,0,7\n")
+    shutil.copy(DATA / "trees-v1-shifted.cache", CACHE)
+    assert np.frombuffer(CACHE.read_bytes(), "<f4", 6, 64)[2:4].tolist() == [66, 30]
+    assert read(ONE_FILE, 'customDelimiter = ","', "features = [ start = 2 ]") == EXPECTED
+    assert "misread the data, so it is rebuilt" in capsys.readouterr().err
+
+
+def test_a_cache_of_version_2_is_read():
+    shutil.copy(DATA / "trees-v2.cache", CACHE)
+    assert read_without_parsing(ONE_FILE) == EXPECTED
+
+
+def test_a_cache_and_a_label_map_are_as_private_as_the_data():
+    Path("trees.txt").chmod(0o600)
+    Path("labels.txt").unlink()
+    read(ONE_FILE, "allowMapCreation = true")
+    assert [Path(name).stat().st_mode & 0o077 for name in (CACHE, "labels.txt")] == [0, 0]
+
+
+def test_a_hard_link_to_the_data_is_no_cache():
+    CACHE.hardlink_to("trees.txt")
+    with pytest.raises(CntkError, match="expected a file that the cache may replace"):
+        read(ONE_FILE)
 
 
 def test_the_format_is_as_documented():
     read(ONE_FILE)
     data = CACHE.read_bytes()
     magic, version, checksum, start = struct.unpack_from("<16sIIQ", data)
-    assert (magic, version, checksum) == (b"CNTKLITECACHE\r\n\0", 1, zlib.crc32(data[start:]))
+    assert (magic, version, checksum) == (b"CNTKLITECACHE\r\n\0", 2, zlib.crc32(data[start:]))
     streams = json.loads(data[start:])["streams"]
     assert np.frombuffer(data, "<f4", 6, streams["features"]["offset"]).reshape(3, 2).tolist() == EXPECTED[0]
     assert np.frombuffer(data, "<i8", 3, streams["labels"]["offset"]).tolist() == EXPECTED[1]
