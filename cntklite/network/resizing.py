@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from cntklite.backends import Backend
 from cntklite.backends.base import Executable
+from cntklite.core.errors import CntkError
 from cntklite.core.layout import MBLayout
 from cntklite.core.minibatch import Minibatch
 from cntklite.core.shape import UNKNOWN_SHAPE
@@ -18,7 +19,7 @@ from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording, nodes_after
 from cntklite.network.validation import validate
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.packing import NOMINAL_SIZE, SizeChanged, UnpackingNode
+from cntklite.nodes.packing import SizeChanged, UnpackingNode
 
 Sizes = tuple[int, ...]  # one for each unpacking node, in evaluation order
 
@@ -49,7 +50,7 @@ def with_sizes(order: Sequence[ComputationNode], sizes: Mapping[UnpackingNode, i
 
     def resize(new_sizes: Mapping[UnpackingNode, int]) -> None:
         for unpacking, size in new_sizes.items():
-            unpacking.free_size = size
+            unpacking.measured_size = size
         for node in affected:
             node.shape = UNKNOWN_SHAPE  # or else a loop would keep its old one
         validate(affected)
@@ -59,13 +60,16 @@ def with_sizes(order: Sequence[ComputationNode], sizes: Mapping[UnpackingNode, i
             resize(sizes)
             yield
         finally:
-            resize(dict.fromkeys(sizes, NOMINAL_SIZE))
+            resize(dict.fromkeys(sizes, 0))
 
 
 def free_axes(order: Sequence[ComputationNode]) -> dict[ComputationNode, set[int]]:
     """The nodes with dimensions that follow the minibatch, and those dimensions, counted from 0 in config order."""
-    with with_sizes(order, dict.fromkeys(_unpacking_nodes(order), 2 * NOMINAL_SIZE)):
-        larger = {node: node.shape for node in order}
+    try:
+        with with_sizes(order, {node: 2 * node.nominal_size for node in _unpacking_nodes(order)}):
+            larger = {node: node.shape for node in order}
+    except CntkError:  # the network takes only its nominal sizes
+        return {}
     return {
         node: {dimension for dimension, size in enumerate(shape) if size != node.shape[dimension]}
         for node, shape in larger.items()
@@ -81,7 +85,7 @@ class ResizingNetwork(CompiledNetwork):
         self._record, self._unpacking = record, _unpacking_nodes(recording.order)
         self._plans: dict[Sizes, CompiledNetwork] = {}  # the one that ran last is last
         self._last: CompiledNetwork | None = None
-        self._last_sizes: Sizes = (NOMINAL_SIZE,) * len(self._unpacking)
+        self._last_sizes: Sizes = tuple(node.nominal_size for node in self._unpacking)
         self._outcomes: dict[Sizes, Sizes] = {}  # from the sizes that the inputs showed, to all that they led to
 
     @property
@@ -121,10 +125,17 @@ class ResizingNetwork(CompiledNetwork):
         plan = self._plans.pop(sizes, None)
         if plan is None:
             self._make_room()
-            with with_sizes(self._recording.order, dict(zip(self._unpacking, sizes, strict=True))):
-                plan = CompiledNetwork(self._record(), self._backend)
+            plan = self._compile(dict(zip(self._unpacking, sizes, strict=True)))
         self._plans[sizes] = plan
         return plan
+
+    def _compile(self, sizes: Mapping[UnpackingNode, int]) -> CompiledNetwork:
+        try:
+            with with_sizes(self._recording.order, sizes):
+                return CompiledNetwork(self._record(), self._backend)
+        except CntkError as error:
+            found = dict.fromkeys(node.size_in_words.format(size) for node, size in sizes.items())
+            raise CntkError(f"{error.message} In this minibatch, {' and '.join(found)}.", error.location) from None
 
     def _make_room(self) -> None:
         def held_bytes() -> int:

@@ -1,6 +1,7 @@
 """Nodes that turn a dynamic axis into the last axis of a sample, and back."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.sequences import WholeSequenceNode, axis_of
-from cntklite.nodes.settings import BOOLEAN, FLOAT64, Setting
+from cntklite.nodes.settings import BOOLEAN, FLOAT64, Setting, integer
 
 # Stands for a size that only a minibatch can tell. It leaves room for kernels and slices, and is easy to recognise.
 NOMINAL_SIZE = 97
@@ -39,10 +40,19 @@ def _record_samples_check(program: Program, axis: str) -> None:
 
 
 class UnpackingNode(WholeSequenceNode):
-    """A node whose last dimension follows the minibatch. `network.resizing` records it anew for each size."""
+    """A node whose last dimension follows the minibatch. `network.resizing` records it anew for each size.
+
+    Until then that dimension is `nominalSize`, which must be one that the rest of the network accepts.
+    """
 
     input_names = ("input",)
-    free_size = NOMINAL_SIZE
+    nominal_size = Setting("nominalSize", integer("i", 1), NOMINAL_SIZE)
+    measured_size = 0  # set only while the network is recorded for a minibatch
+    size_in_words: ClassVar[str]  # for messages
+
+    @property
+    def free_size(self) -> int:
+        return self.measured_size or self.nominal_size
 
     def measure(self, layout: MBLayout) -> int:
         """The size of the last dimension, if the input has this layout."""
@@ -72,6 +82,7 @@ class UnpackSequence(UnpackingNode):
     Shorter sequences are filled up with `paddingValue`. With `mask`, the result is instead 1 for each real step.
     """
 
+    size_in_words = "the longest sequence has {} steps"
     padding_value = Setting("paddingValue", FLOAT64, 0.0)
     gives_mask = Setting("mask", BOOLEAN, False)
 
@@ -102,6 +113,8 @@ class UnpackSequence(UnpackingNode):
 @register
 class UnpackBatchAxis(UnpackingNode):
     """The minibatch's samples along a new last axis, as one value without a dynamic axis."""
+
+    size_in_words = "there are {} samples"
 
     def measure(self, layout: MBLayout) -> int:
         return layout.frame_count

@@ -84,6 +84,12 @@ class ReduceElements(ComputationNode):
         per_frame = x.size / math.prod(self.shape)
         return per_frame * ops.frame_count(x) if self._over_frames else per_frame
 
+    def _product_of_others(self, x: Tensor) -> Tensor:
+        """The derivative of a product. CNTK divides the product by each factor, which fails for one that is 0."""
+        is_zero, nonzero = ops.apply("equal", x, 0), ops.select(x, x, 1)
+        other_zeros = self._spread(self._reduce("sum", is_zero), x) - is_zero
+        return ops.select(other_zeros, 0, self._spread(self._reduce("prod", nonzero), x) / nonzero)
+
     def _position_of_maximum(self, x: Tensor) -> Tensor:
         (axis,) = listed(self.reduced_axis)
         inner, length = (1, x.size) if self._over_sample else (math.prod(x.shape[: axis - 1]), x.shape[axis - 1])
@@ -116,7 +122,7 @@ class ReduceElements(ComputationNode):
             case "LogSum":
                 return gradient * ops.apply("exp", x - output)
             case "Prod":
-                return gradient * output * ops.apply("reciprocal", x)
+                return gradient * self._product_of_others(x)
             case "Max" | "Min":
                 return gradient * ops.apply("equal", x, output)
         return None

@@ -8,16 +8,19 @@ from operator import add
 from typing import NamedTuple
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
-from cntklite.core.errors import UnsupportedError, quoted
-from cntklite.core.shape import is_known
-from cntklite.matrix import ops
+from cntklite.core.errors import quoted
+from cntklite.core.layout import MBLayout
+from cntklite.core.shape import TensorShape, is_known, padded
+from cntklite.matrix import ops, per_sequence
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.rnn_cells import CELLS, Cell
+from cntklite.nodes.sequences import axis_of
 from cntklite.nodes.settings import BOOLEAN, TEXT, Setting, integer
 
 MAX_LAYERS = 1000
+_TIME, _COLUMNS = -1, 2  # the axes that it can run along
 _OLD_CELL_NAMES = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}
 
 
@@ -72,7 +75,7 @@ class OptimizedRNNStack(ComputationNode):
     """`numLayers` layers of lstm, gru, rnnReLU or rnnTanh cells, from a state of 0, with all weights in one parameter.
 
     The parameter has cuDNN's layout, and its shape is inferred. If `bidirectional`, each layer gives its forward
-    output and then its backward one.
+    output and then its backward one. With `axis=2`, the columns of each sample are a sequence of their own.
     """
 
     old_operations = ("RNN",)
@@ -81,7 +84,7 @@ class OptimizedRNNStack(ComputationNode):
     layers = Setting("numLayers", integer("Q", 1), 1)
     bidirectional = Setting("bidirectional", BOOLEAN, False)
     recurrent_op = Setting("recurrentOp", TEXT, "lstm")
-    recurrent_axis = Setting("axis", integer("i"), -1)
+    recurrent_axis = Setting("axis", integer("i"), _TIME)
 
     _has_inputs_swapped = False
 
@@ -89,6 +92,10 @@ class OptimizedRNNStack(ComputationNode):
     def _offsets(self) -> tuple[int, ...]:
         """For each direction, where the step before is."""
         return (-1, 1) if self.bidirectional else (-1,)
+
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs[1:] if self.recurrent_axis == _COLUMNS else ()
 
     def input_sizes(self) -> list[int]:
         """For each direction of each layer."""
@@ -99,19 +106,22 @@ class OptimizedRNNStack(ComputationNode):
         weights, x = self.inputs
         if self.recurrent_op not in CELLS:
             raise self.error(f"recurrentOp is {quoted(self.recurrent_op)}; expected {', '.join(CELLS)}.")
-        if self.recurrent_axis != -1:
-            raise self.error(f"axis is {self.recurrent_axis}; only -1, along time, is supported.", UnsupportedError)
+        if self.recurrent_axis not in (_TIME, _COLUMNS):
+            raise self.error(f"axis is {self.recurrent_axis}; expected -1, along time, or 2, along a sample's columns.")
         if self.layers > MAX_LAYERS:
             raise self.error(f"numLayers is {self.layers}, which is past the limit of {MAX_LAYERS}.")
         self.axis, self.shape = x.axis, (self.hidden_size * len(self._offsets),)
+        if self.recurrent_axis == _COLUMNS:
+            self.shape += padded(x.shape, 2)[1:2]
         if not (x.shape and is_known(x.shape)):
             return
         columns = CELLS[self.recurrent_op].gates * sum(size + self.hidden_size + 2 for size in self.input_sizes())
         weights.infer_shape((self.hidden_size, columns))
         if final:
             self.require_axis([x])
-            if math.prod(x.shape) != x.shape[0]:
-                raise self.error(f"its input {self.describe_all([x])} is not a vector.")
+            if math.prod(x.shape[len(self.shape) :]) != 1:
+                expected = "a matrix" if self.recurrent_axis == _COLUMNS else "a vector"
+                raise self.error(f"its input {self.describe_all([x])} is not {expected}.")
             if weights.axis or math.prod(weights.shape) != self.hidden_size * columns:
                 expected = f"a parameter of [{self.hidden_size} x {columns}], or of [0 x 0] to have that inferred"
                 raise self.error(f"its weights are {self.describe_all([weights])}; expected {expected}.")
@@ -128,9 +138,25 @@ class OptimizedRNNStack(ComputationNode):
         matrices = [(take(size), take(self.hidden_size)) for size in self.input_sizes()]
         return [_Weights(*pair, take(1), take(1)) for pair in matrices]
 
+    def _as_steps(self, x: Tensor) -> Tensor:
+        """The input, or the result's gradient, with a frame for each step of the recurrence, and each a column."""
+        if self.recurrent_axis == _COLUMNS:
+            samples, steps, axis = axis_of(self), self.shape[1], f"columns({self.name})"
+            per_sequence.record_layout(
+                x.program, axis, lambda layouts: MBLayout([steps] * layouts[samples].frame_count)
+            )
+            x = per_sequence.packed(x.reshape((x.size // steps, steps)), axis)
+        return x.reshape((x.size, 1))
+
+    def _as_samples(self, steps: Tensor, shape: TensorShape) -> Tensor:
+        """Undoes `_as_steps`."""
+        if self.recurrent_axis == _COLUMNS:
+            steps = per_sequence.unpacked(steps, axis_of(self), self.shape[1])
+        return steps.reshape(shape)
+
     def _record(self, inputs: Sequence[Tensor]) -> tuple[list[list[_Recurrence]], Tensor]:
         """Each layer's directions, and the last one's output."""
-        weights, x, layers = iter(self._unpacked(inputs[0])), inputs[1].reshape((inputs[1].size, 1)), []
+        weights, x, layers = iter(self._unpacked(inputs[0])), self._as_steps(inputs[1]), []
         for _ in range(self.layers):
             layers.append([_Recurrence(CELLS[self.recurrent_op], next(weights), x, offset) for offset in self._offsets])
             x = self._spliced([direction.states[0] for direction in layers[-1]])
@@ -139,10 +165,10 @@ class OptimizedRNNStack(ComputationNode):
     def _spliced(self, outputs: list[Tensor]) -> Tensor:
         if len(outputs) == 1:
             return outputs[0]
-        return outputs[0].program.once((self, *outputs), lambda: [ops.join(outputs, (*self.shape, 1), 0)])[0]
+        return outputs[0].program.once((self, *outputs), lambda: [ops.join(outputs, (self.shape[0], 1), 0)])[0]
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        return self._record(inputs)[1].reshape(self.shape)
+        return self._as_samples(self._record(inputs)[1], self.shape)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         return gradient.program.once((self, gradient, *inputs), lambda: self._gradients(gradient, inputs))[index]
@@ -150,7 +176,7 @@ class OptimizedRNNStack(ComputationNode):
     def _gradients(self, gradient: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
         program, size = gradient.program, self.hidden_size
         of_weights = program.temporary(inputs[0].shape, None)
-        places, gradient = self._unpacked(of_weights), gradient.reshape((gradient.size, 1))
+        places, gradient = self._unpacked(of_weights), self._as_steps(gradient)
         for layer in reversed(self._record(inputs)[0]):
             shares = []
             for number, direction in reversed(list(enumerate(layer))):
@@ -159,10 +185,10 @@ class OptimizedRNNStack(ComputationNode):
                 for place, part in zip(places.pop(), parts, strict=True):
                     program.define(place, part)
             gradient = reduce(add, shares)
-        return [of_weights, gradient.reshape(inputs[1].shape)]
+        return [of_weights, self._as_samples(gradient, inputs[1].shape)]
 
     def attach_inputs(self, *inputs: ComputationNode) -> None:
-        super().attach_inputs(*inputs[:: -1 if self._has_inputs_swapped else 1])
+        super().attach_inputs(*(inputs[::-1] if self._has_inputs_swapped else inputs))
         self._has_inputs_swapped = False
 
     def Save(self, writer: BinaryWriter) -> None:

@@ -13,6 +13,7 @@ from cntklite.core.shape import UNKNOWN_SHAPE, is_known
 from cntklite.core.types import INDEX, Array
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program, Result
+from cntklite.matrix.requirements import forbid
 from cntklite.matrix.routing import Route, routed, selected
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
@@ -181,7 +182,12 @@ class GatherPacked(WholeSequenceNode):
         indices, data = inputs
         if data.axis:
             return selected(data, self._route(indices))
-        table = data.reshape((math.prod(self.shape), data.shape[-1]))
+        count = data.shape[-1]  # a negative index asks for zeros, as it does of minibatch data
+        forbid(
+            self.error,
+            {f"{{count}} of its indices are not below {count}, the size of the table.": 1 - (indices < count)},
+        )
+        table = data.reshape((math.prod(self.shape), count))
         return ops.matmul(table, self._choices(indices)).reshape(self.shape)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:

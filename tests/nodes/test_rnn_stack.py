@@ -71,6 +71,21 @@ def test_values_and_gradients(kind, layers, directions):
     assert gradient.ravel() @ move == pytest.approx((above - below) / 2, rel=1e-5)
 
 
+def test_along_axis_2_each_sample_is_a_sequence():
+    weights, settings = nodes.Parameter((0, 0)), {"numLayers": 2, "bidirectional": True}
+    in_time = OptimizedRNNStack(weights, nodes.Input(2, name="steps"), HIDDEN, name="y", **settings)
+    in_columns = OptimizedRNNStack(weights, nodes.Input((2, 4), name="x"), HIDDEN, axis=2, name="z", **settings)
+    network, x = Network(in_time, in_columns, precision="double"), np.random.default_rng(0).standard_normal((3, 4, 2))
+
+    def outcome(result, name, data):
+        values = network.evaluate({name: data}, result)[result]
+        return [flat(each) for each in (values, *network.gradients(result, {name: data}, [weights, name]).values())]
+
+    assert in_columns.shape == (2 * HIDDEN, 4)
+    for actual, expected in zip(outcome("z", "x", [x[:1], x[1:]]), outcome("y", "steps", list(x)), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-12)
+
+
 def test_only_the_products_with_the_state_run_step_by_step():
     network = build("W = ParameterTensor {0:0} ; y = RNNStack (Input {2}, W, numLayers = 2) ; loss = SumElements (y)")
     instructions = network.query([network["W"]], network["loss"]).plan.executable.instructions
@@ -97,7 +112,8 @@ def test_models_before_version_14_have_other_names_and_the_weights_last():
         ("Parameter (3, 27), Input {2}, 3", "expected a parameter of [3 x 28]"),
         ("W, Input {2:2}, 3", "is not a vector"),
         ("W, Parameter (2, 1), 3", "must be minibatch data"),
-        ("W, Input {2:2}, 3, axis = 2", "only -1, along time, is supported"),
+        ("W, Input {2:2}, 3, axis = 1", "expected -1, along time, or 2"),
+        ("W, Input {2:2:2}, 3, axis = 2", "is not a matrix"),
         ("W, Input {2}, 3, numLayers = 1e9", "past the limit of 1000"),
     ],
 )

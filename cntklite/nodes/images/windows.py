@@ -101,6 +101,20 @@ class WindowNode(ComputationNode):
 
     geometry: Geometry
 
+    def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
+        """CNTK ignores explicit padding beside automatic padding. Stored models, which are loaded, may keep both."""
+        super().__init__(*arguments, name=name, **settings)
+        gaps = self.setting_values.get("dimDilation", (1,))
+        automatic = {
+            0,
+            *(((taps - 1) * gap + odd) // 2 for taps in self.kernel_shape for gap in gaps for odd in (0, 1)),
+        }
+        if all(self.auto_padding) and not automatic.issuperset(self.lower_pad + self.upper_pad):
+            raise self.error(
+                f"its padding of {describe(self.lower_pad)} and {describe(self.upper_pad)} would have no effect, "
+                "since automatic padding is on. Set autoPadding=false (dimPadding in Python)."
+            )
+
     def for_each_dimension(self, key: str, given: tuple[T, ...], rest: tuple[T, ...], rank: int = 0) -> tuple[T, ...]:
         """The last value is repeated up to the kernel's rank. The dimensions beyond get those of `rest`."""
         if not 0 < len(given) <= len(rest):
