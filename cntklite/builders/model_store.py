@@ -7,7 +7,8 @@ from cntklite import formats
 from cntklite.backends import Backend
 from cntklite.core.errors import Location
 from cntklite.formats.binary.model_file import StoredModel
-from cntklite.network.network import Network, copied_graph
+from cntklite.network.copying import copied_graph
+from cntklite.network.network import Network
 from cntklite.system.log import Log
 
 
@@ -42,11 +43,11 @@ class ModelStore:
         if not network or path.exists():
             return formats.load(path, named_at)
         self._log.warn(f"the model '{path}' does not exist yet. Checking goes on with its network.", named_at)
-        return StoredModel(*copied_graph(network.nodes, network.groups), network.dtype)
+        return StoredModel(*copied_graph(network.nodes, network.groups), network.dtype, records=network.records)
 
     def load(self, path: Path, named_at: Location | None, precision: str, backend: Backend) -> Network:
         model = self.read(path, named_at)
-        return Network.assemble(model.nodes, model.groups, precision, backend)
+        return Network.assemble(model.nodes, model.groups, precision, backend, model.records)
 
 
 def _key(path: Path) -> str:

@@ -1,27 +1,28 @@
 """`cntklite inspect`: what is in a model."""
 
+import argparse
 import json
 import math
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
+from cntklite import formats
 from cntklite.core.errors import printable
 from cntklite.core.types import precision_name
 from cntklite.export.outputs import predictions
-from cntklite.formats.binary import model_file
+from cntklite.formats.binary.model_file import StoredModel
 from cntklite.network.network import Network
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
 from cntklite.nodes.precompute import PreComputedNode
-from cntklite.subcommands.arguments import ModelParser, protect_model
 from cntklite.system.files import atomic_write
 from cntklite.system.log import Log
 
@@ -31,19 +32,16 @@ _WIDEST_COLUMN = 60  # a longer entry moves only its own line
 _LONGEST_KEY = 2**16 - 5  # bytes of a name in a zip file, less ".npy"
 
 
-def _parser() -> ModelParser:
-    parser = ModelParser("inspect", "Shows a model's format, inputs, outputs, criteria, parameters and nodes.")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a model in CNTK's binary or protobuf format")
     parser.add_argument("--json", action="store_true", help="print the same as JSON, with each node's settings")
     parser.add_argument("--weights", metavar="OUT.npz", type=Path, help="also write all stored values, by node name")
-    return parser
 
 
-def main(arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
-    stored = model_file.load(options.model)
+def main(options: argparse.Namespace) -> None:
+    stored = formats.load(options.model)
     network = Network.assemble(stored.nodes, stored.groups, precision_name(stored.dtype), "reference")
     if options.weights:
-        protect_model(options.model, options.weights)
         count = _write_weights(options.weights, network)
         Log().line(f"Wrote {count} arrays to {options.weights}.")
     summary = _summary(network, stored)
@@ -52,7 +50,7 @@ def main(arguments: Sequence[str]) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _summary(network: Network, stored: model_file.StoredModel) -> Summary:
+def _summary(network: Network, stored: StoredModel) -> Summary:
     groups = network.groups
     inputs = [node for node in network.nodes if isinstance(node, InputValue)]
     holders = [node for node in network.nodes if isinstance(node, ValueHolder)]

@@ -10,6 +10,7 @@ import pytest
 
 import cntklite
 from cntklite import Network, nodes
+from tests.formats.trailers import without_trailer
 from tests.support import DATA, build, write
 from tests.terminal import command
 
@@ -82,20 +83,16 @@ def test_names_stay_text():
 
 def test_names_stay_text_in_errors():
     Network(nodes.Plus(nodes.Input(3, name="\x1b[1m"), nodes.Input(1), name="\x07")).save("model.dnn")
-    write(
-        "damaged.dnn", Path("model.dnn").read_bytes().replace(b"\1\0\0\0\1\0\0\0\1\0\0\0", b"\1\0\0\0\2\0\0\0\1\0\0\0")
-    )
+    data = without_trailer(Path("model.dnn").read_bytes())
+    write("damaged.dnn", data.replace(b"\1\0\0\0\1\0\0\0\1\0\0\0", b"\1\0\0\0\2\0\0\0\1\0\0\0"))
     status, _, log = command("inspect", "damaged.dnn")
     assert status == 1
     assert "node '\\x07' (Plus): the shapes of '\\x1b[1m' [3] and" in log
 
 
 @pytest.mark.parametrize("subcommand", ["inspect", "export"])
-def test_help(subcommand, capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["cntklite", subcommand, "--help"])
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    with pytest.raises(SystemExit, match="0"):
-        cntklite.cli.main()
+def test_help(subcommand, capsys):
+    cntklite.run(subcommand, "--help")
     assert capsys.readouterr().out.startswith(f"usage: cntklite {subcommand} ")
 
 

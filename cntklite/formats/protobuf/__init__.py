@@ -1,0 +1,1 @@
+"""The protobuf model format, which CNTK's Python, C# and C++ APIs write."""
