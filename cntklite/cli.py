@@ -2,11 +2,13 @@
 
 import signal
 import sys
+from types import FrameType
 
-from cntklite.core.errors import CntkError, SharedError, quoted
+from cntklite.core.errors import CntkError, SharedError
 from cntklite.subcommands.dispatch import SUBCOMMANDS, run_arguments
 from cntklite.system.interruption import Interrupted
 from cntklite.system.log import failure_line
+from cntklite.system.ranks import is_launched
 
 _ABOUT = """
 Runs the commands of a CNTK config. Later files and assignments override earlier ones,
@@ -34,17 +36,14 @@ def main() -> int:
         print("cntklite", version("cntklite"))
         return 0
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends the run quietly
+    if not is_launched():  # a launcher ends its ranks itself, and none may wait for another then
+        signal.signal(signal.SIGTERM, _stop)
     try:
-        if arguments[0] not in SUBCOMMANDS:
-            _reject_stray(arguments)
-        run_arguments(arguments)
+        run_arguments(arguments, owns_process=True)
     except SharedError:
         return 1
-    except (CntkError, OSError) as error:
+    except CntkError as error:
         print(failure_line(error), file=sys.stderr)
-        return 1
-    except MemoryError:
-        print(failure_line("out of memory. Try a smaller minibatchSize, or a smaller network."), file=sys.stderr)
         return 1
     except Interrupted as stop:
         if str(stop):
@@ -56,10 +55,6 @@ def main() -> int:
     return 0
 
 
-def _reject_stray(arguments: list[str]) -> None:
-    """CNTK takes a bare word for word=true, which turns these two slips into puzzles."""
-    for argument in arguments:
-        if argument.startswith("-"):
-            raise CntkError(f"there is no flag {quoted(argument)} here; see cntklite --help.")
-        if "=" not in argument and argument.endswith((".cntk", ".config")):
-            raise CntkError(f"found {quoted(argument)}; expected configFile={argument}.")
+def _stop(number: int, _: FrameType | None) -> None:
+    """Unwinds the stack, so that no half-written file stays behind."""
+    raise Interrupted("Terminated.", number)

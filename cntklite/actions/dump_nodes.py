@@ -1,10 +1,11 @@
 """The dumpNodes action: a model's nodes and values as text."""
 
 import re
+from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.config.section import Section
-from cntklite.core.errors import quoted
+from cntklite.core.errors import located, quoted
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.writers.node_listing import write_listing
@@ -16,7 +17,8 @@ class DumpNodes(Action):
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
         self.node_name = config.text("nodeName", _ALL_NODES)
-        self.path = config.path("outputFile", f"{config.path('modelPath')}.{self.node_name}.txt")
+        default = Path(f"{config.path('modelPath')}.{self.node_name.replace('/', '_')}.txt")
+        self.path = config.path("outputFile") if config.text("outputFile", "") else default
         self.shows_values = config.boolean("printValues", True)
         self.shows_metadata = config.boolean("printMetadata", True)
         if not (self.shows_values or self.shows_metadata):
@@ -29,19 +31,17 @@ class DumpNodes(Action):
             raise config.error("nodeNameRegex", f"nodeNameRegex is not a regular expression: {error}.") from None
 
     def _nodes(self, network: Network) -> list[ComputationNode]:
-        nodes = network.nodes
         if self.pattern.pattern:
-            return [node for node in nodes if self.pattern.fullmatch(node.name)]
-        if self.node_name in network:
-            return [network[self.node_name]]
-        if self.node_name != _ALL_NODES:
-            self.log.warn(
-                f"there is no node {quoted(self.node_name)}, so all are dumped.", self.config.where("nodeName")
-            )
-        return nodes
+            nodes = [node for node in network.nodes if self.pattern.fullmatch(node.name)]
+            if not nodes:
+                problem = f"no node's whole name matches the nodeNameRegex {quoted(self.pattern.pattern)}."
+                raise self.config.error("nodeNameRegex", problem)
+            return nodes
+        with located(self.config.where("nodeName")):
+            return network.nodes if self.node_name == _ALL_NODES else [network[self.node_name]]
 
     def run(self, result: CommandResult) -> None:
-        network = self.job.load(self.config)
+        network = self.job.load(self.config, keeps_precision=True)
         self.job.report_unread()
         write_listing(self.path, self._nodes(network), values=self.shows_values, metadata=self.shows_metadata)
         self.log.line(f"Written to {self.path}")

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.config.section import Section
-from cntklite.core.errors import MissingFileError, quoted
+from cntklite.core.errors import MissingFileError, printable, quoted
 from cntklite.core.shape import describe
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.precompute import PreComputedNode
-from cntklite.system.files import atomic_write, encode
+from cntklite.system.files import atomic_write, check_output, encode, local_path
+from cntklite.system.workspace import current_workspace
 
 _LABEL_WIDTH = 80
 _GROUP_STYLES = {
@@ -37,7 +38,7 @@ class Plot(Action):
         self.renderer = self._render_command()
 
     def _render_command(self) -> list[str]:
-        """It is cut into words before the paths go in, and no shell sees it, so a path is never more than a path."""
+        """The words of renderCmd. The paths go in after it is cut up and no shell sees it, so they stay paths."""
         config, text = self.config, self.config.text("renderCmd", "")
         try:
             words = shlex.split(text)
@@ -51,13 +52,16 @@ class Plot(Action):
             if _SHELL_OPERATOR.fullmatch(_PLACEHOLDER.sub("x", word)):
                 problem = f"renderCmd has {quoted(word)}, but is not run by a shell; expected a program and arguments."
                 raise config.error("renderCmd", problem)
-        paths = {"<IN>": str(self.dot_path), "<OUT>": str(self.picture_path)}
-        paths = {key: f"./{path}" if path.startswith("-") else path for key, path in paths.items()}  # not an option
+        directory = current_workspace().directory  # where the program will run
+        paths = {"<IN>": _seen_from(directory, self.dot_path), "<OUT>": _seen_from(directory, self.picture_path)}
         return [_PLACEHOLDER.sub(lambda match: paths[match[0]], word) for word in words]
 
     def _require_renderer(self) -> None:
-        if self.renderer and not shutil.which(self.renderer[0]):
-            problem = f"renderCmd's program {quoted(self.renderer[0])} was not found."
+        if not self.renderer:
+            return
+        program = self.renderer[0]
+        if not shutil.which(local_path(program).absolute() if "/" in program else program):
+            problem = f"renderCmd's program {quoted(program)} was not found."
             raise self.config.error("renderCmd", problem, MissingFileError)
 
     def _render(self) -> None:
@@ -67,7 +71,8 @@ class Plot(Action):
         try:
             if self.picture_path:
                 self.picture_path.parent.mkdir(parents=True, exist_ok=True)
-            status = subprocess.run(self.renderer, stdin=subprocess.DEVNULL, check=False).returncode
+            directory = current_workspace().directory
+            status = subprocess.run(self.renderer, stdin=subprocess.DEVNULL, cwd=directory, check=False).returncode
         except OSError as error:
             raise self.config.error("renderCmd", f"cannot run renderCmd: {error.strerror}.") from None
         if status:
@@ -75,6 +80,8 @@ class Plot(Action):
 
     def run(self, result: CommandResult) -> None:
         network = self.job.load(self.config)
+        if self.picture_path:
+            check_output(self.picture_path, named_at=self.config.where("outputFile"))
         self.job.report_unread()
         with atomic_write(self.dot_path) as file:
             file.writelines(encode(f"{line}\n") for line in _dot_lines(network))
@@ -90,6 +97,12 @@ class Plot(Action):
             self._require_renderer()
 
 
+def _seen_from(directory: Path, path: Path | None) -> str:
+    """A path as the argument of a program that runs in the directory. It must not look like an option."""
+    text = str(path.relative_to(directory) if path and path.is_relative_to(directory) else path)
+    return f"./{text}" if text.startswith("-") else text
+
+
 def _dot_lines(network: Network) -> Iterator[str]:
     ids = {node: json.dumps(node.name) for node in network.nodes}  # a JSON string is one of Graphviz's too
     tagged = {node: style for group, style in _GROUP_STYLES.items() for node in network.groups[group]}
@@ -98,11 +111,13 @@ def _dot_lines(network: Network) -> Iterator[str]:
     yield "  node [color = blue];"
     for node in network.nodes:
         style = tagged.get(node) or _style(node)
-        yield f"  {ids[node]} [label = {_label(node)}{style and ', '}{style}];"
+        attributes = ", ".join(filter(None, [f"label = {_label(node)}", style]))
+        yield f"  {ids[node]} [{attributes}];"
     for node in network.nodes:
         for index, source in enumerate(node.inputs):
             closes_loop = node.delays_input and index == 0
-            yield f"  {ids[source]} -> {ids[node]}{' [style = dashed, constraint = false]' * closes_loop};"
+            style = " [style = dashed, constraint = false]" if closes_loop else ""
+            yield f"  {ids[source]} -> {ids[node]}{style};"
     yield "}"
 
 
@@ -117,9 +132,10 @@ def _style(node: ComputationNode) -> str:
 
 
 def _label(node: ComputationNode) -> str:
-    """Graphviz would act on backslashes and on HTML's entities."""
-    name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in node.name)
+    """A node's label as a quoted string. Backslashes and HTML's entities are escaped, or Graphviz would act on them."""
+    name = printable(node.name)
     lines = [name[start : start + _LABEL_WIDTH] for start in range(0, len(name), _LABEL_WIDTH)]
-    lines.append(f"{node.operation} {describe(node.shape)[:-1]}{' x *' * bool(node.axis)}]")
+    axis = " x *" if node.axis else ""
+    lines.append(f"{node.operation} {describe(node.shape)[:-1]}{axis}]")
     escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
     return '"' + "\\n".join(escaped) + '"'

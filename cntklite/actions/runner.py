@@ -1,21 +1,24 @@
 """Runs, or checks, each action of each command that a config lists."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 
 from cntklite.actions.job import Action, CommandResult, Job
+from cntklite.actions.job_files import check_outputs, protect_inputs, redirect_log
 from cntklite.builders import find_builder
+from cntklite.config.audit import audit
 from cntklite.config.command_line import Config, parse_command_line
+from cntklite.config.options import ACTIONS, TOP
+from cntklite.config.outline import Place, all_commands, listed_commands, places_in
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, UnsupportedError, quoted, suggestion
 from cntklite.system.files import atomic_write
 from cntklite.system.interruption import Interrupted
 from cntklite.system.log import Log, failure_line
-from cntklite.system.ranks import Ranks, launched_count
+from cntklite.system.ranks import Ranks, is_launched
+from cntklite.system.workspace import current_workspace
 from cntklite.training.options import is_parallel
 from cntklite.training.reports.training_log import log_network
 
@@ -30,32 +33,32 @@ _ACTIONS = {
     "edit": "edit.action:Edit",
     "plot": "plot:Plot",
     "cv": "cross_validate:CrossValidate",
+    "predict": "predict:Predict",
+    "report": "report:Report",
     "bnstat": "bnstat:BatchNormalizationStatistics",
 }
 _UNSUPPORTED_ACTIONS = ("convertdbn", "devtest", "exportdbn", "SVD", "writeWordAndClass")
 
 
-def run_commands(arguments: Sequence[str]) -> list[CommandResult]:
-    with _job(arguments) as job:
+def run_commands(arguments: Sequence[str], log: Log | None = None) -> list[CommandResult]:
+    with _job(arguments, log or Log()) as job:
         root, log = job.root, job.log
         log.timestamping = root.boolean("timestamping", False)
-        _redirect_log(root, log, job.ranks.rank)
         done_file = root.path("doneFile") if root.text("doneFile", "") else None
-        # A misspelt command or action should not wait until the training before it has ended.
+        places = _protect_files(job)
+        redirect_log(root, log, job.ranks.rank)
+        # A slip in a late command should not wait until the training before it has ended.
         for config, name in _steps(root):
             _action_class(config, name)
         root.usage.forget_sections()
+        _check_settings(job, places)
 
         results = []
-        for config, name in _steps(root):
-            log.line()
-            for text in ("#" * 78, f"# {f'{config.name} command ({name} action)':74} #", "#" * 78):
-                log.line(text)
-            results.append(CommandResult(config.name, name))
-            action = _action_class(config, name)
-            if action.uses_all_ranks or job.ranks.is_main:
-                action(config, job).run(results[-1])
-            job.ranks.each(0)  # the next action may read what this one wrote
+        for index, command in enumerate(commands := list(places)):
+            job.later_commands = commands[index + 1 :]
+            protect_inputs(places[command], is_in_use=True)
+            config = root.section(command.name)
+            results += [_run_action(config, name, job) for name in config.texts("action", ["train"])]
         if done_file and job.ranks.is_main:
             with atomic_write(done_file) as file:
                 file.write(f"Successfully finished at {time.strftime('%Y/%m/%d %H:%M:%S')}\n".encode())
@@ -64,11 +67,43 @@ def run_commands(arguments: Sequence[str]) -> list[CommandResult]:
         return results
 
 
+def _run_action(config: Section, name: str, job: Job) -> CommandResult:
+    job.log.line()
+    for text in ("#" * 78, f"# {f'{config.name} command ({name} action)':74} #", "#" * 78):
+        job.log.line(text)
+    result, action = CommandResult(config.name, name), _action_class(config, name)
+    if action.uses_all_ranks or job.ranks.is_main:
+        action(config, job).run(result)
+    job.log.open_file()
+    job.ranks.each(0)  # the next action may read what this one wrote
+    return result
+
+
+def _protect_files(job: Job) -> dict[Section, list[Place]]:
+    """Protects the inputs of all the config's commands. Returns this run's commands, with the sections they open."""
+    root = job.unobserved_root
+    names = set()
+    for command in all_commands(root):
+        names.add(command.name.lower())
+        protect_inputs(places_in(command), is_in_use=False)
+    listed = [root.section(name) for name in listed_commands(root) if name.lower() in names]
+    return {command: places_in(command) for command in listed}
+
+
+def _check_settings(job: Job, places: dict[Section, list[Place]]) -> None:
+    opened = [place for each in places.values() for place in each]
+    audit(job.unobserved_root, opened, job.log)
+    check_outputs([Place(TOP, job.unobserved_root), *opened])
+
+
 def check_commands(arguments: Sequence[str], *, strict: bool) -> None:
-    with _job(arguments, only_checks=True) as job:
+    with _job(arguments, Log(), only_checks=True) as job:
         root = job.root
         root.ignore("timestamping", "stderr", "appendLogFile", "doneFile", "parallelTrain")
         if root.has("command") or root.has("train") or not find_builder(root):
+            list(_steps(root))  # raises for a command that is absent
+            root.usage.forget_sections()
+            _check_settings(job, _protect_files(job))
             for config, name in _steps(root):
                 if _is_placeholder(config, name):
                     job.log.warn(f"the command '{config.name}' has no reader, so it cannot run.", config.location)
@@ -99,11 +134,12 @@ def _check_builder(config: Section, job: Job) -> None:
 
 
 @contextmanager
-def _job(arguments: Sequence[str], *, only_checks: bool = False) -> Iterator[Job]:
-    """Afterwards the log is closed, and the working directory is what it was."""
-    log, job, last_words = Log(), None, ""
+def _job(arguments: Sequence[str], log: Log, *, only_checks: bool = False) -> Iterator[Job]:
+    """The job that the arguments describe. Its log is closed afterwards, with the error if there is one."""
+    job, last_words = None, ""
+    current_workspace().warn = log.warn
     try:
-        with chdir(os.curdir), _parsed(arguments, log, 1 if only_checks else launched_count()) as (config, ranks):
+        with _parsed(arguments, log, is_rank=is_launched() and not only_checks) as (config, ranks):
             job = Job(config, log, only_checks=only_checks, ranks=ranks)
             # Results are always deterministic, and the others only tune CNTK's memory use or output.
             job.root.ignore("forceDeterministicAlgorithms", "optimizeGradientAccumulation", "progressTracing")
@@ -111,7 +147,8 @@ def _job(arguments: Sequence[str], *, only_checks: bool = False) -> Iterator[Job
     except CntkError as error:
         last_words = failure_line(error)
         if job and not isinstance(error, UnsupportedError):
-            job.report_unread(misspelt_only=True)  # often the cause
+            for message, location in job.root.usage.unread(misspelt_only=True):  # often the cause
+                log.warn(message, location)
         raise
     except Interrupted as stop:
         last_words = str(stop)
@@ -121,34 +158,34 @@ def _job(arguments: Sequence[str], *, only_checks: bool = False) -> Iterator[Job
 
 
 @contextmanager
-def _parsed(arguments: Sequence[str], log: Log, launched: int) -> Iterator[tuple[Config, Ranks]]:
-    """The config, and the ranks that share the job. None of them is left waiting for one that has failed."""
-    ranks, joins = None, launched > 1
+def _parsed(arguments: Sequence[str], log: Log, *, is_rank: bool) -> Iterator[tuple[Config, Ranks]]:
+    """Yields the config and the ranks that share the job. No rank is left waiting for one that has failed."""
+    ranks, joins = None, is_rank
     try:
         config = parse_command_line(arguments, log)
-        joins = is_parallel(config.root, joins) and launched > 1
+        joins = is_parallel(config.root, joins) and is_rank
         ranks = Ranks()  # if joining fails, there is nobody to tell
-        ranks = _joined(launched) if joins else ranks
+        ranks = _joined() if joins else ranks
         log.uses_stderr = ranks.is_main
         yield config, ranks
     except BaseException as error:
-        ranks = ranks or (_joined(launched) if joins else Ranks())
+        ranks = ranks or (_joined() if joins else Ranks())
         if (reported := ranks.fail(error)) is not error:
             raise reported from None
         raise
 
 
-def _joined(launched: int) -> Ranks:
+def _joined() -> Ranks:
     from cntklite.training.parallel.mpi import join
 
-    return join(launched)
+    return join()
 
 
 def _steps(root: Section) -> Iterator[tuple[Section, str]]:
     """Each command's section, once for each of its actions."""
     if not (root.has("command") or root.has("train")):
         raise CntkError("found no command to run; expected configFile=FILE, and command=SECTION in it or after it.")
-    commands = root.texts("command", ["train"])
+    commands = listed_commands(root)
     root.ignore(*commands)  # the later ones are not unused either
     for command in commands:
         if not root.has(command):
@@ -164,16 +201,8 @@ def _action_class(config: Section, name: str) -> type[Action]:
         raise config.unsupported("action", f"The action {name}")
     if name not in _ACTIONS:
         hint = suggestion(name, [*_ACTIONS, *_UNSUPPORTED_ACTIONS])
-        expected = "train, adapt, test, eval, cv, write, edit, plot, bnstat, dumpNodes or createLabelMap"
+        expected = f"one of {', '.join(ACTIONS)}"
         raise config.error("action", f"action is {quoted(name)}; expected {expected}.{hint}")
     module, _, class_name = _ACTIONS[name].partition(":")
     action: type[Action] = getattr(import_module(f"cntklite.actions.{module}"), class_name)
     return action
-
-
-def _redirect_log(root: Section, log: Log, rank: int) -> None:
-    appends = root.boolean("appendLogFile", False)
-    if root.text("stderr", "") not in ("", "-"):
-        suffix = "".join(f"_{command}" for command in root.texts("command", ["train"])) + ".log"
-        suffix = suffix * log.timestamping + (f".rank{rank}" if rank else "")
-        log.redirect(Path(f"{root.path('stderr')}{suffix}"), append=appends)

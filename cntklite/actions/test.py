@@ -1,18 +1,18 @@
 """The test action, also called eval."""
 
-import math
-
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.training import Criterion
 from cntklite.readers.base.reader import Reader
-from cntklite.training.criteria import Figures, format_figure, format_figures, require_scalar
+from cntklite.training.criteria import Figures, format_figures, require_numbers
 from cntklite.training.evaluator import CriterionMeter
 from cntklite.training.reports.metrics import Metrics
 from cntklite.training.reports.training_log import is_report_due
+from cntklite.training.subminibatches import Splitting
+
+USUAL_MINIBATCH_SIZE = 40960
 
 
 class Test(Action):
@@ -20,19 +20,19 @@ class Test(Action):
 
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
-        self.minibatch_size = config.integers("minibatchSize", [40960], lowest=1)[0]
-        self.epoch_size = config.integer("epochSize", 0)
+        self.minibatch_size = config.integers("minibatchSize", [0], lowest=1)[0]  # 0 leaves it to the network's size
+        self.epoch_size = self.own_epoch_size()
         self.report_interval = config.integer("numMBsToShowResult", 100)
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         self.metrics = Metrics.named_in(config, config.name)
-        config.ignore("evalNodeNames", "maxSamplesInRAM", "numSubminibatches", "distributedMBReading")
+        self.splitting = Splitting.of(config)
+        config.ignore("evalNodeNames", "distributedMBReading")
 
     def measured_nodes(self, network: Network) -> list[ComputationNode]:
         tagged = dict.fromkeys(network.groups["evaluations"] + network.groups["criteria"])
         nodes = self.named_nodes(network, "evalNodeNames") or list(tagged)
         if not nodes:
             raise CntkError("there is nothing to measure; name nodes in evalNodeNames.", self.config.location)
-        require_scalar(nodes)
         return nodes
 
     def run(self, result: CommandResult) -> None:
@@ -42,31 +42,29 @@ class Test(Action):
         if self.metrics and self.job.ranks.is_main:
             self.metrics.forget(lambda record: record.get("set") == "test")
             self.metrics.add("test", result.figures)
+        require_numbers(result.figures)
 
     def measure(self, network: Network, reader: Reader) -> Figures:
-        evaluator = CriterionMeter(network, self.measured_nodes(network), self.job.ranks)
+        nodes = self.measured_nodes(network)
+        self.job.bind(reader, network, nodes)
+        meter = CriterionMeter(network, nodes, self.job.ranks, self.splitting)
         reported: Figures | None = None
         number = reported_number = 0
 
         def report() -> None:
-            figures = format_figures(evaluator.sums.figures(reported))
+            figures = format_figures(meter.sums.figures(reported))
             self.log.line(f"Minibatch[{reported_number + 1}-{number}]: {figures}")
 
-        for number in evaluator.run(reader, self.minibatch_size, self.epoch_size):
+        size = self.minibatch_size or min(USUAL_MINIBATCH_SIZE, meter.plan.samples_that_fit())
+        for number in meter.run(reader, size, self.epoch_size):
             if self.trace_level > 0 and is_report_due(number, self.report_interval, self.first_reports):
                 report()
-                reported, reported_number = evaluator.sums.figures(), number
+                reported, reported_number = meter.sums.figures(), number
         if self.trace_level > 0 and number > reported_number:
             report()
 
-        evaluator.finish()
-        figures, parts = evaluator.sums.figures(), []
-        for node in evaluator.sums.nodes:
-            figure = figures[node.name]
-            parts.append(format_figure(node.name, figure))
-            if isinstance(node, Criterion) and node.is_cross_entropy:
-                parts.append(f"perplexity = {math.inf if figure.mean > 709 else math.exp(figure.mean):.8f}")
-        self.log.line(f"Final Results: Minibatch[1-{number}]: {'; '.join(parts)}")
+        figures = meter.finish()
+        self.log.line(meter.final_line())
         return figures
 
     def check(self) -> None:

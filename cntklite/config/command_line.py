@@ -1,18 +1,16 @@
 """Assembles one config from a command line's files and assignments."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cntklite.config.limits import SourceBudget
 from cntklite.config.section import Section
-from cntklite.config.source import SourceText, without_comment
+from cntklite.config.source import COMMAND_LINE, SourceText, without_comment
 from cntklite.core.errors import CntkError, Location
-from cntklite.system.files import local_path
+from cntklite.system.files import input_path
 from cntklite.system.log import Log
-
-COMMAND_LINE = Location("command line")
+from cntklite.system.workspace import current_workspace
 
 Lines = list[tuple[str, Location]]
 
@@ -23,20 +21,20 @@ class Config(NamedTuple):
 
 
 def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
-    """Later values win. As in CNTK, `currentDirectory=` changes the working directory on the spot."""
+    """Joins the files and assignments, of which later ones win. `currentDirectory=` acts at once, as in CNTK."""
     files = _Files(log)
     lines: Lines = []
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key.lower() == "currentdirectory":
             try:
-                os.chdir(local_path(value))
+                current_workspace().enter(input_path(value))
             except OSError as error:
                 raise CntkError(f"cannot change to the currentDirectory '{value}': {error.strerror}.") from None
         if key.lower() != "configfile":
             lines += [(without_comment(line), COMMAND_LINE) for line in argument.splitlines()]
             continue
-        for path in map(local_path, value.split("+")):
+        for path in map(input_path, value.split("+")):
             if path.resolve() in files.paths:
                 raise CntkError(f"the config file '{path}' is named twice.")
             lines += files.read(path, None)
@@ -45,7 +43,7 @@ def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
 
 
 def parse_in_place(arguments: Sequence[str], log: Log) -> Config:
-    """For an object in another program, whose working directory is not ours to change."""
+    """Parses the config of an object that outlives the call, such as an Eval, and so cannot have a directory."""
     for argument in arguments:
         if argument.partition("=")[0].lower() == "currentdirectory":
             raise CntkError("this reads from the working directory, and takes no currentDirectory.")
@@ -57,11 +55,11 @@ class _Files:
 
     def __init__(self, log: Log) -> None:
         self.paths: list[Path] = []
-        self._log, self._intake = log, SourceBudget()
+        self._log, self._budget = log, SourceBudget()
 
     def read(self, path: Path, named_at: Location | None) -> Lines:
         self.paths.append(path.resolve())
-        source = self._intake.add(SourceText.of_file(path, "config file", named_at))
+        source = self._budget.add(SourceText.of_file(path, "config file", named_at))
         return source.without_comments().lines()
 
     def with_includes(self, lines: Lines, depth: int) -> Lines:
@@ -73,8 +71,8 @@ class _Files:
             if "$" in line:
                 raise CntkError("include= takes paths with no $variables$ in them.", origin)
             for name in line.removeprefix("include=").split("+"):
-                self._intake.count_include(depth, origin)
-                path = local_path(name.strip(' \t"'))
+                self._budget.count_include(depth, origin)
+                path = input_path(name.strip(' \t"'))
                 if path.resolve() in self.paths:
                     self._log.warn(f"'{path}' is included already, so it is skipped here.", origin)
                 else:

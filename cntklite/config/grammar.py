@@ -1,7 +1,8 @@
 """The grammar of the classic language. It cuts one level of text into items; their values stay text."""
 
 import re
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import pyparsing as pp
@@ -44,7 +45,7 @@ def _group_end(text: str, start: int, tokens: pp.ParseResults) -> int:
 
 @cache
 def _group() -> pp.ParserElement:
-    """Yields the offset of its end."""
+    """The parser of a bracket group or a string. It yields the offset of the group's end."""
 
     def closer(pattern: str) -> pp.ParserElement:
         return _exactly(pattern).set_parse_action(lambda _, at, tokens: [(at, tokens[0])])
@@ -58,7 +59,7 @@ def _group() -> pp.ParserElement:
 
 @cache
 def _items(separator: str) -> pp.ParserElement:
-    """Yields offsets for each item: its start, the start of its first group, and last its end."""
+    """The parser of a list of items. For each it yields offsets: its start, its first group's, and last its end."""
 
     def spanning(pattern: str) -> pp.ParserElement:
         return _exactly(pattern).set_parse_action(lambda _, at, tokens: [at, at + len(tokens[0])])
@@ -99,7 +100,7 @@ def _opened(source: SourceText, separator: str) -> list[Item]:
 
 
 def _unquoted(source: SourceText) -> SourceText:
-    """Without the blanks around it, and then without its quotes and the blanks inside those."""
+    """A value without the blanks around it, and then without its quotes and the blanks inside those."""
     for may_be_quoted in (True, False):
         start = len(source.text) - len(source.text.lstrip(BLANKS))
         source = source.slice(start, max(start, len(source.text.rstrip(BLANKS))))
@@ -108,7 +109,8 @@ def _unquoted(source: SourceText) -> SourceText:
     return source
 
 
-def parse_entries(source: SourceText) -> list[tuple[str, SourceText]]:
+@lru_cache(maxsize=64)  # a section is fetched several times, and parsing it is slow
+def parse_entries(source: SourceText) -> Sequence[tuple[str, SourceText]]:
     """The keys and values of a section, in order. A key on its own means true."""
     entries = []
     for item, group_start in _opened(source, ";"):

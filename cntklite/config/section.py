@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 from cntklite.config.grammar import parse_array, parse_entries
 from cntklite.config.limits import MAX_NESTING
-from cntklite.config.source import MAX_CHARACTERS, SourceText
+from cntklite.config.options import INPUT_FILES, READER, TOP, section_kind
+from cntklite.config.source import COMMAND_LINE, MAX_CHARACTERS, SourceText
 from cntklite.config.usage import Usage
-from cntklite.core.errors import CntkError, Location, UnsupportedError, quoted, suggestion
-from cntklite.system.files import local_path
+from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
+from cntklite.system.files import input_path, local_path
 
 T = TypeVar("T")
 
 MAX_SUBSTITUTED = 32 << 20  # characters that variables put into all the values of a section
 
-_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)\$")
+VARIABLE = re.compile(r"\$([A-Za-z_]\w*)\$")
 _ACTION = re.compile(r"(?i)\baction\s*=")
 BOOLEANS = {
     **dict.fromkeys(["t", "T", "true", "True", "TRUE", "1"], True),
@@ -41,20 +42,45 @@ def _to_integer(text: str, lowest: float) -> int:
 
 
 def _range(noun: str, lowest: float, below: float = math.inf) -> str:
-    return noun + (f" from {lowest:g}" if lowest > -math.inf else "") + (f" to below {below:g}" * (below < math.inf))
+    start = f" from {lowest:g}" if lowest > -math.inf else ""
+    end = f" to below {below:g}" if below < math.inf else ""
+    return noun + start + end
+
+
+def _as_text(value: object) -> str:
+    """A program's value as a config would spell it."""
+    if isinstance(value, Mapping):
+        return "[]"
+    return ":".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 @dataclass
-class _Entry:
+class Entry:
+    """A key and its value, after all overrides."""
+
     key: str
     value: SourceText
     location: Location
     expanded: SourceText | None = None
     members: Mapping[str, Any] | None = None  # of a section that a program gave
+    is_override: bool = False  # whether the key was assigned more than once
+
+    @property
+    def is_section(self) -> bool:
+        return self.value.text.startswith(("[", "{"))
+
+    @property
+    def looks_like_command(self) -> bool:
+        return bool(_ACTION.search(self.value.text))
+
+    @property
+    def is_from_command_line(self) -> bool:
+        """Whether the command line gave the value, or merged something into it."""
+        return self.value.origins[-1] == COMMAND_LINE
 
 
 class Section:
-    """Keys ignore case, and one that is missing is sought in the enclosing sections.
+    """The options of one section. Keys ignore case, and one that is missing is sought in the enclosing sections.
 
     An accessor whose default is None treats the option as required.
     """
@@ -62,26 +88,32 @@ class Section:
     def __init__(self, source: SourceText, name: str = "", parent: "Section | None" = None) -> None:
         self.name, self.parent, self.location = name, parent, source.location()
         self.usage: Usage = parent.usage if parent else Usage()
-        self._entries: dict[str, _Entry] = {}
+        self._source = source
+        self._holder = parent  # the section that it is written in, which may be further out than its parent
+        self._entries: dict[str, Entry] = {}
         self._substituted = 0
         merged: dict[str, list[SourceText]] = {}
         for key, value in parse_entries(source):
             parts = merged.setdefault(key.lower(), [])
+            is_override = bool(parts)
             if not (parts and parts[0].text.startswith(("[", "{")) and value.text.startswith("[")):
                 parts.clear()
-                self._entries[key.lower()] = _Entry(key, value, value.location())
+                self._entries[key.lower()] = Entry(key, value, value.location())
+            self._entries[key.lower()].is_override = is_override
             parts.append(value)
+        action = merged["action"][-1].text if "action" in merged else ""
+        self._kind: str = section_kind(name, action, parent._kind) if parent else TOP
         for key, entry in self._entries.items():
             entry.value = SourceText.joined(merged[key])
-            self.usage.offered[entry.key, entry.location] = parent is None
+            self.usage.offered[entry.key, entry.location] = self._kind
         if parent is None:
             self._excuse_other_commands(source)
 
     def _excuse_other_commands(self, source: SourceText) -> None:
         """A config may hold commands that this run does not list, and variables that only those use."""
-        variables = {name.lower() for name in _VARIABLE.findall(source.text)}
+        variables = {name.lower() for name in VARIABLE.findall(source.text)}
         for key, entry in self._entries.items():
-            if key in variables or _ACTION.search(entry.value.text):
+            if key in variables or entry.looks_like_command:
                 self.usage.read.add((entry.key, entry.location))
 
     @staticmethod
@@ -92,23 +124,30 @@ class Section:
         section = Section(SourceText("", (location,)), name, parent)
         for key, value in values.items():
             members = value if isinstance(value, Mapping) else None
-            text = (
-                "[]"
-                if members is not None
-                else ":".join(map(str, value))
-                if isinstance(value, list | tuple)
-                else str(value)
-            )
+            text = _as_text(value)
             source = SourceText(text, (location,) * (text.count("\n") + 1))
-            section._entries[str(key).lower()] = _Entry(str(key), source, location, source, members)
-            section.usage.offered[str(key), location] = False
+            section._entries[str(key).lower()] = Entry(str(key), source, location, source, members)
+            section.usage.offered[str(key), location] = READER
         return section
+
+    def unobserved(self) -> "Section":
+        """A copy of the top level whose options can be looked at without counting as used."""
+        return Section(self._source)
 
     def has(self, key: str) -> bool:
         return self._find(key) is not None
 
     def has_own(self, key: str) -> bool:
         return self.has(key) and key.lower() in self._entries
+
+    def holder(self, key: str) -> "Section | None":
+        """This section or the enclosing one that gives it the option."""
+        found = self._find(key)
+        return found[0] if found else None
+
+    def written_path(self) -> list[str]:
+        """The names that lead from the top level to where this section is written."""
+        return [*self._holder.written_path(), self.name] if self._holder else []
 
     def ignore(self, *keys: str) -> None:
         """Accepts options that cannot change a result."""
@@ -136,24 +175,44 @@ class Section:
 
     def expand(self, source: SourceText) -> SourceText:
         """Text from another file, with the variables that are visible from this section put in."""
-        return self._expanded(_Entry("", source, source.location()), ())
+        return self._expanded(Entry("", source, source.location()), ())
 
     def section(self, key: str, *, required: bool = True) -> "Section":
+        """As in CNTK, a section that is absent and not required is empty, and inherits nothing either."""
         if not (required or self.has(key)):
-            return Section(SourceText("", (self.location,)), key, self)
+            absent = Section(SourceText("", (self.location,)), key, self)
+            absent.parent = None
+            return absent
         source, found = self.source(key), self._find(key)
         if found and found[1].members is not None:
             return Section.of_values(found[1].members, found[1].location, key, self)
         if not source.text.startswith(("[", "{", "(")):
             raise self.error(key, f"{key} is {quoted(source.text)}; expected a section in [ ] or {{ }}.")
-        return Section(source, key, self)
+        section = Section(source, key, self)
+        section._holder = self.holder(key)
+        return section
+
+    def listed_sections(self, key: str) -> list["Section"]:
+        """The sections in a value such as ( [ ... ] : [ ... ] ), or the one section that it is."""
+        source, sections, end = self.source(key), [], 0
+        items = parse_array(source)
+        if not source.text.startswith(("(", "[", "{")):
+            raise self.error(key, f"{key} is {quoted(source.text)}; expected ( [ type = ... ] : [ type = ... ] ).")
+        for item in items if all(item.startswith(("[", "{")) for item in items) else [source.text]:
+            start = source.text.index(item, end)
+            end = start + len(item)
+            sections.append(Section(source.slice(start, end), key, self))
+        return sections
+
+    def entries(self) -> list[Entry]:
+        return list(self._entries.values())
 
     def own_keys(self) -> list[str]:
         return [entry.key for entry in self._entries.values()]
 
     def subsections(self) -> Iterator["Section"]:
         for entry in self._entries.values():
-            if entry.value.text.startswith(("[", "{")):
+            if entry.is_section:
                 yield self.section(entry.key)
 
     def text(self, key: str, default: str | None = None) -> str:
@@ -163,7 +222,8 @@ class Section:
         text = self.text(key, default)
         if not text:
             raise self.error(key, f"{key} is empty; expected a path.")
-        return local_path(text)
+        with located(self.where(key)):
+            return input_path(text) if key in INPUT_FILES else local_path(text)
 
     def boolean(self, key: str, default: bool | None = None) -> bool:
         return self._typed(key, default, "true or false", BOOLEANS.__getitem__)
@@ -204,27 +264,32 @@ class Section:
             return default
         text = self.source(key).text
         try:
-            return convert(text)
+            value = convert(text)
         except (ValueError, KeyError):
             raise self.error(key, f"{key} is {quoted(text)}; expected {expected}.") from None
+        if value != default:
+            names = [section.name for section in self.chain()]
+            self.usage.given.append(((*reversed(names), key), value))
+        return value
 
-    def _chain(self) -> Iterator["Section"]:
+    def chain(self) -> Iterator["Section"]:
+        """This section and those that it inherits from, innermost first."""
         section: Section | None = self
         while section:
             yield section
             section = section.parent
 
-    def _find(self, key: str, *, is_option: bool = True) -> "tuple[Section, _Entry] | None":
+    def _find(self, key: str, *, is_option: bool = True) -> "tuple[Section, Entry] | None":
         if is_option:
             self.usage.asked[key.lower()] = key
-        holders = [section for section in self._chain() if key.lower() in section._entries]
+        holders = [section for section in self.chain() if key.lower() in section._entries]
         found = [(holder, holder._entries[key.lower()]) for holder in holders]
         # Those further out are overridden, not mistaken.
         self.usage.read.update((entry.key, entry.location) for _, entry in found)
         return found[0] if found else None
 
-    def _expanded(self, entry: _Entry, expanding: tuple[str, ...]) -> SourceText:
-        """A section's whole text is expanded here in its holder, so it never sees its own variables."""
+    def _expanded(self, entry: Entry, expanding: tuple[str, ...]) -> SourceText:
+        """The value with its variables put in. A section is expanded in its holder, so it never sees its own."""
         if entry.expanded is not None:
             return entry.expanded
         if len(expanding) > MAX_NESTING:
@@ -240,7 +305,7 @@ class Section:
         def look_up(name: str, match: re.Match[str]) -> str:
             found = self._find(name, is_option=False)
             if not found:
-                known = [key for section in self._chain() for key in section.own_keys()]
+                known = [key for section in self.chain() for key in section.own_keys()]
                 message = f"the variable ${name}$ is not defined. Define it at the top level, or on the command line."
                 raise error(message + suggestion(name, known), match)
             value = found[0]._expanded(found[1], (*expanding, entry.key)).text
@@ -260,5 +325,5 @@ class Section:
                 raise error(f"variables expand past the limit of {MAX_SUBSTITUTED >> 20} MiB in all.", match)
             return value
 
-        entry.expanded = SourceText(_VARIABLE.sub(substitute, entry.value.text), entry.value.origins)
+        entry.expanded = SourceText(VARIABLE.sub(substitute, entry.value.text), entry.value.origins)
         return entry.expanded

@@ -14,6 +14,8 @@ from cntklite.system.files import decode, require_file
 MAX_CHARACTERS = 4 << 20
 MAX_LINES = 200_000
 
+COMMAND_LINE = Location("command line")
+
 
 def without_comment(line: str) -> str:
     """Only a line's first # can start a comment, and only after a blank, so that 1#INF survives."""

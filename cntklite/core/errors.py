@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from os.path import commonprefix
 from typing import NamedTuple
 
 MIN_SLIP_LENGTH = 4
@@ -72,7 +71,9 @@ def one_slip_from(word: str, candidates: Iterable[str]) -> str | None:
 def _differ_by_one_slip(first: str, second: str) -> bool:
     if abs(len(first) - len(second)) > 1:
         return False
-    start = len(commonprefix([first, second]))
+    start = 0
+    while first[start : start + 1] == second[start : start + 1]:  # they are known to differ
+        start += 1
     first, second = first[start:], second[start:]
     is_swapped = first[:2] == second[1::-1] and first[2:] == second[2:]
     return is_swapped or first[1:] in (second, second[1:]) or first == second[1:]
@@ -85,7 +86,7 @@ def suggestion(word: str, candidates: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that they cannot steer a terminal."""
+    """The text with its control characters spelled out, so that they cannot steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from cntklite.actions.runner import check_commands
+from cntklite.subcommands.dispatch import reject_stray_words
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,4 +12,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> None:
+    reject_stray_words(arguments.config)
     check_commands(arguments.config, strict=arguments.strict)

@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from cntklite.config.options import homes
+from cntklite.core.errors import CntkError, quoted, suggestion
+from cntklite.system.workspace import new_workspace
+
 if TYPE_CHECKING:
     from cntklite.actions.job import CommandResult
 
@@ -32,24 +36,50 @@ SUBCOMMANDS = {
 }
 
 
-def run_arguments(arguments: Sequence[str]) -> list["CommandResult"]:
+def run_arguments(arguments: Sequence[str], *, owns_process: bool = False) -> list["CommandResult"]:
     """Runs the subcommand that the first argument names, or else the commands of a config."""
-    if not (arguments and arguments[0] in SUBCOMMANDS):
-        from cntklite.actions.runner import run_commands  # a program that only loads models needs none
+    with new_workspace(owns_process=owns_process):
+        try:
+            if arguments and arguments[0] in SUBCOMMANDS:
+                _run_subcommand(*arguments)
+                return []
+            from cntklite.actions.runner import run_commands  # a program that only loads models needs none
 
-        return run_commands(arguments)
+            reject_stray_words(arguments)
+            return run_commands(arguments)
+        except OSError as error:
+            raise CntkError(str(error)) from error
+        except MemoryError:
+            raise CntkError("out of memory. Try a smaller minibatchSize, or a smaller network.") from None
+
+
+def reject_stray_words(arguments: Sequence[str]) -> None:
+    """CNTK takes a bare word for word=true, which turns these slips into puzzles."""
+    for index, argument in enumerate(arguments):
+        if argument.startswith("-"):
+            raise CntkError(f"there is no flag {quoted(argument)} here; see cntklite --help.")
+        if "=" in argument:
+            continue
+        if argument.endswith((".cntk", ".config")):
+            raise CntkError(f"found {quoted(argument)}; expected configFile={argument}.")
+        if argument in SUBCOMMANDS:
+            raise CntkError(f"the subcommand {quoted(argument)} must come first; see cntklite --help.")
+        if index == 0 and argument.isalpha() and not homes(argument):
+            hint = suggestion(argument, SUBCOMMANDS) or " See cntklite --help."
+            raise CntkError(f"there is no subcommand {quoted(argument)}.{hint}")
+
+
+def _run_subcommand(name: str, *arguments: str) -> None:
     from cntklite.subcommands.parser import Parser
 
-    name, *rest = arguments
     module = import_module(f"cntklite.subcommands.{SUBCOMMANDS[name].module}")
     if not hasattr(module, "add_arguments"):
-        (getattr(module, "main", None) or module.init)(rest)
-        return []
+        (getattr(module, "main", None) or module.init)(arguments)
+        return
     parser = Parser(name, SUBCOMMANDS[name].summary)
     module.add_arguments(parser)
     try:
-        parsed = parser.parse_intermixed_args(rest)
+        parsed = parser.parse_intermixed_args(arguments)
     except SystemExit:  # argparse has printed the help, and a program that asked for it must go on
-        return []
+        return
     module.main(parsed)
-    return []

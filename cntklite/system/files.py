@@ -3,7 +3,8 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -84,15 +85,43 @@ def atomic_write(
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
-        try:
-            with create_like(temporary, target, copy_of) as file:
+        with _temporary_for(target, list(copy_of)) as (temporary, file):
+            with file:
                 yield file
             temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise CntkError(f"cannot write '{path}': {error.strerror or error}.") from None
+
+
+@contextmanager
+def _temporary_for(target: Path, sources: Sequence[Path]) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file beside the target. It is locked, which tells it from one that a killed process has left."""
+    remove_leftovers(target)
+    while True:
+        temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
+        try:
+            with create_like(temporary, target, sources) as file, os.fdopen(os.dup(file.fileno()), "wb") as lock:
+                with suppress(OSError):  # some cluster file systems have no locks
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                if temporary.exists():  # or another writer took it for a leftover just before it was locked
+                    yield temporary, file
+                    return
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_stdout(text: str) -> None:
+    """Writes all of the text to standard output, or fails. Unbuffered, `print` would lose the end of a short write."""
+    try:
+        sys.stdout.flush()
+        if not hasattr(sys.stdout, "buffer"):  # a program has put a stream of its own there
+            sys.stdout.write(text)
+            return
+        stream, data = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), memoryview(encode(text))
+        while data:
+            data = data[stream.write(data) or 0 :]
+    except OSError as error:
+        raise CntkError(f"cannot write to standard output: {error.strerror}.") from None
 
 
 def _is_stream(path: Path) -> bool:
@@ -108,9 +137,12 @@ def remove_leftovers(path: Path, endings: str = "") -> None:
     """Removes what killed processes were writing in place of `path`, with any ending that the pattern matches."""
     path = Path(os.path.realpath(path))
     leftover = re.compile(rf"{re.escape(path.name)}{endings}\.[0-9a-f]{{8}}\.tmp")
-    for file in path.parent.iterdir() if path.parent.is_dir() else ():
-        if leftover.fullmatch(file.name):
-            file.unlink(missing_ok=True)
+    with suppress(OSError):  # the folder may be absent, or not ours to list
+        for entry in path.parent.iterdir():
+            if leftover.fullmatch(entry.name) and entry.is_file():
+                with suppress(OSError), entry.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while its writer lives
+                    entry.unlink()
 
 
 def flush_to_disk(path: Path) -> None:

@@ -14,14 +14,15 @@ def create_like(path: Path, replaced: Path, sources: Iterable[Path]) -> BinaryIO
     """Makes a new file that is as private as the one that it will replace, and as the files that it copies."""
     sources = [source for source in sources if source.is_file()]
     old = replaced.stat() if replaced.exists() else None
-    mode = stat.S_IMODE(old.st_mode) & 0o777 if old else 0o666
     if os.name == "nt" or not (old or sources):
         return path.open("xb")
-    if not old:
+    if old:
+        mode = old.st_mode & 0o777
+    else:
         # Only a file that has been made shows what the umask and the folder's default ACL allow.
-        path.touch(mode, exist_ok=False)
-        mode = stat.S_IMODE(path.stat().st_mode)
-        path.unlink()
+        with path.open("xb") as trial:
+            mode = stat.S_IMODE(os.fstat(trial.fileno()).st_mode)
+        path.unlink(missing_ok=True)
     # Whoever opens a file keeps that access, so it starts closed.
     file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
     if old:

@@ -34,7 +34,12 @@ class Workspace:
         roles = self._roles if is_in_use else self._roles_elsewhere
         roles.setdefault(path.absolute(), set()).add(role)
 
-    def clash(self, output: Path, role: str = "", *, feeds_commands: bool = False) -> tuple[Path, str] | None:
+    def is_folder_of_a_file(self, path: Path) -> bool:
+        """Whether a protected file lies under this path, or will once it is written."""
+        folder = Path(os.path.realpath(path))
+        return any(folder in Path(os.path.realpath(file)).parents for file in (*self._roles, *self._roles_elsewhere))
+
+    def _clash(self, output: Path, role: str, *, feeds_commands: bool) -> tuple[Path, str] | None:
         """The protected file that this output would replace, and its role.
 
         A file may be replaced by another of the same role, as a model is by its next version. An output that
@@ -49,7 +54,7 @@ class Workspace:
         return None
 
     def check_output(self, path: Path, role: str, named_at: Location | None, *, feeds_commands: bool) -> None:
-        if clash := self.clash(path, role, feeds_commands=feeds_commands):
+        if clash := self._clash(path, role, feeds_commands=feeds_commands):
             protected, its_role = clash
             name = "" if protected == path.absolute() else f" '{protected}'"
             problem = f"writing '{path}' would destroy the job's {its_role}{name}. Give the output another name."

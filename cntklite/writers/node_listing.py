@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from cntklite.core.errors import printable
 from cntklite.core.shape import describe
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
@@ -12,7 +13,8 @@ from cntklite.system.files import atomic_write, encode
 
 
 def write_listing(path: Path, nodes: Iterable[ComputationNode], *, values: bool, metadata: bool) -> None:
-    with atomic_write(path) as file:
+    # Bare values are in the form that initFromFilePath reads, so they may be meant for another command.
+    with atomic_write(path, "" if metadata else "initFromFilePath file") as file:
         for node in sorted(nodes, key=lambda node: node.name.lower()):
             file.writelines(encode(f"{line}\n") for line in _lines(node, values, metadata))
 
@@ -20,7 +22,7 @@ def write_listing(path: Path, nodes: Iterable[ComputationNode], *, values: bool,
 def _lines(node: ComputationNode, shows_values: bool, shows_metadata: bool) -> Iterator[str]:
     if shows_metadata:
         inputs = f" ( {' , '.join(source.name for source in node.inputs)} )" if node.inputs else ""
-        yield f"{node.name}={node.operation}{inputs}{_details(node)}"
+        yield printable(f"{node.name}={node.operation}{inputs}{_details(node)}")
     if shows_values and isinstance(node, ValueHolder):
         digits = 9 if node.elements.itemsize == 4 else 17  # enough to read each number back exactly
         for row in node.elements.reshape(-1, *node.shape[:1] or (1,)).T:

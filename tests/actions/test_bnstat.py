@@ -49,10 +49,9 @@ def test_the_statistics_of_a_convolution_are_those_of_each_channel():
     assert variance == pytest.approx(pixels.var(1, ddof=1).mean(0), rel=1e-5)
 
 
-def test_check_writes_nothing_and_a_model_without_such_nodes_is_pointed_out(capsys):
+def test_a_model_without_batch_normalization_is_refused():
     build("x = Input {2} ; s = ReduceSum (x, tag = 'criterion')").save("m")
-    bnstat("check", "deviceId=-1", "newModelPath=n")
+    for subcommand in (["check"], []):
+        with pytest.raises(cntklite.CntkError, match="no BatchNormalization is among"):
+            bnstat(*subcommand, "deviceId=-1", "newModelPath=n")
     assert not Path("n").exists()
-    bnstat("deviceId=-1", "newModelPath=n")
-    assert Path("n").read_bytes() == Path("m").read_bytes()
-    assert capsys.readouterr().err.count("no BatchNormalization is among") == 2

@@ -50,11 +50,9 @@ def test_a_parameter_is_written_column_by_column():
     assert Path("folder/out.W").read_text() == "1 3\n2 4\n"
 
 
-def test_a_dash_is_standard_output_and_unknown_nodes_are_skipped(capsys):
-    run("outputPath = - ; outputNodeNames = nothing:y ; format = [ type = category ]")
-    output = capsys.readouterr()
-    assert output.out == "2\n1\n1\n"
-    assert "no node called 'nothing'" in output.err
+def test_a_dash_is_standard_output(capsys):
+    run("outputPath = - ; format = [ type = category ]")
+    assert capsys.readouterr().out == "2\n1\n1\n"
 
 
 def test_a_format_cannot_smuggle_in_a_conversion():

@@ -7,7 +7,7 @@ from cntklite.training.reports.training_log import log_network
 
 
 class Edit(Action):
-    """It saves the network of a BrainScript builder if one is visible, and otherwise runs a MEL script."""
+    """Saves the network of a BrainScript builder if one is visible, and otherwise runs a MEL script."""
 
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
@@ -30,7 +30,7 @@ class Edit(Action):
                 f"'{self.output_path}' exists, skipping. Specify makeMode=false to force executing the action."
             )
         else:
-            network = self.job.build(self.config)
+            network = self.job.build(self.config, keeps_precision=True)
             self.job.report_unread()
             network.Save(self.output_path)
             self.log.line(f"Model with {len(network.nodes)} nodes saved as '{self.output_path}'.")

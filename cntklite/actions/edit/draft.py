@@ -8,17 +8,20 @@ from cntklite.builders.ndl.syntax import Statement
 from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.core.graph import ordered_components
 from cntklite.formats.binary.model_file import GROUP_MARKERS
-from cntklite.network.network import Network, copied_graph
+from cntklite.network.copying import copied_graph
+from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
 
 class Draft:
-    """Its nodes never join a Network, so they can still be changed. Copies of them do."""
+    """A model under edit. Only copies of its nodes join a Network, so the nodes can still be changed."""
 
     def __init__(self, name: str, ndl: Evaluator) -> None:
         self.name = name
         self.nodes: dict[str, ComputationNode] = {}  # by lower case
         self.groups: dict[str, dict[ComputationNode, None]] = {group: {} for group in GROUP_MARKERS}
+        self.records: Mapping[str, object] = {}
+        self.has_doubles = False  # whether any of its values come from a model of doubles
         self._ndl = ndl.for_network(self.nodes)
         self._absent: dict[ComputationNode, str] = {}  # what may still be some node's input, and what became of it
 
@@ -38,7 +41,7 @@ class Draft:
             raise CntkError(f"the model {quoted(self.name)} has a node called {quoted(holder.name)} already.")
 
     def _adopt_inputs(self, node: ComputationNode) -> None:
-        """Some nodes make a constant of their own, as for topN or for a count of samples."""
+        """Names and adds the constants that a node has made for itself, as for topN or for a count of samples."""
         for index, source in enumerate(node.inputs):
             if source not in self._absent:
                 source.name = source.name or f"{node.name}.input{index}"
@@ -49,7 +52,7 @@ class Draft:
         self._ndl.groups.clear()
 
     def matching(self, pattern: str) -> list[ComputationNode]:
-        """As in CNTK, a pattern with a * heeds case, and its two ends may overlap: a.*.b fits a.b too."""
+        """The nodes that fit a name. As in CNTK, one with a * heeds case, and a.*.b fits a.b too."""
         head, star, tail = pattern.partition("*")
         if star:
             fitting = (node for node in self.nodes.values() if node.name.startswith(head) and node.name.endswith(tail))
@@ -88,7 +91,7 @@ class Draft:
                 node.configure(dynamicAxis=axis)
 
     def set_input(self, node: ComputationNode, index: int, source: ComputationNode) -> None:
-        """The index may be one past the last, where the node takes another input."""
+        """Replaces one input. The index may be one past the last, where the node takes another input."""
         limit = min(len(node.inputs) + 1, len(node.input_names) + node.optional_inputs)
         if index >= limit:
             expected = f"0 to {limit - 1}" if limit else "a node that has inputs"
@@ -98,7 +101,9 @@ class Draft:
         node.inputs = (*node.inputs[:index], source, *node.inputs[index + 1 :])
 
     def set_inputs(self, node: ComputationNode, sources: Sequence[ComputationNode]) -> None:
-        kept = node.inputs[5:] if node.operation == "BatchNormalization" and len(sources) == 5 else ()  # its count
+        """Replaces the node's inputs. Running statistics at the end that are not given, such as a count, stay."""
+        rest = node.inputs[len(sources) :] if len(sources) >= len(node.input_names) else ()
+        kept = rest if set(rest) <= set(node.running_statistics) else ()
         node.attach_inputs(*sources, *kept)
         self._adopt_inputs(node)
 
@@ -140,4 +145,4 @@ class Draft:
                 if source in self._absent:
                     remedy = f"Give it another with SetInput({node.name}, {index}, ...), or remove it too."
                     raise CntkError(f"input {index} of {quoted(node.name)} {self._absent[source]}. {remedy}")
-        return Network.assemble(*copied_graph(nodes, self.groups), precision, backend)
+        return Network.assemble(*copied_graph(nodes, self.groups), precision, backend, self.records)

@@ -14,11 +14,12 @@ from cntklite.builders.ndl.files import ScriptFiles, file_statements
 from cntklite.builders.ndl.syntax import Definition, Statement
 from cntklite.config.section import BOOLEANS, Section
 from cntklite.core.errors import CntkError, located, quoted, suggestion
+from cntklite.core.types import precision_name
 from cntklite.network.network import Network
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
-from cntklite.system.files import local_path
+from cntklite.system.files import input_path, local_path
 from cntklite.training.reports.training_log import log_network
 from cntklite.writers.node_listing import write_listing
 
@@ -30,7 +31,7 @@ Pairs = list[tuple[ComputationNode, str]]
 
 
 class Editor:
-    """In a job that only checks, it does everything but write."""
+    """Runs the script of one edit command. In a job that only checks, it does everything but write."""
 
     def __init__(self, config: Section, job: Job) -> None:
         self._config, self._job, self._log = config, job, job.log
@@ -43,7 +44,7 @@ class Editor:
         self._where = config.location
 
     def run(self) -> None:
-        macros, steps = parse_script(self._files.read("editPath", str(self._config.path("editPath"))))
+        macros, steps = parse_script(self._files.read("editPath", self._config.text("editPath")))
         for statements in (*self._files.macros(), macros):
             self._ndl.load_macros(statements)
         for step in steps:
@@ -70,10 +71,10 @@ class Editor:
             case "CreateModelWithName":
                 self._create(first)
             case "LoadModelWithName":
-                self._load(first, _path(rest[0]), flattens=command.option == "cntk_legacy_no_tensorlib")
+                self._load(first, input_path(_filled(rest[0])), flattens=command.option == "cntk_legacy_no_tensorlib")
             case "LoadNDLSnippet":
                 chosen = Section.of_values({"run": command.option}, command.where) if command.option else None
-                source = self._files.read("NDL snippet", str(_path(rest[0])), command.where)
+                source = self._files.read("NDL snippet", _filled(rest[0]), command.where)
                 self._run_ndl(self._create(first), file_statements(source, chosen))
             case "SaveDefaultModel":
                 self._save(self._default(), _path(first))
@@ -88,12 +89,12 @@ class Editor:
             case "DumpNode":
                 self._dump(*self._nodes(first), _path(rest[0]), values=BOOLEANS[command.option])
             case "CopyNode":
-                _, target, pairs = self._pairs(first, rest[0])
-                self._copy(target, pairs, command.option)
+                model, target, pairs = self._pairs(first, rest[0])
+                self._copy(model, target, pairs, command.option)
             case "CopySubTree":
                 model, roots = self._nodes(first)
                 pairs = [(node, rest[1] + node.name) for node in model.below(roots)]
-                self._copy(self._model(rest[0]), pairs, command.option)
+                self._copy(model, self._model(rest[0]), pairs, command.option)
             case "CopyNodeInputs":
                 model, pairs = self._pairs_within(first, rest[0])
                 for inputs, name in [(node.inputs, name) for node, name in pairs]:
@@ -111,7 +112,7 @@ class Editor:
                 model, nodes = self._nodes(first)
                 nodes = nodes if command.name == "SetProperty" else model.below(nodes)
                 if not set_property(model, nodes, *_setting(command)):
-                    self._log.warn(f"{quoted(first)} has no parameter to learn, so nothing changes.", command.where)
+                    raise CntkError(f"{quoted(first)} has no parameter to learn, so this would change nothing.")
             case "RemoveNode":
                 for model, nodes in map(self._nodes, command.arguments):
                     for node in nodes:
@@ -120,10 +121,10 @@ class Editor:
                 model, pairs = self._pairs_within(first, rest[0])
                 model.rename(pairs)
             case "ReviseParameter":
-                self._revise(self._nodes(first)[1], _path(rest[0]))
+                self._revise(self._nodes(first)[1], rest[0])
 
     def _create(self, name: str) -> Draft:
-        """As in CNTK, a new model becomes the default only if there is none."""
+        """Starts an empty model. As in CNTK, it becomes the default only if there is none."""
         if name.lower() in self._models:
             self._log.warn(f"the new model {quoted(name)} takes the place of the old one.", self._where)
         model = self._models[name.lower()] = Draft(name, self._ndl)
@@ -138,7 +139,9 @@ class Editor:
                 node.configure(shape=math.prod(node.declared_shape))
         for node in stored.nodes:
             node.location = None  # so that errors point to the script
-        self._create(name).add(stored.nodes, stored.groups)
+        model = self._create(name)
+        model.add(stored.nodes, stored.groups)
+        model.records, model.has_doubles = stored.records, precision_name(stored.dtype) == "double"
 
     def _unload(self, names: Sequence[str]) -> None:
         for name in names:
@@ -152,7 +155,7 @@ class Editor:
         model.run_ndl(statements)
 
     def _validated(self, model: Draft, roots: list[ComputationNode] | None = None) -> Network:
-        return model.network(self._context.precision, self._context.backend, roots)
+        return model.network(self._job.precision_keeping(doubles=model.has_doubles), self._context.backend, roots)
 
     def _save(self, model: Draft, path: Path) -> None:
         network = self._validated(model)
@@ -168,7 +171,8 @@ class Editor:
         if not self._job.only_checks:
             write_listing(path, [network[node] for node in nodes or network.nodes], values=values, metadata=True)
 
-    def _copy(self, target: Draft, pairs: Pairs, flag: str) -> None:
+    def _copy(self, source: Draft, target: Draft, pairs: Pairs, flag: str) -> None:
+        target.has_doubles |= source.has_doubles
         self._copied_nodes += len(pairs)
         self._copied_values += sum(math.prod(node.shape) for node, _ in pairs if isinstance(node, ValueHolder))
         if self._copied_nodes > MAX_COPIED_NODES or self._copied_values > MAX_COPIED_VALUES:
@@ -176,12 +180,14 @@ class Editor:
             raise CntkError(f"the script's copies are past the limit of {limits}.")
         target.copy_in(pairs, with_links=flag != "value")
 
-    def _revise(self, nodes: Sequence[ComputationNode], path: Path) -> None:
+    def _revise(self, nodes: Sequence[ComputationNode], path: str) -> None:
+        if not any(isinstance(node, LearnableParameter) for node in nodes):
+            raise CntkError(f"{quoted(nodes[0].name)} is a {nodes[0].operation}; expected a parameter to revise.")
         for node in nodes:
             if not isinstance(node, LearnableParameter):
                 self._log.warn(f"{quoted(node.name)} is a {node.operation}, so it has no value to revise.", self._where)
                 continue
-            settings = {"initFromFilePath": str(path), "learningRateMultiplier": node.learning_rate_multiplier}
+            settings = {"initFromFilePath": _filled(path), "learningRateMultiplier": node.learning_rate_multiplier}
             LearnableParameter(node.shape, name=node.name, value=None, **settings).CopyTo(node)
             self._log.line(f"Revise node {node.name} using parameter file {path}")
 
@@ -247,7 +253,11 @@ def _require_same(first: Draft, second: Draft) -> None:
         raise CntkError(f"the names are in the models {found}; expected one model. Only copying can cross models.")
 
 
-def _path(text: str) -> Path:
-    if not text:
+def _filled(path: str) -> str:
+    if not path:
         raise CntkError("the path is empty.")
-    return local_path(text)
+    return path
+
+
+def _path(text: str) -> Path:
+    return local_path(_filled(text))

@@ -30,11 +30,12 @@ _PROPERTIES = {
 
 
 def property_named(word: str, *, of_subtree: bool) -> str:
-    return spelled_out(word, _LEARNING if of_subtree else _PROPERTIES, "property" + " of a subtree" * of_subtree)
+    kind = "property of a subtree" if of_subtree else "property"
+    return spelled_out(word, _LEARNING if of_subtree else _PROPERTIES, kind)
 
 
 def property_value(name: str, text: str) -> float:
-    """A flag is 0 or 1."""
+    """The value of a property as a number, which for a flag is 0 or 1."""
     if name != "learningRateMultiplier":
         return float(to_boolean(text, name))
     try:
@@ -46,7 +47,7 @@ def property_value(name: str, text: str) -> float:
 
 
 def set_property(draft: Draft, nodes: Sequence[ComputationNode], name: str, value: float) -> bool:
-    """Returns whether any of the nodes has the property. `recurrent` does nothing, as in CNTK."""
+    """Sets a property, and returns whether any of the nodes has it. `recurrent` does nothing, as in CNTK."""
     if name in _GROUPS:
         members = draft.groups[_GROUPS[name]]
         for node in nodes:
@@ -63,10 +64,12 @@ def set_property(draft: Draft, nodes: Sequence[ComputationNode], name: str, valu
                 node.freeze()
             elif value:
                 node.configure(learningRateMultiplier=0)
+            elif node.is_frozen if isinstance(node, BatchNormalization) else not node.learning_rate_multiplier:
+                problem = f"freezeParameters=false cannot thaw {quoted(node.name)}."
+                raise CntkError(f"{problem} Set a parameter's learningRateMultiplier instead.")
     elif name != "recurrent":
         # Running statistics have no gradient, so a learner could only decay them.
-        normalisers = (node for node in draft.nodes.values() if isinstance(node, BatchNormalization))
-        statistics = {source for node in normalisers for source in node.inputs[3:]} if value else ()
+        statistics = {source for node in draft.nodes.values() for source in node.running_statistics} if value else ()
         parameters = [node for node in nodes if isinstance(node, LearnableParameter) and node not in statistics]
         for node in parameters:
             node.configure(learningRateMultiplier=value)

@@ -63,7 +63,7 @@ class Command:
 
 @dataclass(frozen=True)
 class NewModel:
-    """`name = [ NDL ]`"""
+    """A model that a script builds with `name = [ NDL ]`."""
 
     where: Location
     name: str
@@ -72,7 +72,7 @@ class NewModel:
 
 @dataclass(frozen=True)
 class InlineNdl:
-    """Neighbouring statements run together, so that they can make a loop."""
+    """Neighbouring NDL statements. They run together, so that they can make a loop."""
 
     where: Location
     statements: list[Statement]
@@ -82,7 +82,7 @@ Step = Command | NewModel | InlineNdl
 
 
 def spelled_out(word: str, names: Mapping[str, str], kind: str) -> str:
-    """`names` maps each spelling to its meaning."""
+    """The name that a word or its abbreviation stands for. `names` maps each spelling to its meaning."""
     if not (name := _completed(word, names)):
         expected = ", ".join(dict.fromkeys(names.values()))
         raise CntkError(f"there is no {kind} {quoted(word)}.{suggestion(word, names) or f' Expected {expected}.'}")
@@ -90,7 +90,7 @@ def spelled_out(word: str, names: Mapping[str, str], kind: str) -> str:
 
 
 def _completed(word: str, names: Mapping[str, str]) -> str | None:
-    """Any case will do, and so will the first half of a name."""
+    """The name that starts with the word, in any letter case. The word must be at least half of it."""
     fitting = (name for name in names if name.lower().startswith(word.lower()) and len(word) >= len(name) // 2)
     return names.get(next(fitting, ""))
 
@@ -128,7 +128,7 @@ def _steps(source: SourceText) -> Iterator[Step]:
 
 
 def _step(item: Item) -> Step | SourceText:
-    """What is not MEL comes back as text."""
+    """Parses one item of a script as a MEL step. Anything else is NDL, and comes back as text."""
     source, start = item
     where, group = source.location(), source.slice(start)
     key, equals, function = (part.strip() for part in source.text[:start].partition("="))
@@ -161,7 +161,7 @@ def _command(where: Location, name: str, words: Sequence[str]) -> Command:
         elif form.option == "includeData":
             to_boolean(value, form.option)
     if len(words) < count or (len(words) > count and not form.parameters.endswith("...")):
-        expected = f"{name}({form.parameters}{f', {form.option}=' * bool(form.option)})"
+        expected = f"{name}({form.parameters}, {form.option}=)" if form.option else f"{name}({form.parameters})"
         raise CntkError(f"{name} got {len(words)} arguments; expected {expected}.")
     return Command(where, name, [_unquoted(word) for word in words], value)
 
