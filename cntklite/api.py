@@ -16,15 +16,15 @@ def run(*args: str | os.PathLike[str]) -> list["CommandResult"]:
 
     Where the command would fail, this raises CntkError.
     """
-    return run_arguments([_text(argument, "each argument of run") for argument in args])
+    return run_arguments([_text(argument) for argument in args])
 
 
 def load_model(path: str | os.PathLike[str], device: str | int = "auto") -> Network:
     """Reads a model in CNTK's binary or protobuf format."""
-    return Network.Load(_text(path, "the model's path"), device=device)
+    return Network.Load(path, device=device)
 
 
-def _text(value: object, role: str) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise CntkError(f"found a value of type {type(value).__name__}; expected a string as {role}.")
+        raise CntkError(f"found a value of type {type(value).__name__}; expected each argument of run to be a string.")
     return os.fsdecode(value)

@@ -21,9 +21,19 @@ def listed_nodes(config: Section, key: str, network: Network) -> list[Computatio
     """The nodes that an option lists. CNTK skips a name that the network lacks, but here it is an error."""
     names = config.texts(key, [])
     try:
-        return list(dict.fromkeys(network[name] for name in names))
+        return list(dict.fromkeys(_named(name, network) for name in names))
     except CntkError as error:
         raise config.error(key, f"{key}: {error.message}") from None
+
+
+def _named(name: str, network: Network) -> ComputationNode:
+    """The node of this name. Configs of 2015 call a criterion or an evaluation node by its operation."""
+    if name not in network:
+        tagged = {*network.groups["criteria"], *network.groups["evaluations"]}
+        fitting = [node for node in tagged if name in (node.operation, *node.old_operations)]
+        if len(fitting) == 1:
+            return fitting[0]
+    return network[name]
 
 
 def check_later_node_lists(training: Section, network: Network, later_commands: Iterable[Section]) -> None:

@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ _limit_lock = threading.Lock()  # these settings belong to the whole process
 
 
 def with_deep_stack(work: Callable[[], T]) -> T:
+    """Does the work on a thread with a large stack, which sees the caller's context variables."""
     if threading.current_thread().name == _THREAD_NAME:
         return work()
     results: list[T] = []
@@ -38,7 +40,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
         thresholds = gc.get_threshold()
         gc.set_threshold(*_YOUNG_GARBAGE_ONLY)
         try:
-            thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
+            thread = threading.Thread(target=copy_context().run, args=(run,), name=_THREAD_NAME, daemon=True)
             thread.start()
             thread.join()  # or under load the stacks of many that are ending could use up the address space
             if errors:
