@@ -4,16 +4,20 @@ A network has stand-ins for those sizes. For data of another size, a copy of it 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cntklite.core.conversion import as_numbers
 from cntklite.core.shape import TensorShape
-from cntklite.network.arrays import numbers
+from cntklite.network.validation import evaluation_order, validate
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 
 Shapes = Mapping[InputValue, TensorShape]
+SampleShapes = Callable[[str], tuple[int, ...]]  # by stream, in NumPy's order
+
+MAX_SIZES = 8  # for how many a thread keeps a compiled copy
 
 
 def free_inputs(nodes: Iterable[ComputationNode]) -> list[InputValue]:
@@ -45,7 +49,7 @@ def shape_for_data(node: InputValue, data: Any) -> TensorShape:
     """The input's shape for an array of samples, a list of samples, or a list of sequences."""
     is_listed = isinstance(data, list | tuple) and len(data) > 0
     first = data[0] if is_listed else data
-    shape = first.shape if hasattr(first, "shape") else numbers(node, first, None).shape
+    shape = first.shape if hasattr(first, "shape") else as_numbers(first, None, node.error).shape
     is_one_sample = is_listed and len(shape) == len(node.shape)
     return fitted_shape(node, shape if is_one_sample else shape[1:])
 
@@ -58,3 +62,20 @@ def resized_graph(nodes: Iterable[ComputationNode], shapes: Shapes) -> dict[Comp
     for node, shape in shapes.items():
         copies[node].configure(shape=shape, freeAxes=())
     return copies
+
+
+def fit_to_streams(roots: Sequence[ComputationNode], streams: Iterable[str], sample_shape: SampleShapes) -> None:
+    """Gives the free inputs that the roots need the shapes of a reader's streams. Nothing may be compiled yet."""
+    order = evaluation_order(roots)
+    if not (free := free_inputs(order)):
+        return
+    by_name = {stream.lower(): stream for stream in streams}
+    for node in free:
+        if stream := by_name.get(node.name.lower()):
+            if len(sample := sample_shape(stream)) == 1 < len(node.free_axes):
+                raise node.error(
+                    f"it has {len(node.free_axes)} free dimensions, and the reader's {sample[0]} numbers do not tell "
+                    "their sizes. Apply the model to an Input of a fixed shape, with BS.Network.CloneFunction."
+                )
+            node.configure(shape=fitted_shape(node, sample))
+    validate(order)
