@@ -30,7 +30,7 @@ class Backend:
 
     @property
     def name(self) -> str:
-        """As in CNTK's logs."""
+        """The device's name as CNTK's logs spell it."""
         return f"GPU {self.gpu.device.number}" if self.gpu else "CPU"
 
     def compile(self, program: Program) -> Executable:
@@ -46,7 +46,10 @@ class Backend:
 def select_backend(
     device: str | int = "auto", threads: int = 0, *, share_buffers: bool = True, options: GpuOptions | None = None
 ) -> Backend:
-    """`device` is as CNTK's deviceId, or "reference". `threads` of 0 or less leaves that many cores unused."""
+    """Returns the backend for a `device`, which is CNTK's deviceId or "reference".
+
+    `threads` of 0 or less leaves that many cores unused.
+    """
     name = str(device).lower()
     if name == "reference":
         return Backend(None, share_buffers=share_buffers)

@@ -33,7 +33,10 @@ class Executable(ABC):
 
     @abstractmethod
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
-        """`frames` has the count for each of `axes`, and `fed` a contiguous array for each of `fed_buffers`."""
+        """Runs one minibatch.
+
+        `frames` has the count for each of `axes`, and `fed` a contiguous array for each of `fed_buffers`.
+        """
 
     def _check(self) -> None:
         for check in self._checks:
@@ -42,7 +45,7 @@ class Executable(ABC):
     def repeater(
         self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]
     ) -> Callable[[], dict[str, Array]]:
-        """A call that runs on whatever these arrays hold by then, and reads the results."""
+        """Returns a function that runs the Program on whatever these arrays hold by then, and reads the results."""
 
         def repeat() -> dict[str, Array]:
             self.run(frames, fed)

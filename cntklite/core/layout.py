@@ -59,12 +59,15 @@ class MBLayout:
     @staticmethod
     @lru_cache(maxsize=64)
     def of_samples(count: int) -> "MBLayout":
-        """Frame mode: independent samples, which are sequences of one step."""
+        """Returns the layout of independent samples, which are sequences of one step. CNTK calls this frame mode."""
         return MBLayout(np.ones(count, INDEX))
 
     @staticmethod
     def of_slots(slots: int, steps: int, sequences: Sequence[tuple[int, int, int]]) -> "MBLayout":
-        """A grid with sequences placed as (slot, begin, end). Of one that overhangs, the visible frames count."""
+        """Returns the layout of a grid with sequences placed as (slot, begin, end).
+
+        Frames outside the grid do not count.
+        """
         slot, begin, end = np.array(sequences, INDEX).reshape(-1, 3).T
         begin, end = np.maximum(begin, 0), np.minimum(end, steps)
         layout = MBLayout(end - begin)
@@ -83,7 +86,7 @@ class MBLayout:
         return layout
 
     def describe(self) -> str:
-        """The lengths, for a message."""
+        """Returns the first few lengths as text, for a message."""
         shown = ", ".join(map(str, self.lengths[:8]))
         return f"({shown})" if len(self.lengths) <= 8 else f"({shown}, ... {len(self.lengths)} sequences)"
 
@@ -136,11 +139,11 @@ class MBLayout:
         return frames
 
     def rows_from(self, starts: Array) -> Array:
-        """The row of each frame, where each sequence has consecutive rows from its start."""
+        """Returns each frame's row in an array where each sequence has consecutive rows from its start."""
         return self.interleave(starts.repeat(self.lengths) + self._steps_by_sequence)
 
     def split(self, frames: Array) -> list[Array]:
-        """One array of rows for each sequence."""
+        """Splits the rows of all frames into one array for each sequence."""
         return np.split(frames[self.frames_by_sequence], self.sequence_starts[1:-1])
 
     @property
@@ -167,7 +170,10 @@ class MBLayout:
 
     @cached_property
     def _grid(self) -> tuple[int, int, Array, Array]:
-        """Slots, steps, and each sequence's slot and first step. As in CNTK, it takes the first slot with room."""
+        """The number of slots and of steps, and each sequence's slot and first step.
+
+        As in CNTK, a sequence takes the first slot with room.
+        """
         count, steps = len(self.lengths), int(self.lengths.max())
         if self.is_frame_mode:
             return count, 1, np.arange(count), np.zeros(count, INDEX)

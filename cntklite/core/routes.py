@@ -32,7 +32,7 @@ def frames_at(layout: MBLayout, sequences: Array, steps: Array) -> Array:
 
 
 def reconciled(source: MBLayout, target: MBLayout) -> Pairs:
-    """Frame to frame if the lengths match, and otherwise a sequence's only frame to all of its counterpart's."""
+    """Pairs frame with frame if the lengths match, or else a sequence's only frame with all its counterpart's."""
     frames = np.arange(target.frame_count)
     if source.matches(target):
         return frames, frames
@@ -45,13 +45,16 @@ def reconciled(source: MBLayout, target: MBLayout) -> Pairs:
 
 
 def last_steps(source: MBLayout, target: MBLayout) -> Pairs:
-    """The last frame of each sequence to that sequence's only frame in the target."""
+    """Pairs the last frame of each sequence with that sequence's only frame in the target."""
     sequences = np.arange(target.frame_count)
     return frames_at(source, sequences, source.lengths - 1), sequences
 
 
 def initial_states(source: MBLayout, target: MBLayout, offset: int) -> Pairs:
-    """The source's sequences go before the target's, or for a positive offset after. One of one step is repeated."""
+    """Pairs initial states with the frames that take them.
+
+    They lie before a sequence, or for a positive offset after it. A state of one step is repeated.
+    """
     require_same_sequences(source, target)
     delay = abs(offset)
     if ((source.lengths > 1) & (source.lengths < delay)).any():
@@ -61,11 +64,11 @@ def initial_states(source: MBLayout, target: MBLayout, offset: int) -> Pairs:
     sequences, depths = np.repeat(np.arange(len(counts)), counts), ranges(np.zeros_like(counts), counts)
     own, given = target.lengths[sequences], source.lengths[sequences]
     steps, taken = (depths, given - delay + depths) if offset < 0 else (own - 1 - depths, delay - 1 - depths)
-    return frames_at(source, sequences, taken * (given > 1)), frames_at(target, sequences, steps)
+    return frames_at(source, sequences, np.where(given > 1, taken, 0)), frames_at(target, sequences, steps)
 
 
 def from_columns(source: MBLayout, target: MBLayout, columns: Array) -> Pairs:
-    """Each target frame names a column of the source's grid, or with a negative number none."""
+    """Pairs each target frame with the column of the source's grid that it names. A negative number names none."""
     columns = columns.ravel()
     targets = np.flatnonzero(~(columns < 0))
     named = columns[targets]

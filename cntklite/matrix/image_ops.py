@@ -62,7 +62,7 @@ Windows = tuple[SlidingWindow, ...]
 
 
 def _all_dimensions(windows: Windows) -> Windows:
-    """Dimensions of one cell come first, since work is shared out along the last."""
+    """Fills the windows up to three dimensions. The added ones come first, since work is shared out along the last."""
     return (SlidingWindow.each_of(1),) * (IMAGE_RANK - len(windows)) + windows
 
 
@@ -94,7 +94,10 @@ def _convolve(op: Op, x: Tensor, weights: Tensor, result: Result, windows: Windo
 
 
 def convolve(x: Tensor, weights: Tensor, windows: Windows, groups: int = 1) -> Tensor:
-    """The weights are [taps x a group's channels x maps]. Each group is a run of the channels and one of the maps."""
+    """Convolves an image with weights of [taps x a group's channels x maps].
+
+    A group is a run of the channels and one of the maps.
+    """
     return _convolve(Op.CONVOLVE, x, weights, _pooled(weights.shape[2], windows, x), windows, groups)
 
 
@@ -167,8 +170,10 @@ def region_unpool(values: Tensor, positions: Tensor, size: tuple[int, ...]) -> T
 
 
 def top_k(x: Tensor, count: int) -> list[Tensor]:
-    """The largest elements along the first dimension, largest first: their values, their indices along it, and their
-    positions in the sample, for `region_unpool`. NaNs come first, and of equal elements the earlier one.
+    """Returns the largest elements along the first dimension, largest first.
+
+    NaNs come first, and of equals the earlier one. The results are their values, their indices along that dimension,
+    and their positions in the sample, for `region_unpool`.
     """
     result = Result((count, *x.shape[1:]), x.axis)
     return x.program.emit(Op.TOP_K, [x.whole()], [result, result, result._replace(dtype=POSITION)])

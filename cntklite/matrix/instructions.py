@@ -13,7 +13,7 @@ from cntklite.matrix.tensor import Tensor
 
 
 class Op(StrEnum):
-    """`matrix.ops` and its neighbours say what each one computes."""
+    """The kinds of instruction. `matrix.ops` and its neighbours say what each one computes."""
 
     MAP = auto()
     MATMUL = auto()

@@ -27,7 +27,10 @@ class _Slot:
 
 
 class MatrixPool:
-    """Reads each temporary's lifetime from the instructions. The values of a loop coexist, as it is one of them."""
+    """Lets temporaries share memory, by their lifetimes in the instructions.
+
+    A loop is one instruction, so its values coexist.
+    """
 
     def __init__(self, instructions: list[Instruction], kept: set[Buffer], *, share: bool = True) -> None:
         last_use = {

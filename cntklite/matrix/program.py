@@ -72,7 +72,7 @@ class Program:
         return self._new(Role.TEMPORARY, shape, axis, dtype)
 
     def temporary_like(self, model: Tensor | None, shape: TensorShape, axis: str | None) -> Tensor:
-        """One that is stored in the order of the model, if there is one."""
+        """Returns a temporary whose dimensions are stored in the order of the model's, if there is a model."""
         if model is None:
             return self.temporary(shape, axis)
         stored = self.temporary(tuple(shape[dimension] for dimension in model.storage_order), axis)
@@ -150,7 +150,10 @@ class Program:
         *,
         has_effects: bool = False,
     ) -> list[Tensor]:
-        """Records a HostStep, once for each key. It is for layouts and tables, never for the network's arithmetic."""
+        """Records a HostStep, once for each key.
+
+        It is for layouts, tables and sampling, not for the network's arithmetic.
+        """
 
         def record() -> list[Tensor]:
             readable = [x if x.buffer.role is Role.FED and x.is_whole else self._temporary_of(x) for x in inputs]
@@ -183,14 +186,14 @@ class Program:
         return value
 
     def copy(self) -> "Program":
-        """One with the same buffers, in which recording can go on without changing this one."""
+        """Returns a Program with the same buffers, in which recording can go on without changing this one."""
         twin = copy.copy(self)
         vars(twin).update({name: copy.copy(member) for name, member in vars(self).items()})
         twin._recorded, twin._constants = {}, {}  # their tensors would record into this one
         return twin
 
     def adopt(self, tensor: Tensor) -> Tensor:
-        """A tensor of the Program that this is a copy of."""
+        """Returns a tensor of the Program that this is a copy of, as a tensor of this one."""
         return replace(tensor, program=self)
 
     def part_for(self, tensors: Sequence[Tensor]) -> "Program":

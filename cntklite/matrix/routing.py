@@ -18,7 +18,10 @@ _TABLES = (Result((), None, INDEX), Result((), None))  # the table and the weigh
 
 
 class Route(NamedTuple):
-    """`pairs` is called for each minibatch with both layouts, the `settings` and the values of the `inputs`."""
+    """A way from the frames of one axis to those of another.
+
+    For each minibatch, `pairs` gets both layouts, the `settings` and the values of the `inputs`.
+    """
 
     pairs: Callable[..., Pairs]
     source_axis: str
@@ -52,7 +55,10 @@ def routed(x: Tensor, route: Route) -> Tensor:
 
 
 def selected(x: Tensor, route: Route) -> Tensor:
-    """As `routed`, where no two frames lead to one. A sparse input then stays sparse."""
+    """Moves frames as `routed` does, along a route where no two frames lead to one.
+
+    A sparse input then stays sparse.
+    """
     parts = x.buffer.sparse
     if not (parts and x.is_whole and parts.spans.buffer.role is Role.FED):
         return routed(x, route)

@@ -56,7 +56,7 @@ class Buffer:
     )
 
     def count(self, frames: Mapping[str, int]) -> int:
-        """Its elements, given the frames of each axis."""
+        """Returns the buffer's number of elements, given the frames of each axis."""
         return self.width * (frames[self.axis] if self.axis else 1)
 
 
@@ -101,7 +101,7 @@ class Tensor:
 
     @property
     def storage_order(self) -> tuple[int, ...]:
-        """Its dimensions from the fastest in memory to the slowest."""
+        """The tensor's dimensions, from the fastest in memory to the slowest."""
         return tuple(sorted(range(len(self.shape)), key=lambda dimension: abs(self.strides[dimension])))
 
     def lends_order_to(self, shape: TensorShape) -> bool:
@@ -156,7 +156,7 @@ class Tensor:
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def transpose(self, order: tuple[int, ...]) -> Tensor:
-        """Dimension k of the result is dimension `order[k]` of this tensor."""
+        """Returns a view whose dimension k is dimension `order[k]` of this tensor."""
         return self.expand(padded(self.shape, len(order)), None)._with_dimensions(list(order))
 
     def transpose_back(self, order: tuple[int, ...]) -> Tensor:

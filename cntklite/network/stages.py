@@ -37,7 +37,7 @@ class Stage:
 
 
 class HostInputStage:
-    """The part of a Program that computes some of its tensors."""
+    """The part of a Program that computes the inputs of a host step."""
 
     def __init__(self, program: Program, tensors: list[Tensor], backend: Backend) -> None:
         self._part, self._backend = program.part_for(tensors), backend
@@ -46,7 +46,7 @@ class HostInputStage:
         self._zeros = [zero for zero in zeros if zero in self.stage.executable.buffers]
 
     def run(self, layouts: Layouts, fed: dict[Buffer, Array]) -> None:
-        """Turns the random generators back afterwards, so that the whole Program draws the same numbers."""
+        """Runs the part, and turns the random generators back, so that the whole Program draws the same numbers."""
         if not all(map(holds_zero, self._zeros)):
             self.stage, self._zeros = Stage(self._part, self._backend), []
         generators = [buffer.resident for buffer in self.stage.executable.written_state if buffer.resident]
@@ -60,7 +60,10 @@ class HostInputStage:
 
 
 class StagedProgram:
-    """Before each host step, the part of the Program that computes its inputs runs alone. Then the whole runs."""
+    """A Program with host steps.
+
+    Before each, the part that computes its inputs runs alone. Then the whole Program runs.
+    """
 
     def __init__(self, program: Program, backend: Backend, nodes: Mapping[str, ComputationNode]) -> None:
         self.main, self._nodes = Stage(program, backend), nodes
@@ -76,7 +79,10 @@ class StagedProgram:
         self.has_host_steps = bool(self._steps)
 
     def run(self, layouts: Layouts, fed: dict[Buffer, Array], check: Callable[[Layouts], None]) -> None:
-        """Adds the layouts of new axes. `check` sees the layouts before any kernel does."""
+        """Runs one minibatch, and adds the layouts of new axes to `layouts`.
+
+        `check` sees them before any kernel does.
+        """
         check(layouts)
         for step, part in self._steps:
             if part:

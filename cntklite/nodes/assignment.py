@@ -36,8 +36,9 @@ class Assign(ComputationNode):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         target, value = inputs
-        if program.training and getattr(self.inputs[0], "learning_rate_multiplier", 0):
-            name = self.inputs[0].name
+        parameter = self.inputs[0]
+        if program.training and isinstance(parameter, LearnableParameter) and parameter.learning_rate_multiplier:
+            name = parameter.name
             raise self.error(f"it would overwrite what training teaches '{name}'. Give that learningRateMultiplier=0.")
         program.assign(target.reshape(self.shape), value)
         return value

@@ -164,7 +164,10 @@ class Clip(ComputationNode):
 
 
 class Normalization(ComputationNode):
-    """Old models give an input the shape [1 x 1 x N] and its statistics [N x 1], so only the sizes must agree."""
+    """A node that shifts and scales by statistics.
+
+    Only the sizes must agree, since old models give an input the shape [1 x 1 x N] and its statistics [N x 1].
+    """
 
     input_names = ("dataVectorSequence", "meanVector", "invStdDevVector")
 

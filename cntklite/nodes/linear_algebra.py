@@ -6,12 +6,15 @@ from itertools import accumulate
 from operator import mul
 from typing import ClassVar
 
+from cntklite.core.errors import UnsupportedError
 from cntklite.core.shape import TensorShape, is_known, padded
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import Setting, integer
+
+_SUMS_EACH_SEQUENCE = -2
 
 
 @register
@@ -29,6 +32,9 @@ class Times(ComputationNode):
         self.axis = self.axis_of_inputs()
         if self.transposes and (len(left.shape) > 2 or self.output_rank != 1):
             raise self.error(f"only a matrix or a vector can be transposed, not {self.describe_all([left])}.")
+        if self.infer_input_rank_to_map == _SUMS_EACH_SEQUENCE:
+            problem = "inferInputRankToMap=-2 is not supported; sum the product with ReduceElements along axis=-2."
+            raise self.error(problem, UnsupportedError)
         shape = padded(left.shape, 2)[::-1] if self.transposes else left.shape
         outer, inner = shape[: self.output_rank], shape[self.output_rank :]
         if not is_known(right.shape):

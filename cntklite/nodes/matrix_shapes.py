@@ -71,7 +71,7 @@ class Diagonal(ComputationNode):
 
     def Validate(self, final: bool) -> None:
         old = padded(self.inputs[0].shape, 2)
-        self.axis, self.shape = self.axis_of_inputs(), (1, old[0] * is_known(old))
+        self.axis, self.shape = self.axis_of_inputs(), (1, old[0] if is_known(old) else 0)
         if final and math.prod(old[1:]) != old[0]:
             raise self.error(f"{self.describe_all(self.inputs)} is not a square matrix.")
 

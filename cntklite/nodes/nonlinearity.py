@@ -286,7 +286,9 @@ class StraightThrough(Nonlinearity):
 
 
 def as_columns(x: Tensor) -> Tensor:
-    """As CNTK's matrix: a whole sample is one column, but a tensor with no dynamic axis keeps its own columns."""
+    """Returns a tensor as CNTK's matrix: a whole sample is one column, but a tensor with no dynamic axis keeps its
+    columns.
+    """
     rows = x.size if x.axis or not x.shape else x.shape[0]
     return x.reshape((rows, x.size // rows))
 

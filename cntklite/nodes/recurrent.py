@@ -30,7 +30,9 @@ class DelayedValue(ComputationNode):
         return [state for state in self.inputs[1:] if state.axis]
 
     def _route(self) -> Route | None:
-        """From initial states that are minibatch data to the frames that take them."""
+        """Returns the route from initial states that are minibatch data to the frames that take them, if there are
+        such.
+        """
         source, offset = self.inputs[-1].axis, self.direction * self.time_step
         return Route(initial_states, source, self.axis, (offset,)) if self.inputs[1:] and source and self.axis else None
 

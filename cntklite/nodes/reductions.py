@@ -45,7 +45,7 @@ class ReduceElements(ComputationNode):
         return self.inputs if self.reduced_axis == _EACH_SEQUENCE else ()
 
     def _reduced_shape(self) -> TensorShape:
-        """With a 1 for each axis that is reduced."""
+        """Returns the input's shape, with a 1 for each axis that is reduced."""
         axes = listed(self.reduced_axis)
         old = padded(self.inputs[0].shape, max(axes))
         return tuple(1 if self._over_sample or axis in axes else size for axis, size in enumerate(old, 1))

@@ -151,7 +151,7 @@ class Slice(ComputationNode):
     stride = Setting("strideMultiplier", one_or_more(integer("i")), 1)
 
     def _cuts(self) -> list[tuple[int, int, int, int]]:
-        """The begin, end, axis and stride of each."""
+        """Returns the begin, end, axis and stride of each cut."""
         axes = listed(self.slice_axis)
         strides = self.stride if isinstance(self.stride, tuple) else (self.stride,) * len(axes)
         columns = listed(self.begin_index), listed(self.end_index), axes, strides
@@ -160,11 +160,12 @@ class Slice(ComputationNode):
         return list(zip(*columns, strict=True))
 
     def positions(self) -> dict[int, range]:
-        """For each axis that is cut."""
+        """Returns the positions that are kept along each axis that is cut."""
         positions = {}
         for begin, end, axis, stride in self._cuts():
             length = padded(self.inputs[0].shape, axis)[axis - 1]
-            positions[axis] = range(begin + length * (begin < 0), end + length * (end <= 0))[::stride]
+            start, stop = begin if begin >= 0 else length + begin, end if end > 0 else length + end
+            positions[axis] = range(start, stop)[::stride]
         return positions
 
     def Validate(self, final: bool) -> None:

@@ -9,7 +9,7 @@ from cntklite.matrix.tensor import Tensor
 
 
 class Cell(ABC):
-    """Making one records a step. Its tensors are columns.
+    """One step of a recurrent cell, which is recorded when the object is made. Its tensors are columns.
 
     `from_input` and `from_state` are the gates' two products, each with its bias. `previous` has each of the cell's
     states from the step before, and `states` gets them for this one. The first is the output.
@@ -24,7 +24,7 @@ class Cell(ABC):
 
     @abstractmethod
     def backwards(self, of_states: Sequence[Tensor]) -> tuple[Tensor, Tensor, Sequence[Tensor | None]]:
-        """From the gradients of `states`, those of the three arguments. None is 0."""
+        """Returns the gradients of the cell's three arguments, given those of its `states`. None stands for 0."""
 
     def _split(self, sums: Tensor) -> list[Tensor]:
         size = sums.shape[0] // self.gates
@@ -90,7 +90,7 @@ class LstmCell(Cell):
 
 
 class GruCell(Cell):
-    """Unlike in BS.RNNs.GRU, the reset gate comes after the product with the state."""
+    """cuDNN's GRU. Unlike in BS.RNNs.GRU, the reset gate comes after the product with the state."""
 
     gates = 3
 

@@ -25,7 +25,10 @@ _OLD_CELL_NAMES = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TAN
 
 
 class _Weights(NamedTuple):
-    """Those of one direction of one layer, or their gradients. The rows are the gates', one gate after another."""
+    """The weights of one direction of one layer, or their gradients.
+
+    The rows are the gates', one gate after another.
+    """
 
     of_input: Tensor
     of_state: Tensor
@@ -98,7 +101,7 @@ class OptimizedRNNStack(ComputationNode):
         return self.inputs[1:] if self.recurrent_axis == _COLUMNS else ()
 
     def input_sizes(self) -> list[int]:
-        """For each direction of each layer."""
+        """Returns the size of the input of each direction of each layer."""
         directions = len(self._offsets)
         return [self.inputs[1].shape[0]] * directions + [self.shape[0]] * (directions * (self.layers - 1))
 
@@ -127,7 +130,10 @@ class OptimizedRNNStack(ComputationNode):
                 raise self.error(f"its weights are {self.describe_all([weights])}; expected {expected}.")
 
     def _unpacked(self, packed: Tensor) -> list[_Weights]:
-        """Views for each direction of each layer. All matrices come first, row by row, and then all biases."""
+        """Returns views of the weights of each direction of each layer.
+
+        All matrices are stored first, row by row, then all biases.
+        """
         flat, rows, used = packed.reshape((packed.size,)), CELLS[self.recurrent_op].gates * self.hidden_size, 0
 
         def take(columns: int) -> Tensor:
@@ -155,7 +161,7 @@ class OptimizedRNNStack(ComputationNode):
         return steps.reshape(shape)
 
     def _record(self, inputs: Sequence[Tensor]) -> tuple[list[list[_Recurrence]], Tensor]:
-        """Each layer's directions, and the last one's output."""
+        """Records the stack, and returns each layer's directions and the last layer's output."""
         weights, x, layers = iter(self._unpacked(inputs[0])), self._as_steps(inputs[1]), []
         for _ in range(self.layers):
             layers.append([_Recurrence(CELLS[self.recurrent_op], next(weights), x, offset) for offset in self._offsets])

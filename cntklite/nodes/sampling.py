@@ -197,5 +197,5 @@ class RandomSampleInclusionFrequency(ClassSampler):
             return program.on_host(self, inputs, [Result(self.shape, None)], self._estimated)[0]
         weights = inputs[0].reshape(self.shape)
         shares = weights / ops.total(weights)
-        forbid(self.error, {_BAD_WEIGHTS: 1 - ops.select(weights >= 0, shares >= 0, 0)})
+        forbid(self.error, {_BAD_WEIGHTS: ops.select(shares >= 0, weights < 0, 1)})  # 0 / 0 and inf / inf are NaN
         return shares * self.set_size

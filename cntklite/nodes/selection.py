@@ -38,8 +38,8 @@ class Gather(ComputationNode):
         indices, table = inputs
         count = table.shape[-1]
         require_exact_positions(self.error, count, program.dtype)
-        is_inside = ops.select(indices >= 0, indices < count, 0)
-        forbid(self.error, {f"{{count}} of its indices are not from 0 to {count - 1}.": 1 - is_inside})
+        is_outside = ops.select(indices < count, indices < 0, 1)  # a NaN is, too
+        forbid(self.error, {f"{{count}} of its indices are not from 0 to {count - 1}.": is_outside})
         return ops.matmul(table.reshape((table.size // count, count)), self._choices(*inputs)).reshape(self.shape)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:

@@ -102,7 +102,10 @@ class Where(WholeSequenceNode):
 
 
 def _selected_steps(axis: str, new_axis: str, layouts: dict[str, MBLayout], condition: Array) -> list[Array]:
-    """A step is taken until there are as many as the condition has asked for so far, give or take its rounding."""
+    """Makes the new axis's layout.
+
+    A step is taken until there are as many as the condition has asked for so far, give or take its rounding.
+    """
     layout = layouts[axis]
     asked = condition.ravel()[layout.frames_by_sequence].astype(np.float64)
     if not np.abs(asked).sum() <= MAX_SELECTED_STEPS:
@@ -183,10 +186,8 @@ class GatherPacked(WholeSequenceNode):
         if data.axis:
             return selected(data, self._route(indices))
         count = data.shape[-1]  # a negative index asks for zeros, as it does of minibatch data
-        forbid(
-            self.error,
-            {f"{{count}} of its indices are not below {count}, the size of the table.": 1 - (indices < count)},
-        )
+        is_too_large = ops.select(indices < count, 0, 1)
+        forbid(self.error, {f"{{count}} of its indices are not below {count}, the size of the table.": is_too_large})
         table = data.reshape((math.prod(self.shape), count))
         return ops.matmul(table, self._choices(indices)).reshape(self.shape)
 

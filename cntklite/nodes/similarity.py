@@ -17,7 +17,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _inverse_norm(x: Tensor) -> Tensor:
-    """It is 0 for a vector of zeros, which so gets cosines and a gradient of 0."""
+    """Returns 1 over a sample's length, or 0 for a vector of zeros, which so gets cosines and a gradient of 0."""
     vector = x.reshape((x.size,))
     return ops.apply("reciprocal", ops.apply("sqrt", _dot(vector, vector)))
 

@@ -33,7 +33,7 @@ EVERY_OP = """
     ids = Input {1} ; words = SparseInput {7} ; y = SparseInput {5}
     many = OneHot (5000 * ids, 20000, sparse = true)
     x = Dropout (EmbeddingLayer {6} (words) + LinearLayer {6} (many) + LinearLayer {6} (OneHot (ids, 4, sparse = true)))
-    h = Tanh (x + LinearLayer {6} (PastValue (6, h))) ; z = LinearLayer {5} (h)
+    h = Tanh (x + LinearLayer {6} (PastValue (6, h))) ; z = LinearLayer {5} (TopK (h, 4))
     ce = CrossEntropyWithSoftmax (y, z) ; top = ClassificationError (y, z, topN = 2) ; edits = EditDistanceError (y, z)
     ndcg = NDCG1Eval (Slice (0, 1, y), Slice (0, 1, z), ids)
 """

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ EXPRESSIONS = {
     "unpack_batch": "UnpackBatchAxis (b)",
     "to_batch": "ToBatchAxis (w)",
     "uniform": "RandomDistribution (shape = (3:2), location = 1, scale = 2, rngSeed = 5)",
-    "gumbel": "RandomDistributionLike (ConstantTensor (0, 6), distribution = 'gumbel', location = 1, scale = 2, rngSeed = 5)",
+    "gumbel": "RandomDistributionLike (weights, distribution = 'gumbel', location = 1, scale = 2, rngSeed = 5)",
     "bernoulli": "RandomDistribution (shape = 12, distribution = 'bernoulli', location = 0.3, rngSeed = 5)",
     "sample": "RandomSample (weights, 7, allowDuplicates = true, rngSeed = 5)",
     "distinct": "RandomSample (weights, 4, rngSeed = 5)",
@@ -73,16 +74,16 @@ def assert_as_recorded(values, name, key="y"):
     np.testing.assert_allclose(flat(values), RECORDED[name][key], rtol=2e-5, atol=2e-6, err_msg=f"{name}: {key}")
 
 
-@pytest.fixture(scope="module")
+@cache
 def everything():
     return network_of(EXPRESSIONS)
 
 
 @pytest.mark.parametrize("name", sorted(RECORDED.keys() - {"data"}))
-def test_values_and_gradients_are_those_of_cntk(everything, name):
-    assert_as_recorded(everything.evaluate(INPUTS, name)[name], name)
+def test_values_and_gradients_are_those_of_cntk(name):
+    assert_as_recorded(everything().evaluate(INPUTS, name)[name], name)
     if wanted := sorted(RECORDED[name].keys() - {"y"}):
-        for leaf, gradient in everything.gradients(f"{name}_squared", INPUTS, wanted).items():
+        for leaf, gradient in everything().gradients(f"{name}_squared", INPUTS, wanted).items():
             assert_as_recorded(gradient, name, leaf)
 
 
@@ -147,6 +148,8 @@ def test_normal_numbers_are_fresh_and_differ_between_nodes():
         ("Gather (n - Constant (1), w)", "1 of its indices are not from 0 to 3"),
         ("Gather (n, b)", "expected a parameter or a constant"),
         ("GatherPacked (Slice (0, 1, n) + Constant (1), w)", "1 of its indices are not below 4"),
+        ("Times (x, Slice (0, 2, x), inferInputRankToMap = -2)", "sum the product with ReduceElements"),
+        ("Pooling (b, 'max', (2:2), lowerPad = 2)", "would have no effect, since automatic padding is on"),
         ("TopK (b, 4)", "has no 4 elements along axis 1"),
         ("Padding (b, 1, (1:1))", "expected each to have one number for each axis"),
         ("Padding (b, 3, 0, mode = 'reflect')", "mode=reflect can add at most 2 elements"),

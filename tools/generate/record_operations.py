@@ -7,6 +7,8 @@ It needs CNTK 2.7, and so Python 3.6. tests/nodes/test_operations.py has the sam
 
 import json
 import sys
+from pathlib import Path
+from typing import Any, Callable  # noqa: UP035 (Python 3.6)
 
 import cntk as C
 import numpy as np
@@ -51,12 +53,12 @@ EXPRESSIONS = {
 }
 
 
-def flat(value):
+def flat(value: Any) -> list:
     parts = value if isinstance(value, list) else [value]
-    return [float("%.7g" % number) for part in parts for number in np.ravel(part)]
+    return [float(f"{number:.7g}") for part in parts for number in np.ravel(part)]
 
 
-def record(expression, data):
+def record(expression: Callable, data: dict) -> dict:
     """The gradients are those of the sum of the squares of the result."""
     leaves = {
         "x": S.input_variable((2, 3), needs_gradient=True),
@@ -73,18 +75,17 @@ def record(expression, data):
     return found
 
 
-def main():
+def main() -> None:
     rng = np.random.RandomState(0)
 
-    def draw(*shape):
+    def draw(*shape: int) -> np.ndarray:
         return rng.uniform(-1, 1, shape).round(3).astype(np.float32)
 
     data = {"x": [draw(length, 2, 3) for length in (2, 4, 1)], "b": draw(3, 2, 3), "w": draw(4, 3)}
     data["n"] = np.array([[3, 0], [1, 1], [2, 3]], np.float32)
     lines = [json.dumps(name) + ": " + json.dumps(record(EXPRESSIONS[name], data)) for name in sorted(EXPRESSIONS)]
     lines.append('"data": ' + json.dumps({name: flat(value) for name, value in data.items()}))
-    with open(sys.argv[1], "w") as file:
-        file.write("{\n" + ",\n".join(lines) + "\n}\n")
+    Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

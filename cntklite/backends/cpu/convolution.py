@@ -37,7 +37,7 @@ class Machine(NamedTuple):
 
 
 class _Phase(NamedTuple):
-    """Along one dimension: targets that have the same taps. A tap reads the cell `sources + shifts`."""
+    """The targets along one dimension that have the same taps. A tap reads the cell `sources + shifts`."""
 
     targets: Array
     sources: Array
@@ -51,7 +51,7 @@ def _forward_phases(window: SlidingWindow, targets: int) -> list[_Phase]:
 
 
 def _backward_phases(window: SlidingWindow, targets: int) -> list[_Phase]:
-    """Cells that are a stride apart get their sums from the same taps, of neighbouring windows."""
+    """Groups the cells that are a stride apart, which get their sums from the same taps of neighbouring windows."""
     windows_back, first_cells = np.divmod(np.arange(window.kernel) * window.dilation - window.front, window.stride)
     phases = []
     for first in np.unique(first_cells[first_cells < targets]):
@@ -142,7 +142,7 @@ class ConvolutionPlan:
             self._write_patches()
 
     def _choose_panels(self, sizes: dict[str, int]) -> None:
-        """A panel is as many of a group's results for one pixel as a tile has room for."""
+        """Chooses the size of a panel: as many of a group's results for one pixel as a tile has room for."""
         groups, channels, maps = sizes["groups"], sizes["group_channels"], sizes["group_maps"]
         taps = math.prod(window.kernel for window in self._windows)
         self._group_weights, strides = taps * channels * maps, [taps, taps * channels]
@@ -171,7 +171,9 @@ class ConvolutionPlan:
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
 
     def _choose_targets(self, ending: _Ending | None) -> None:
-        """Tiles write whole vectors: to the target itself, or to where they wait for the epilogue or a copy."""
+        """Chooses where tiles write their whole vectors: to the target, or to a place that the epilogue or a copy
+        reads.
+        """
         columns, width = self._groups * self._group_columns, self._panel_width
         self._is_direct = ending is not None and self._group_columns % self._machine.lanes == 0
         self._ending = ending or _Ending()
@@ -211,7 +213,10 @@ class ConvolutionPlan:
         self._source_strides = _strides(self._pitch, map(len, self._cells))
 
     def _write_passes(self) -> None:
-        """A pass is a phase in every dimension. The last has no terms, and zeroes the pixels that no tap reaches."""
+        """Makes a pass for each combination of phases.
+
+        The last has no terms, and zeroes the pixels that no tap reaches.
+        """
         source_strides, target_strides = self._source_strides, _strides(1, self._band)
         tap_strides = _strides(1, (window.kernel for window in self._windows))[:3]
         corner = sum(cells.start * stride for cells, stride in zip(self._cells, source_strides, strict=False))
@@ -232,7 +237,7 @@ class ConvolutionPlan:
         self._weight_offsets = np.concatenate(weights)
 
     def _write_patches(self) -> None:
-        """Replaces the passes by that of one point."""
+        """Replaces the passes by the single pass that serves each point of a Winograd patch."""
         (width, _, height), (across, _, down, frame) = self._band, self._source_strides
         frames, ys, xs = (each.reshape(-1, 1) for each in np.mgrid[: self._block_frames, :height:2, :width:2])
         corners = xs * across + ys * down + frames * frame

@@ -38,7 +38,7 @@ class CpuExecutable(HostExecutable):
     def repeater(
         self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]
     ) -> Callable[[], dict[str, Array]]:
-        """Until another run comes between, everything is still bound, and the results are where they were."""
+        """Returns a function that skips binding the buffers again, as long as no other run has come between."""
         in_full = super().repeater(frames, fed, results)
         if self._checks:
             return in_full

@@ -12,7 +12,7 @@ def _load(instruction_set: str, precision: str) -> ctypes.CDLL | None:
 
 @cache
 def instruction_sets() -> list[str]:
-    """Those that were built and that this processor runs, fastest first."""
+    """Returns the instruction sets that were built and that this processor runs, fastest first."""
     portable = _load("portable", "float")
     if portable is None:
         return []

@@ -7,7 +7,7 @@ from cntklite.matrix.tensor import Tensor
 
 
 class MachineStep(NamedTuple):
-    """Places count the operands first, then the registers."""
+    """One formula of a map, with the places that it reads and writes. Places count the operands, then the registers."""
 
     function: str
     target: int

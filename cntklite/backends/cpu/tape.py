@@ -57,7 +57,7 @@ class Tape:
         return self.words(word for instruction in instructions for word in self._instruction(instruction))
 
     def _place_panels(self, instructions: list[Instruction]) -> None:
-        """A loop packs the weights of its products before its first step. All loops use the same memory in turn."""
+        """Sets memory aside for the weights that a loop packs before its first step. All loops use it in turn."""
         offsets: dict[Instruction, int] = {}
         size = 0
         for loop in (item for item in instructions if isinstance(item, Loop)):
@@ -146,7 +146,10 @@ class Tape:
         return item.inputs[:2] + others, settings
 
     def _matmul(self, item: MatMul) -> tuple[list[Tensor], int]:
-        """A column-major product is a row-major one with its factors swapped, so A is the right factor."""
+        """Encodes a product.
+
+        A column-major product is a row-major one with its factors swapped, so A is the right factor.
+        """
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
         n, m = item.product.shape
         others, epilogue = self._epilogue(item)

@@ -12,7 +12,7 @@ from cntklite.matrix.tensor import Tensor
 
 
 class Tiling(NamedTuple):
-    """gemm.cuh says what these mean."""
+    """How a matrix product is cut into tiles for blocks and threads. gemm.cuh explains each field."""
 
     rows: int
     columns: int
@@ -36,7 +36,7 @@ def _operand_parameters(count: int, rank: int) -> str:
 
 
 def _statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor, str]) -> str:
-    """The map at the position (at0, at1, ...). Its operands are `loads` and then its outputs."""
+    """Returns the code of a map at the position (at0, at1, ...). Its operands are `loads` and then its outputs."""
 
     def element(number: int) -> str:
         offset = " + ".join(f"at{dimension} * x{number}_stride{dimension}" for dimension in range(rank))
@@ -56,7 +56,9 @@ def _statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor
 
 
 def map_source(item: Map, rank: int) -> str:
-    """It takes the elements in a frame, all sizes but the last, and each operand with its strides."""
+    """Returns a map's kernel, which takes the elements in a frame, all sizes but the last, and each operand with its
+    strides.
+    """
     sizes = "".join(f" Index size{dimension}," for dimension in range(rank - 1))
     position = "".join(f"Index at{k} = rest % size{k}; rest /= size{k};\n        " for k in range(rank - 1))
     return f"""#include "map.cuh"
@@ -74,7 +76,7 @@ extern "C" __global__ void map(const Range *frames, Index frame_size,{sizes}
 
 
 def product_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling) -> str:
-    """`product` is the epilogue's view of the product, and `loads` are its other inputs."""
+    """Returns a product's kernel. `product` is the epilogue's view of the product, and `loads` are its other inputs."""
     return f"""{tiling.including("gemm.cuh")}
 
 extern "C" __global__ void product(const Range *frames, Index rows, Index columns, Index terms, Index sums_frames,
@@ -92,7 +94,9 @@ extern "C" __global__ void product(const Range *frames, Index rows, Index column
 
 
 def convolution_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling, *, is_back: bool) -> str:
-    """Like `product_source`. The rows are the result's channels, and the columns its pixels."""
+    """Returns a convolution's kernel, as a product whose rows are the result's channels and whose columns are its
+    pixels.
+    """
     return f"""{tiling.including("convolution.cuh")}
 
 extern "C" __global__ void convolve(const Range *frames, const real *image, const real *weights, Convolution sizes,
@@ -106,7 +110,10 @@ extern "C" __global__ void convolve(const Range *frames, const real *image, cons
 
 
 def correlation_source(tiling: Tiling, *, has_parts: bool) -> str:
-    """Parts are doubles, as `reduce_parts` takes them."""
+    """Returns the kernel for a convolution's weight gradient.
+
+    Its partial sums are doubles, as `reduce_parts` takes them.
+    """
     return f"""{tiling.including("convolution.cuh")}
 
 extern "C" __global__ void correlate(const Range *frames, const real *image, const real *maps,

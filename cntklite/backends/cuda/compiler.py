@@ -37,7 +37,7 @@ def _strings(texts: list[str]) -> object:
 
 
 class Compiler:
-    """`architecture` is such as sm_90."""
+    """Compiles kernels with NVRTC for one `architecture`, such as sm_90, and caches them on disk."""
 
     def __init__(self, architecture: str) -> None:
         from platformdirs import user_cache_path  # which pycuda brings
@@ -52,7 +52,10 @@ class Compiler:
         self.version = f"{major.value}.{minor.value}"
 
     def cubin(self, source: str, precision: str) -> bytes:
-        """A cached file is named after all that it was made from, and starts with a digest of the rest of it."""
+        """Returns a kernel's machine code.
+
+        A cached file is named after all that it was made from, and starts with a checksum.
+        """
         options = [
             f"--gpu-architecture={self._architecture}",
             "--std=c++17",

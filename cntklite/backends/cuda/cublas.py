@@ -7,7 +7,7 @@ from functools import partial
 from cntklite.backends.cuda.libraries import Signatures, find
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper, and more than older cards need
-LARGEST_DIMENSION = 2**31 - 1
+MAX_DIMENSION = 2**31 - 1
 _DEFAULT_MATH, _TF32_MATH = 0, 3
 
 _GEMM = [c_void_p, *[c_int] * 5, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p, c_int]
@@ -24,7 +24,7 @@ _FUNCTIONS: Signatures = {
 
 
 class Cublas:
-    """A handle that works on one stream. The device must be current."""
+    """A cuBLAS handle that works on one stream. The device must be current."""
 
     def __init__(self, stream: int, allocate_workspace: Callable[[], int], *, tf32: bool) -> None:
         self._library = library = find("cublas", "cuBLAS", _FUNCTIONS)
@@ -42,7 +42,10 @@ class Cublas:
         sizes: tuple[int, int, int],
         addresses: tuple[int, int, int],
     ) -> Callable[[], object]:
-        """A call that launches it. `sizes` are rows, columns and terms, and `addresses` left, right and result."""
+        """Returns a function that launches a matrix product.
+
+        `sizes` are rows, columns and terms, and `addresses` left, right and result.
+        """
         (rows, columns, terms), (left, right, result) = sizes, addresses
         gemm, real = (
             (self._library.cublasSgemm_v2, c_float)

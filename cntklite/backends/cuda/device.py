@@ -37,7 +37,7 @@ class DeviceError(CntkError):
 
 
 class Device:
-    """All work happens inside `with device`, which lets one thread in at a time and makes the context current.
+    """One GPU. All work happens inside `with device`, which lets one thread in at a time and makes the context current.
 
     The context is never left current, because pycuda aborts the process if a thread ends that way. Nor is anything
     freed when Python happens to collect it, which may be on a thread without the context or in the middle of a capture.
@@ -69,7 +69,7 @@ class Device:
 
     @property
     def is_inherited(self) -> bool:
-        """Whether this process is a fork of the one that opened it. CUDA does not work there."""
+        """Whether this process is a fork of the one that opened the device. CUDA does not work there."""
         return os.getpid() != self._process
 
     def __enter__(self) -> Self:
@@ -118,7 +118,7 @@ class Device:
         return self._modules[source, precision].get_function(name)
 
     def cublas(self, *, tf32: bool) -> cublas.Cublas | None:
-        """None if it is not installed."""
+        """Returns the device's cuBLAS handle, or None if cuBLAS is not installed."""
 
         def workspace() -> int:
             self._workspaces.append(Memory(self, cublas.WORKSPACE_BYTES))
@@ -153,7 +153,7 @@ class Device:
             return int(allocation)
 
     def release_with(self, owner: object, release: Callable[[], object]) -> None:
-        """Once the owner is gone and the work that was launched has ended, `release` is called."""
+        """Arranges to call `release` once the owner is gone and the work that was launched has ended."""
         ticket = next(self._tickets)
         self._releases[ticket] = release
         weakref.finalize(owner, self._discard, ticket).atexit = False

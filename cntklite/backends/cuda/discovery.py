@@ -33,7 +33,7 @@ def gpu_count() -> int:
 
 
 def open_device(number: int | None) -> Device:
-    """That GPU, or with None the first that works. Where none can be used, this raises UnavailableError."""
+    """Opens the GPU of this number, or with None the first that works. Raises UnavailableError if none can be used."""
     if any(device.is_inherited for device in list(_opened.values())):
         raise UnavailableError("this process was forked from one that uses a GPU")
     with _opening:
@@ -57,7 +57,7 @@ def open_device(number: int | None) -> Device:
 
 
 def _reason(number: int, error: Exception, driver: Any) -> CntkError:
-    """A GPU that is only full is an error: the user meant it to be used, and can do something about it."""
+    """Says why a GPU cannot be used. One that is merely full is an error, since the user can do something about it."""
     if isinstance(error, UnavailableError | OutOfMemoryError):
         return error
     if isinstance(error, driver.MemoryError):

@@ -128,7 +128,10 @@ class CudaExecutable(Executable):
         return self._steps[shape]
 
     def _arrange(self, frames: Mapping[str, int]) -> None:
-        """Without sharing, each temporary is an allocation of its own, whose bounds a sanitizer can then check."""
+        """Allocates the temporaries.
+
+        Without sharing each is an allocation of its own, whose bounds a sanitizer can check.
+        """
         self._steps.clear()
         self.temporaries, afresh, self._is_arranged = {}, not self._is_arranged, False
         size, offsets = self.pool.arrange(frames, afresh=afresh)

@@ -25,7 +25,10 @@ def _driver() -> CDLL:
 
 
 class Graph:
-    """What `work` launches, with its arguments frozen. `work` must have run before, so that nothing is left to load."""
+    """A CUDA graph of what `work` launches, with frozen arguments.
+
+    `work` must have run before, so that all is loaded.
+    """
 
     def __init__(self, device: Device, work: Callable[[], None]) -> None:
         driver, stream = _driver(), device.stream.handle

@@ -77,7 +77,7 @@ class ImageLauncher(BaseLauncher):
         self._plain("pooling.cu", item, self._blocks(self._frames * item.outputs[0].size))
 
     def region_unpool(self, item: Instruction) -> None:
-        """Each share reads every position, so there are only as many as fill the device."""
+        """Launches as few shares of each image as fill the device, since every share reads every position."""
         settings = SETTINGS[item.op](item)
         threads = self._frames * settings["channels"]
         shares = 1 << (min(settings["pixels"], self._resident_blocks * THREADS // threads) // 2).bit_length()

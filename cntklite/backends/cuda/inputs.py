@@ -38,7 +38,10 @@ class Shape(NamedTuple):
 
 
 class Inputs:
-    """The block starts with a range for no axis, for each axis, and for each input that has none."""
+    """The data that a Program is fed, sent as one block.
+
+    It starts with a range for no axis, for each axis, and for each input that has none.
+    """
 
     def __init__(self, executable: Executable, staged_state: list[Buffer]) -> None:
         fed = [buffer for buffer in executable.buffers if buffer.role is Role.FED]
@@ -52,7 +55,10 @@ class Inputs:
         self._sparse = [parts for parts in dict.fromkeys(sparse) if parts[0].role is Role.FED]
 
     def compacted(self, fed: Mapping[Buffer, Array]) -> Mapping[Buffer, Array]:
-        """A reader's sparse rows are spans into all of its data. Only their own entries should travel."""
+        """Returns the fed arrays with sparse rows cut down to their own entries.
+
+        A reader's rows are spans into all its data.
+        """
         if not self._sparse:
             return fed
         fed = dict(fed)
@@ -64,7 +70,7 @@ class Inputs:
         return fed
 
     def shape(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> Shape:
-        """The more that a size costs, the finer its buckets."""
+        """Rounds a minibatch's sizes up. The more that a size costs, the finer its buckets."""
         counts = tuple(frames[axis] for axis in self.axes)
         rounded = tuple(bucket(count, 4) for count in counts)
         lengths = tuple(bucket(fed[buffer].size, 1) for buffer in self.without_axis)

@@ -24,7 +24,7 @@ _RESIDENT_BLOCKS = 4  # about what runs at once on each
 
 
 class Places(NamedTuple):
-    """Device addresses."""
+    """The device addresses of the buffers, of the block of inputs and of the scratch memory."""
 
     buffers: Mapping[Buffer, int]
     inputs: int
@@ -49,7 +49,10 @@ def team_size(work: int, most: int = THREADS) -> int:
 
 
 def reduction_team(length: int, inner: int) -> int:
-    """Where items alternate, a block keeps up to 8 side by side, so that it reads whole sectors of memory."""
+    """Returns the threads for one reduction.
+
+    Where items alternate, a block keeps up to 8 side by side, to read whole sectors.
+    """
     return team_size(length, THREADS >> min(3, (inner - 1).bit_length()))
 
 
@@ -67,7 +70,7 @@ def epilogue_arguments(item: Product) -> Arguments:
 
 
 class BaseLauncher:
-    """`scratch_bytes` says afterwards how much `places.scratch` must have for the calls to be made."""
+    """Collects the launches of one step. `scratch_bytes` then says how much memory `places.scratch` must have."""
 
     def __init__(self, device: Device, dtype: DType, cublas: Cublas | None, block: Block, places: Places) -> None:
         self._device, self._dtype, self._cublas, self._block, self._places = device, dtype, cublas, block, places
@@ -94,7 +97,7 @@ class BaseLauncher:
 
     @property
     def _resident_blocks(self) -> int:
-        """As many as keep the device busy."""
+        """The number of blocks that keeps the device busy."""
         return _RESIDENT_BLOCKS * self._device.multiprocessors
 
     def _launch(self, source: str, name: str, blocks: int, *arguments: Tensor | int) -> None:
@@ -107,15 +110,15 @@ class BaseLauncher:
             self._loop_body.append(launch)
 
     def _plain(self, file: str, item: Instruction, blocks: int, *more: int) -> None:
-        """The kernel that is named after the op, on its operands and its settings."""
+        """Launches the kernel that is named after the op, on its operands and its settings."""
         self._launch(kernel_file(file), item.op, blocks, *item.inputs, *item.outputs, *settings_words(item), *more)
 
     def _reduction_parts(self, length: int, results: int, team: int) -> int:
-        """The parts of a long reduction to few results, so that there is work for every multiprocessor."""
+        """Returns how many parts of a long reduction with few results give every multiprocessor work."""
         return min(length // (32 * team), self._resident_blocks // self._blocks(results, team))
 
     def _combine_parts(self, partial_results: int, output: Tensor, kind: int, parts: int) -> None:
-        """Each part is a set of doubles, as many as the output has elements."""
+        """Launches the reduction of the parts, each of which is a double for every element of the output."""
         team = reduction_team(parts, output.size)
         arguments: Arguments = (partial_results, output, kind, parts, output.size, team)
         self._launch(kernel_file("reduce.cu"), "reduce_parts", self._blocks(output.size, team), *arguments)

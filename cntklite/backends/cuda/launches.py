@@ -5,7 +5,7 @@ from typing import Any
 
 from cntklite.backends.cuda import codegen
 from cntklite.backends.cuda.compiler import THREADS, kernel_file
-from cntklite.backends.cuda.cublas import LARGEST_DIMENSION, Cublas
+from cntklite.backends.cuda.cublas import MAX_DIMENSION, Cublas
 from cntklite.backends.cuda.image_launches import ImageLauncher
 from cntklite.backends.cuda.launcher import (
     DOUBLE_BYTES,
@@ -37,7 +37,10 @@ class Launcher(ImageLauncher):
         LOWERINGS[item.op](self, item)
 
     def loop(self, item: Loop) -> None:
-        """A step's range of frames is its own start and the next, as they lie in the table."""
+        """Launches the body once for each time step.
+
+        A step's range of frames is two neighbouring entries of the table.
+        """
         steps, table = self._block.steps[item.step_starts.buffer], self._address(item.step_starts)
         body: list[Launch] = []
         self._loop_body, self._frames = body, steps.widest
@@ -60,7 +63,7 @@ class Launcher(ImageLauncher):
         terms, sums_frames = left.shape[0 if transpose_left else 1], left.axis is not None
         sizes = (rows, columns, terms * self._frames) if sums_frames else (rows, columns * self._frames, terms)
         # cuBLAS must be told sizes and addresses, and only the device knows those of a time step.
-        if self._cublas and self._loop_body is None and max(sizes) <= LARGEST_DIMENSION:
+        if self._cublas and self._loop_body is None and max(sizes) <= MAX_DIMENSION:
             self._matmul_by_cublas(item, self._cublas, sizes)
             return
         fills_device = codegen.LARGE_TILES.tiles(*sizes[:2]) >= self._device.multiprocessors
@@ -105,7 +108,7 @@ class Launcher(ImageLauncher):
         self._combine_parts(partial_results, item.outputs[0], settings["kind"], parts)
 
     def runs(self, item: Instruction) -> None:
-        """The ops that give a team to each run along the first dimension."""
+        """Launches an op that gives a team of threads to each run along the first dimension."""
         settings, file = SETTINGS[item.op](item), _FILES_OF_RUNS[item.op]
         team = team_size(settings["width"])
         self._plain(file, item, self._blocks(self._frames * settings["runs"], team), team)

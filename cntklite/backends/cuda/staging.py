@@ -22,7 +22,10 @@ class _Slot:
 
 
 class Staging:
-    """A ring of slots. A step's inputs always end up at one address, since a graph cannot follow them elsewhere."""
+    """A ring of slots through which inputs travel.
+
+    They always end up at one address, since a graph cannot follow them elsewhere.
+    """
 
     def __init__(self, driver: Any, compute: Any, transfer: Any, allocate: Callable[[int], Any]) -> None:
         self._driver, self._compute, self._transfer, self._allocate = driver, compute, transfer, allocate

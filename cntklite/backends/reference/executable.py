@@ -53,7 +53,10 @@ class ReferenceExecutable(HostExecutable):
         return memory.reshape(-1, tensor.size) if tensor.axis else memory
 
     def _view(self, tensor: Tensor, frames: slice) -> Array:
-        """Indexed by frame and then by the tensor's dimensions, last first. NumPy checks its bounds."""
+        """Returns a tensor's memory, indexed by frame and then by its dimensions, last first.
+
+        NumPy checks the bounds.
+        """
         memory = self._memory[tensor.buffer]
         shape = (frames.stop - frames.start if tensor.axis else 1, *tensor.shape[::-1])
         strides = [stride * memory.itemsize for stride in (tensor.frame_stride, *tensor.strides[::-1])]

@@ -42,7 +42,7 @@ def _shaped(call: Call, rows: Array, field: str, *groups: int) -> Array:
 
 
 def _kernels(call: Call, weights: Array) -> Array:
-    """Indexed by tap, group, map and channel."""
+    """Returns the weights, indexed by tap, group, map and channel."""
     taps, channels, maps = call.instruction.inputs[1].shape
     return np.moveaxis(
         weights[: taps * channels * maps].reshape(call.instruction.settings["groups"], -1, channels, taps), 3, 0

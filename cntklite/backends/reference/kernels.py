@@ -15,7 +15,7 @@ from cntklite.matrix.instructions import Instruction, Op
 
 
 class Call(NamedTuple):
-    """The operands hold every frame of the minibatch. In a loop, `frames` is one time step of them."""
+    """One execution of an instruction. The operands hold every frame; in a loop, `frames` is one time step of them."""
 
     instruction: Instruction
     inputs: list[Array]
@@ -40,7 +40,7 @@ class Call(NamedTuple):
         return self.input(0).reshape(-1, self.instruction.inputs[0].shape[0])
 
     def dense(self, width: int) -> Array:
-        """The first three inputs, which are the parts of a sparse tensor."""
+        """Returns as dense rows the sparse tensor whose parts are the first three inputs."""
         return SparseRows(self.input(0), self.inputs[1].ravel(), self.inputs[2].ravel(), width).to_dense()
 
 

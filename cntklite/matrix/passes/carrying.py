@@ -18,7 +18,10 @@ from cntklite.matrix.program import Program, Result
 
 
 def with_carried_state(original: Program, slots: int) -> Program:
-    """For each shift, a slot's history holds the last `delay` frames, step t in column t % delay."""
+    """Returns a copy whose shifts read a history.
+
+    A slot's history holds the last `delay` frames, step t in column t % delay.
+    """
     program, live = original.copy(), live_instructions(original)
     for position, shift in enumerate(original.instructions):
         if shift.op is not Op.SHIFT or shift.settings["offset"] > 0 or shift not in live:

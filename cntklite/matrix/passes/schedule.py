@@ -24,7 +24,7 @@ def _sources_in(program: Program) -> Callable[..., list[Instruction]]:
 
 
 def live_instructions(program: Program) -> set[Instruction]:
-    """Those that lead to state or to a kept tensor."""
+    """Returns the instructions that lead to state or to a kept tensor."""
     wanted = [
         instruction
         for instruction in program.instructions + program.assignments

@@ -14,7 +14,7 @@ def holds_zero(buffer: Buffer) -> bool:
 
 
 def without_products_by_zero(original: Program) -> tuple[Program, list[Buffer]]:
-    """A copy that takes such products for 0, and the state that must stay 0 for that to hold."""
+    """Returns a copy that takes products by 0 for 0, and the state that must stay 0 for that to hold."""
     program, zeros = original.copy(), []
     for position, item in enumerate(original.instructions):
         if isinstance(item, Map) and [step.formula for step in item.steps] == ["multiply"]:

@@ -20,7 +20,7 @@ from cntklite.nodes.images.windows import (
 from cntklite.nodes.node import register
 from cntklite.nodes.settings import BOOLEAN, BOOLEANS, SHAPE, Setting, integer
 
-_LONGEST_UNFOLDING = 1024
+_MAX_UNFOLDING = 1024
 
 
 @register
@@ -65,10 +65,10 @@ class Convolution(WindowNode):
                 f"found {self.describe_all(self.inputs)}; expected the weights to be {describe(expected)}, "
                 f"for {count} kernels of {describe(kernel)}."
             )
-        if final and self._filter.longest_unfolding > _LONGEST_UNFOLDING:
+        if final and self._filter.longest_unfolding > _MAX_UNFOLDING:
             raise self.error(
                 f"its kernel is {describe(kernel)}; without sharing, or in more than {IMAGE_RANK} dimensions, "
-                f"the limit is {_LONGEST_UNFOLDING} along each."
+                f"the limit is {_MAX_UNFOLDING} along each."
             )
 
     def _geometry_for(self, shape: TensorShape) -> Geometry:
@@ -112,7 +112,10 @@ class Convolution(WindowNode):
         return self._in_legacy_order(geometry) if self.image_layout == "HWC" else geometry
 
     def _maps(self, shape: TensorShape, kernel: TensorShape) -> TensorShape:
-        """One number is for the last dimension. If it is 0, the input or the weights must tell."""
+        """Returns the maps along each dimension.
+
+        A single mapCount is for the last, and if it is 0 the input or the weights tell.
+        """
         maps, weights = self.map_count, self.inputs[0].shape
         if maps and not maps[-1]:
             rows = weights[0] if self.is_2d or len(weights) == 2 else weights[-1] if len(weights) > len(kernel) else 0
@@ -125,7 +128,9 @@ class Convolution(WindowNode):
         return (1,) * (len(shape) - len(maps)) + maps
 
     def _in_legacy_order(self, geometry: Geometry) -> Geometry:
-        """HWC takes the height to vary faster than the width, and centres its first padded window on the first cell."""
+        """Returns the geometry for HWC, where the height varies faster than the width, and the first padded window is
+        centred on the first cell.
+        """
         *plane, channels = geometry.windows
         is_plain = channels.tiles and channels.count == self.groups == math.prod(geometry.maps[:-1]) == 1
         if len(plane) != 2 or not is_plain or not all(geometry.sharing) or self.transpose:

@@ -49,7 +49,7 @@ def _sources(node: ComputationNode) -> Iterator[tuple[ComputationNode, _Placemen
         centres = tuple(_Line(each.stride, (each.kernel - 1) * each.dilation // 2 - each.front) for each in windows)
         enlarges = isinstance(node, MaxUnpooling) or (isinstance(node, Convolution) and node.transpose)
         if node.image_layout == "CHW" and len(centres) == 2:
-            source = node.inputs[isinstance(node, Convolution)]
+            source = node.inputs[1 if isinstance(node, Convolution) else 0]
             yield source, centres if enlarges else tuple(line.inverse() for line in centres)
     elif isinstance(node, Crop):
         yield node.inputs[0], tuple(_Line(1, -offset) for offset in node.offsets)
@@ -97,7 +97,7 @@ class Crop(ComputationNode):
             raise self.error(f"{describe(self.shape[:2])} at ({corner}) is not within {self.describe_all([x])}.")
 
     def _ancestors(self, start: ComputationNode) -> Iterator[tuple[ComputationNode, _Placement]]:
-        """Each with where its pixels end up in `start`."""
+        """Yields the images that `start` is made of, each with where its pixels end up in `start`."""
         found, pending = {start: _SAME}, [start]
         while pending:
             node = pending.pop()

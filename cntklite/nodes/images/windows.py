@@ -102,7 +102,7 @@ class WindowNode(ComputationNode):
     geometry: Geometry
 
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
-        """CNTK ignores explicit padding beside automatic padding. Stored models, which are loaded, may keep both."""
+        """Refuses explicit padding that automatic padding would override. A stored model may have both, as in CNTK."""
         super().__init__(*arguments, name=name, **settings)
         gaps = self.setting_values.get("dimDilation", (1,))
         automatic = {
@@ -116,7 +116,10 @@ class WindowNode(ComputationNode):
             )
 
     def for_each_dimension(self, key: str, given: tuple[T, ...], rest: tuple[T, ...], rank: int = 0) -> tuple[T, ...]:
-        """The last value is repeated up to the kernel's rank. The dimensions beyond get those of `rest`."""
+        """Returns a setting's value for each dimension.
+
+        The last is repeated up to the kernel's rank, and the others are those of `rest`.
+        """
         if not 0 < len(given) <= len(rest):
             raise self.error(f"{key} has {len(given)} values; expected 1 to {len(rest)}, the rank of its input.")
         given += given[-1:] * ((rank or len(self.kernel_shape)) - len(given))
@@ -143,7 +146,7 @@ class WindowNode(ComputationNode):
             kind.write(writer, values[key])
 
     def load_windows(self, reader: BinaryReader, version: int) -> int:
-        """Returns the field that holds the kind of pooling."""
+        """Reads the payload, and returns its field for the kind of pooling."""
         found = {key: kind.read(reader) for key, (kind, since) in _PAYLOAD.items() if version >= since}
         self.configure(**{each.key: found[each.key] for each in self.declared_settings() if each.key in found})
         return int(found["kind"])
@@ -160,7 +163,10 @@ def place_windows(
     ceil: bool = False,
     maps: int = 1,
 ) -> Windows:
-    """Automatic padding centres a window on every `stride`th cell, and centres those among all cells."""
+    """Returns the windows along each dimension.
+
+    Automatic padding centres one on every `stride`th cell, and centres those among all cells.
+    """
     for key, values in (("kernel", kernel), ("stride", stride), ("dilation", dilation)):
         if not all(0 < value <= MAX_PIXELS for value in values):
             raise node.error(f"its {key} is {describe(values)}; expected numbers from 1 to {MAX_PIXELS}.")
@@ -182,7 +188,7 @@ def place_windows(
 
 
 def width_height_channels(node: ComputationNode, shape: TensorShape, layout: str) -> TensorShape:
-    """How the nodes that only know 2-D images read a shape."""
+    """Returns the width, height and channels of a 2-D image whose shape is in this layout."""
     if len(shape) != 3:
         expected = "width x height x channels" if layout == "CHW" else "channels x width x height"
         raise node.error(f"its image is {describe(shape)}; expected [{expected}].")
