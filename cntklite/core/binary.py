@@ -33,6 +33,9 @@ class BinaryWriter:
     def string(self, *texts: str) -> None:
         self.file.write(b"".join(map(encode_string, texts)))
 
+    def narrow_string(self, text: str) -> None:
+        self.file.write(text.encode(errors="replace") + b"\0")
+
     def shape(self, shape: TensorShape) -> None:
         self.number("I", len(shape), *shape)
 
@@ -82,6 +85,12 @@ class BinaryReader:
             raise self.damaged("expected a name, found no end to it")
         self.position = match.end()
         return match[1].decode("utf-16-le", "replace")
+
+    def narrow_string(self) -> str:
+        end = self.data.find(b"\0", self.position)
+        if end < 0:
+            raise self.damaged("expected a text, found no end to it")
+        return bytes(self.take(end + 1 - self.position, "a text")[:-1]).decode(errors="replace")
 
     def skip_marker(self, marker: str) -> bool:
         encoded = encode_string(marker)

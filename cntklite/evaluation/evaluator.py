@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntklite.actions.job import Job
+from cntklite.actions.trainings import has_random_weights
 from cntklite.builders import find_builder
 from cntklite.config.command_line import parse_in_place
 from cntklite.core.errors import CntkError, Location, located
@@ -21,7 +22,6 @@ from cntklite.evaluation.buffers import as_samples, check_target, filled
 from cntklite.network.network import Network, Results, model_path
 from cntklite.network.plan import CompiledNetwork
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.parameters import LearnableParameter
 from cntklite.system.files import as_on_disk
 from cntklite.system.log import Log
 
@@ -183,8 +183,7 @@ def _network_of(job: Job, path: Path | None) -> Network:
     options = job.root
     if not path and (find_builder(options) or not options.has("modelPath")):
         built = job.build(options)
-        is_untrained = any(isinstance(node, LearnableParameter) and node.is_random for node in built.nodes)
-        if not (is_untrained and options.has("modelPath")):
+        if not (options.has("modelPath") and has_random_weights(built)):
             return built
     precision = job.precision if options.has("precision") else None
     named_at = None if path else options.where("modelPath")

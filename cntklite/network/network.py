@@ -18,12 +18,13 @@ from cntklite.matrix.pool import MatrixPool
 from cntklite.matrix.tensor import Tensor
 from cntklite.network import arrays
 from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
+from cntklite.network.free_inputs import MAX_SIZES, Shapes, free_inputs, resized_graph, shape_for_data
 from cntklite.network.plan import CompiledNetwork
 from cntklite.network.recording import Recording
 from cntklite.network.resizing import compiled
 from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
-from cntklite.nodes.inputs import NO_SEQUENCE_AXIS, InputValue
+from cntklite.nodes.inputs import INPUT_SUFFIX, InputValue, is_without_time
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, held_precision
 from cntklite.nodes.training import Dropout
@@ -40,13 +41,18 @@ class Query(NamedTuple):
     answers: dict[ComputationNode, Tensor]
 
 
+class _Fitted(NamedTuple):
+    network: "Network"
+    inputs: dict[Any, Any]  # only those that it has
+
+
 def _inputs_of(nodes: Sequence[ComputationNode]) -> list[InputValue]:
     return [node for node in evaluation_order(nodes) if isinstance(node, InputValue)]
 
 
 def _is_made_of_sequences(axis: str, given_axes: Collection[str | None]) -> bool:
     """Whether the network itself makes the axis, with sequences that may have several samples."""
-    return axis not in given_axes and not axis.startswith(NO_SEQUENCE_AXIS)
+    return axis not in given_axes and not is_without_time(axis)
 
 
 def _record_answers(nodes: Sequence[ComputationNode], criterion: ComputationNode | None, dtype: DType) -> Recording:
@@ -61,6 +67,7 @@ class _Plans(threading.local):
 
     def __init__(self) -> None:
         self.queries: dict[object, Query] = {}
+        self.resized: dict[object, Network] = {}  # for free inputs; the one that ran last is last
         self.shortcuts: dict[object, SmallBatchPath] = {}  # by the outputs as they were asked for
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
@@ -132,6 +139,7 @@ class Network:
         for node in self.nodes:
             node.set_precision(self.dtype)
         validate(self.nodes)
+        self._free_inputs = free_inputs(self.nodes)
 
     @staticmethod
     def assemble(
@@ -237,6 +245,8 @@ class Network:
         if shortcut and layout is None and shortcut.takes(inputs):
             return shortcut.run()
         nodes = self._output_nodes(asked)
+        if self._free_inputs and (fitted := self._fitted(nodes, inputs)):
+            return fitted.network.evaluate(fitted.inputs, nodes, layout=layout)
         # The data is checked first: compiling can take memory by an input's size, which damage may have made vast.
         given = self._streams(self._inputs_for(nodes), inputs, layout)
         query = self.query(nodes)
@@ -247,6 +257,12 @@ class Network:
                 self._add_shortcut(asked, query, inputs)
             self._local.last_call = call
         return results
+
+    def predict(self, table: Any, *, decimal: str | None = None, dates: str | None = None) -> dict[str, Array]:
+        """Predicts for the rows of a table: a path, a pandas or Polars frame, or a dict of columns."""
+        from cntklite.tabular.prediction import predict_table  # only models of tables need the readers
+
+        return predict_table(self, table, decimal, dates)
 
     def gradients(
         self,
@@ -261,8 +277,11 @@ class Network:
             wanted: Sequence[ComputationNode] = self.learnable_parameters(criterion)
         else:
             wanted = [self[node] for node in _listed(wrt, "wrt")]
+        roots = [self[criterion], *wanted]
+        inputs = arrays.by_input(inputs, lambda: _inputs_of(roots))
+        if self._free_inputs and (fitted := self._fitted(roots, inputs)):
+            return fitted.network.gradients(criterion, fitted.inputs, wanted, layout=layout)
         query = self.query(wanted, self[criterion])
-        inputs = arrays.by_input(inputs, lambda: query.plan.inputs)
         return self._answer(query, self._streams(query.plan.inputs, inputs, layout), layout)
 
     def matrix_pool(self, outputs: NodeOrName | Sequence[NodeOrName] | None = None) -> MatrixPool:
@@ -291,6 +310,34 @@ class Network:
         known = self._local.queries.get((None, *nodes))
         return known.plan.inputs if known else _inputs_of(nodes)
 
+    def _fitted(self, roots: Sequence[ComputationNode], inputs: Mapping[Any, Any]) -> "_Fitted | None":
+        """The copy for the data's sizes, unless they are those that stand in for the free dimensions."""
+        needed = self._inputs_for(roots)
+        given = {node: data for node, data in self._by_input(inputs).items() if node in needed}
+        shapes = {node: shape_for_data(node, given[node]) for node in self._free_inputs if node in given}
+        if all(node.shape == shape for node, shape in shapes.items()):
+            return None
+        cache, key = self._local.resized, (*roots, *shapes.items())
+        cache[key] = cache.pop(key) if key in cache else self._resized(roots, shapes)
+        if len(cache) > MAX_SIZES:
+            del cache[next(iter(cache))]
+        return _Fitted(cache[key], given)
+
+    def _resized(self, roots: Sequence[ComputationNode], shapes: Shapes) -> "Network":
+        copies = resized_graph(evaluation_order(roots, all_inputs=True), shapes)
+        return Network.assemble(copies.values(), {}, self.precision, self.backend)
+
+    def _by_input(self, inputs: Mapping[Any, Any]) -> dict[ComputationNode, Any]:
+        given: dict[ComputationNode, Any] = {}
+        for key, data in inputs.items():
+            node = self[key]
+            if not isinstance(node, InputValue):
+                node = self._by_name.get(node.name.lower() + INPUT_SUFFIX, node)
+            if not isinstance(node, InputValue):
+                raise node.error("data was given for it, but it is not an input.")
+            given[node] = data
+        return given
+
     def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
         shortcut = SmallBatchPath(inputs, self.dtype)
         given = self._streams(query.plan.inputs, shortcut.inputs, None)
@@ -303,10 +350,7 @@ class Network:
     ) -> dict[str, arrays.Given]:
         if layout is not None and not isinstance(layout, MBLayout):
             raise CntkError(f"the layout is of type {type(layout).__name__}; expected an MBLayout.")
-        given = {self[key]: data for key, data in inputs.items()}
-        for node in given:
-            if not isinstance(node, InputValue):
-                raise node.error("data was given for it, but it is not an input.")
+        given = self._by_input(inputs)
         for node in needed:
             if node not in given:
                 raise node.error("no data was given for this input.")

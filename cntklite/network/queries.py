@@ -7,7 +7,8 @@ from typing import NamedTuple
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.reshaping import Slice
+from cntklite.nodes.nonlinearity import Pass, StopGradient
+from cntklite.nodes.reshaping import Reshape, Slice
 
 
 class QueryIds(NamedTuple):
@@ -24,18 +25,15 @@ def find_query_ids(roots: Iterable[ComputationNode]) -> list[QueryIds]:
 
 
 def _source_of(ranker: ComputationNode, ids: ComputationNode) -> QueryIds:
-    """Follows the ids back through slices and through operations on one number."""
+    """Follows the ids back through nodes that only hand numbers on. Any other might make different ids equal."""
     source, element = ids, 0
     while not isinstance(source, InputValue):
-        operands = [node for node in source.operands if node.axis]
-        if isinstance(source, Slice) and math.prod(operands[0].shape[1:]) == 1:
-            element = source.positions().get(1, range(operands[0].shape[0]))[element]
-        elif len(operands) != 1 or source.delays_input or math.prod(operands[0].shape) != 1:
+        if isinstance(source, Slice) and math.prod((shape := source.inputs[0].shape)[1:]) == 1:
+            element = source.positions().get(1, range(shape[0]))[element]
+        elif not isinstance(source, Pass | StopGradient | Reshape):
             raise ranker.error(
                 f"its query ids '{ids.name}' are computed, so a reader cannot keep each query's rows together. "
                 "Give the ids an Input of their own."
             )
-        else:
-            element = 0
-        source = operands[0]
+        source = source.inputs[0]
     return QueryIds(source.name, element)

@@ -12,7 +12,13 @@ from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.settings import SHAPE, TEXT, Setting
 
 DEFAULT_AXIS = "*"
+INPUT_SUFFIX = "_input"  # ends the name of an input that, in a protobuf model, shares its name with an output
 NO_SEQUENCE_AXIS = "__noSequenceAxis"  # starts the name of an axis whose sequences are single samples
+
+
+def is_without_time(axis: str) -> bool:
+    """Whether an axis's name shows that its sequences are single samples. The last two are names that nodes make."""
+    return axis.startswith((NO_SEQUENCE_AXIS, "sequences(", "ToBatchAxis("))
 
 
 @register

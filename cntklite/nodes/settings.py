@@ -21,6 +21,7 @@ __all__ = [
     "FLOAT32",
     "FLOAT64",
     "INDICES",
+    "NARROW_TEXT",
     "REAL",
     "SHAPE",
     "TEXT",
@@ -168,6 +169,7 @@ REAL: Kind[float] = Kind(  # as wide as the model's precision
     lambda reader: reader.number(reader.dtype.char),
 )
 TEXT: Kind[str] = Kind("a string", _to_text, BinaryWriter.string, BinaryReader.string)
+NARROW_TEXT: Kind[str] = Kind("a string", _to_text, BinaryWriter.narrow_string, BinaryReader.narrow_string)  # UTF-8
 SHAPE: Kind[TensorShape] = Kind(
     f"at most {MAX_RANK} integers from 0", _to_shape, BinaryWriter.shape, BinaryReader.shape
 )

@@ -1,8 +1,8 @@
 """The write action's `format` section: how a node's values become text."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,22 +12,9 @@ from cntklite.core.errors import CntkError, quoted
 from cntklite.core.shape import TensorShape
 from cntklite.core.types import Array
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.tracing import PRECISION_FORMAT
 from cntklite.readers.base.label_map import read_label_mapping
-
-_ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\s": " "}
-_PLACEHOLDER = re.compile(r"\\[nrts]|%[sndxk]")
-_SEPARATORS = {
-    "sequenceSeparator": "",
-    "sequencePrologue": "",
-    "sequenceEpilogue": "\n",
-    "elementSeparator": " ",
-    "sampleSeparator": "\n",
-}
-
-
-def _expanded(template: str, fields: dict[str, str]) -> str:
-    """Fills in a template in one pass, so that a % or a backslash in a node's name stays as it is."""
-    return _PLACEHOLDER.sub(lambda match: _ESCAPES.get(match[0]) or fields.get(match[0], match[0]), template)
+from cntklite.writers.style import DEFAULT_SEPARATORS, TextStyle, expanded
 
 
 class WriteFormat:
@@ -37,13 +24,14 @@ class WriteFormat:
         self._config = config
         self.kind = config.choice("type", ["real", "category", "sparse"]) if config.has_own("type") else "real"
         self._has_labels = self.kind != "real" and bool(config.text("labelMappingFile", ""))
-        self._sample_per_line = config.boolean("transpose", True)
-        self._prologue, self._epilogue = config.text("prologue", ""), config.text("epilogue", "")
-        self._separators = {key: config.text(key, default) for key, default in _SEPARATORS.items()}
-        self._precision = config.text("precisionFormat", "")
-        if not re.fullmatch(r"[-+ #0]*\d{0,3}(\.\d{0,3})?", self._precision):
-            problem = f"precisionFormat is {quoted(self._precision)}; expected a width and a precision, such as 8.3."
+        self._epilogue = config.text("epilogue", "")
+        separators = {key: config.text(key, default) for key, default in DEFAULT_SEPARATORS.items()}
+        precision = config.text("precisionFormat", "")
+        if not PRECISION_FORMAT.fullmatch(precision):
+            problem = f"precisionFormat is {quoted(precision)}; expected a width and a precision, such as 8.3."
             raise config.error("precisionFormat", problem)
+        sample_per_line, prologue = config.boolean("transpose", True), config.text("prologue", "")
+        self._style = TextStyle(self.kind, sample_per_line, separators, precision, prologue=prologue)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -76,59 +64,17 @@ class WriteFormat:
             raise CntkError(f"{problem} Look for NaN in the data, or for a training that diverged.")
 
     def prologue(self, name: str) -> str:
-        return _expanded(self._prologue, {"%s": name})
+        return expanded(self._style.prologue, {"%s": name})
 
     def epilogue(self, name: str) -> str:
-        return _expanded(self._epilogue, {"%s": name})
+        return expanded(self._epilogue, {"%s": name})
+
+    @cached_property
+    def _labelled_style(self) -> TextStyle:
+        return replace(self._style, labels=self.labels)
 
     def minibatch(
         self, name: str, shape: TensorShape, sequences: Sequence[Array], number: int, keys: Sequence[int]
     ) -> Iterator[str]:
         """The text for each sequence, which has a row for each sample."""
-        fields = {"%s": name, "%n": str(number)}
-        text = {key: _expanded(template, fields) for key, template in self._separators.items()}
-        varying = [key for key in ("sequencePrologue", "sampleSeparator") if re.search("%[dxk]", self._separators[key])]
-        for index, rows in enumerate(sequences):
-            for key in varying:
-                own = {"%d": str(index), "%k": str(keys[index]), "%x": " ".join(map(str, (*shape, len(rows))))}
-                text[key] = _expanded(self._separators[key], fields | own)
-            write = self._sparse if self.kind == "sparse" else self._dense
-            body = write(rows, shape, text["elementSeparator"], text["sampleSeparator"])
-            separator = text["sequenceSeparator"] if index else ""
-            yield separator + text["sequencePrologue"] + body + text["sequenceEpilogue"]
-
-    def _dense(self, rows: Array, shape: TensorShape, between_elements: str, between_samples: str) -> str:
-        conversion, cells = "f", rows + 0  # adding 0 removes the sign of -0
-        if self.kind == "category":
-            conversion, cells = self._categories(rows)
-        lines = (cells if self._sample_per_line else cells.T).tolist()
-        template = between_elements.replace("%", "%%").join([f"%{self._precision}{conversion}"] * len(lines[0]))
-        texts = [template % tuple(line) for line in lines]
-        if not self._sample_per_line and len(shape) > 1 and self.kind == "real":
-            texts = [f"[{','.join(map(str, _position(index, shape)))}]\t{line}" for index, line in enumerate(texts)]
-        return between_samples.join(texts)
-
-    def _categories(self, rows: Array) -> tuple[str, Array]:
-        """The printf conversion and each row's class. Unlike ClassificationError, CNTK picks the last maximum here."""
-        best = rows.shape[1] - 1 - rows[:, ::-1].argmax(axis=1)
-        if self.labels:
-            return "s", np.array([[self.labels[index % len(self.labels)]] for index in best.tolist()], object)
-        return "d", best[:, None]
-
-    def _sparse(self, rows: Array, shape: TensorShape, between_elements: str, between_samples: str) -> str:
-        """`value[position;step]` for what is not 0. A value of 1 is left out, and so is a lone step."""
-        elements, steps = np.nonzero(rows.T) if self._sample_per_line else np.nonzero(rows)[::-1]
-        entries = []
-        for element, step in zip(elements.tolist(), steps.tolist(), strict=True):
-            position = [
-                f"{index}={self.labels[index]}" if size == len(self.labels) else str(index)
-                for index, size in zip(_position(element, shape), shape, strict=True)
-            ]
-            value = "" if rows[step, element] == 1 else f"%{self._precision}f" % rows[step, element]
-            time = f";{step}" if len(rows) > 1 else ""
-            entries.append(f"{value}[{','.join(position)}{time}]")
-        return (between_samples if self._sample_per_line else between_elements).join(entries)
-
-
-def _position(element: int, shape: TensorShape) -> list[int]:
-    return [int(index) for index in np.unravel_index(element, shape, order="F")]
+        return self._labelled_style.minibatch(name, shape, sequences, number, keys)

@@ -249,3 +249,33 @@ def tree_tokens(tree):
 def test_syntax_trees_are_cntks(path):
     tree = parse_members(without_comments(SourceText.of_file(path, "input")))
     assert tree_tokens(tree) == path.with_name(path.name.replace("Input", "ExpectedOutput")).read_text().split()
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("inputNodes = (x)", "nothing uses the field 'inputNodes'.*labelNodes"),
+        ("evalNodes = (x : y)", "nothing uses the field 'evalNodes'.*evaluationNodes"),
+        ("outputNode = y", "nothing uses the field 'outputNode'"),
+        ("c = ClassificationError (x, y, topn = 2)", "no optional argument 'topn'.*Did you mean 'topN'"),
+        ("c = new ComputationNode { operation = 'OneHot' ; inputs = x ; numClass = 2 ; axsi = 0 }", "mean 'axis'"),
+        ("c = new ComputationNode { operation = 'Exp' ; inputs = x ; Tag = 'output' }", "mean 'tag'"),
+    ],
+)
+def test_a_misspelt_list_or_setting_stops_the_run(text, problem):
+    with pytest.raises(CntkError, match=problem):
+        build(f"x = Input {{3}} ; y = Exp (x) ; {text}")
+
+
+def test_fields_that_are_only_named_like_lists_are_left_alone():
+    network = build(
+        """x = Input {3} ; hiddenNodes = 4 ; outputNode = Exp (x) ; layerNodes = (x : outputNode)
+        z = Splice (layerNodes) ; OutputNodes = (z)"""
+    )
+    assert network.outputs == {"z": (6,)}  # as one of CNTK's examples spells the list
+
+
+def test_convolution_takes_the_transpose_of_older_configs():
+    convolution = "y = Convolution (Constant (2), Input {{3:1:1}}, (1:1:1), mapDims = 1{})"
+    older, plain = (build(convolution.format(more))["y"] for more in (", transpose = false", ""))
+    assert (older.shape, older.transpose) == (plain.shape, False)

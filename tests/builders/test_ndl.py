@@ -91,10 +91,10 @@ def test_optional_parameters_have_defaults(capsys):
         Filled(rows, cols = rows, fill = 7) = [ p = Parameter(rows, cols, init = fixedValue, value = fill) ]
         Scaled(v) = [ factor = 2 ; c = Constant(factor) ; s = Scale(c, Scale(Constant(extra), v)) ]
         three = 3
-        a = Filled(2) ; b = Filled(1, FILL = three, cols = 2, fil = 1) ; c = Scaled(b, extra = 10, factor = 5)""")
+        a = Filled(2) ; b = Filled(1, FILL = three, cols = 2, other = 1) ; c = Scaled(b, extra = 10, factor = 5)""")
     assert (value(network, "a.p"), value(network, "c.s")) == ([7] * 4, [60, 60])
     log = capsys.readouterr().err
-    assert "net.ndl, line 5: the option 'fil' of Filled is not used. Did you mean 'fill'?" in log
+    assert "net.ndl, line 5: the option 'other' of Filled is not used." in log
     assert "the option 'factor' of Scaled is not used." in log
     assert log.count("WARNING") == 2
 
@@ -107,9 +107,9 @@ def test_macros_see_the_top_level_and_take_text_and_calls():
     assert value(network, "y", x=[[1, 2]]) == [7, 9]
 
 
-def test_a_member_of_a_plain_node_is_the_node(capsys):
-    assert structure(build("x = Input(1) ; y = Exp(x.z)"))["y"] == ("Exp", "x")
-    assert "'.z' is ignored" in capsys.readouterr().err
+def test_a_plain_node_has_no_members():
+    with pytest.raises(CntkError, match="'x' is no call of a macro, so it has no 'z'"):
+        build("x = Input(1) ; y = Exp(x.z)")
 
 
 @pytest.mark.parametrize(
@@ -151,13 +151,30 @@ def test_tags_of_macro_calls_come_first_and_lists_last():
     }
 
 
-def test_what_nothing_reads_is_pointed_out(capsys):
-    build("x = Parameter(1, learningRateMultipler = 0, value = 1, initOnCPUOnly = true)\nOutputsNodes = (x)")
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("y = Parameter(1, init = fixedValue, valeu = 3)", "value"),
+        ("y = Parameter(1, valeu = 3)", "value"),
+        ("y = Parameter(1, lerningRateMultipler = 0)", "learningRateMultiplier"),
+        ("y = Exp(x, tags = output)", "tag"),
+        ("y = EditDistanceError(x, x, squashInput = true)", "squashInputs"),
+        ("Filled(fill = 7) = Constant(fill) ; y = Filled(fil = 1)", "fill"),
+        ("OutputsNodes = (x)", "OutputNodes"),
+        ("OutputNode = x", "OutputNodes"),
+        ("EvaluationNodes = (x)", "EvalNodes"),
+    ],
+)
+def test_a_misspelt_option_or_list_stops_the_run(text, meant):
+    with pytest.raises(CntkError, match=rf"net\.ndl, line 2: .*Did you mean '{meant}'"):
+        build(f"x = Input(1)\n{text}")
+
+
+def test_a_real_option_without_effect_is_pointed_out(capsys):
+    build("x = Parameter(1, value = 1, initOnCPUOnly = true)\nothers = (x)")
     assert capsys.readouterr().err.splitlines() == [
-        "WARNING: net.ndl, line 1: the option 'learningRateMultipler' of Parameter is not used. "
-        "Did you mean 'learningRateMultiplier'?",
         "WARNING: net.ndl, line 1: the option 'value' of Parameter is not used.",
-        "WARNING: net.ndl, line 2: the list 'OutputsNodes' is not used. Did you mean 'OutputNodes'?",
+        "WARNING: net.ndl, line 2: the list 'others' is not used.",
     ]
 
 

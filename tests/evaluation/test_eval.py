@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cntklite
-from cntklite import CntkError, Eval
+from cntklite import CntkError, Eval, nodes
+from cntklite.network.plan import CompiledNetwork
 from tests.support import CORPUS, DEVICES, PRECISIONS, build, needs_shared, write
 
 RECURRENT = """
@@ -151,7 +152,7 @@ def test_mistakes_are_named(model):
         model.GetNodeDimensions({}, "inputs")
     with pytest.raises(CntkError, match=r"absent\.dnn"):
         model.LoadModel("absent.dnn")
-    with pytest.warns(UserWarning, match="Did you mean 'precision'"):
+    with pytest.raises(CntkError, match="'precision'"):
         model.CreateNetwork("modelPath = model.dnn ; precison = double")
     model.Destroy()
     model.Destroy()
@@ -174,3 +175,79 @@ def test_another_evaluator_is_found_by_its_entry_point(monkeypatch):
         assert Eval(own).GetNodeDimensions({"x": 1}, "specified") == {"x": 0}
     with pytest.raises(CntkError, match="evaluator is 'seven'; expected cntklite or sevens"):
         Eval("evaluator = seven")
+
+
+@pytest.fixture
+def weighted():
+    """A saved model whose `y` is the first input number plus ten times the second."""
+    x = nodes.Input(2, name="x")
+    y = nodes.Times(nodes.Parameter(value=[[1], [10]]), x, name="y")
+    cntklite.Network(
+        y, nodes.SumElements(y, name="sum"), nodes.Negate(nodes.Input((2, 3), name="image"), name="dark")
+    ).save("w.dnn")
+    return np.array([[1.0, 2], [3, 4], [5, 6]])
+
+
+def test_a_model_path_in_the_config_is_loaded(weighted):
+    assert Eval("modelPath = w.dnn").GetNodeDimensions({}, "input")["x"] == 2
+    assert Eval("modelPath = w.dnn").Evaluate({"x": weighted}, {"y": []})["y"] == [21, 43, 65]
+    builder = "BrainScriptNetworkBuilder = { x = Input {2} ; y = ParameterTensor {1:2} * x }"
+    assert Eval(f"modelPath = w.dnn\n{builder}").Evaluate({"x": [1, 2]}, {"y": []})["y"] == [21]
+    other = Eval("modelPath = absent.dnn")
+    with pytest.raises(CntkError, match=r"absent\.dnn"):
+        other.Evaluate({"x": [1, 2]}, {})
+    other.LoadModel("w.dnn")
+    assert other.Evaluate({"x": [1, 2]}, {"y": []})["y"] == [21]
+
+
+def test_arrays_that_would_mix_samples_up_are_refused(weighted):
+    model, images = Eval("modelPath = w.dnn"), np.arange(24.0).reshape(4, 3, 2)
+    for data in (weighted, weighted.ravel(), weighted.reshape(6, 1), weighted[None], np.asfortranarray(weighted)):
+        assert model.Evaluate({"x": data}, {"y": []})["y"] == [21, 43, 65]
+    for data in (images, images.reshape(4, 6)):
+        assert model.Evaluate({"image": data}, {"dark": []})["dark"] == (-images).ravel().tolist()
+    for inputs, outputs, problem in [
+        ({"x": weighted.T}, {"y": None}, r"shape \(2, 3\); expected \(samples, 2\)"),
+        ({"image": images.transpose(0, 2, 1)}, {"dark": None}, r"expected \(samples, 3, 2\)"),
+        ({"image": images}, {"dark": np.zeros((6, 4))}, r"its output has shape \(6, 4\)"),
+        ({"x": np.ma.masked_equal(weighted, 3)}, {"y": None}, "masked values"),
+        ({"x": weighted * 1j}, {"y": None}, "complex numbers"),
+        ({"x": [1e300, 1]}, {"y": None}, "too large for float"),
+    ]:
+        with pytest.raises(CntkError, match=problem):
+            model.Evaluate(inputs, outputs)
+
+
+def test_minibatch_size_bounds_each_run_and_changes_no_result(weighted, model, monkeypatch):
+    whole, sizes, run = z_of(model, WORDS), [], CompiledNetwork.run
+
+    def counted(plan, minibatch):
+        sizes.append(minibatch["x"].layout.frame_count)
+        return run(plan, minibatch)
+
+    monkeypatch.setattr(CompiledNetwork, "run", counted)
+    in_twos = Eval("modelPath = w.dnn ; minibatchSize = 2")
+    assert in_twos.Evaluate({"x": weighted}, {"y": []})["y"] == [21, 43, 65]
+    assert in_twos.Evaluate({"x": weighted}, {"sum": []})["sum"] == [129]  # which needs them all at once
+    np.testing.assert_allclose(z_of(Eval("modelPath = model.dnn ; minibatchSize = 4"), WORDS), whole, atol=1e-6)
+    assert sizes == [2, 1, 3, 4, 4, 1]
+
+
+def test_edit_distance_takes_the_samples_of_a_call_as_a_sequence():
+    model = Eval()
+    model.CreateNetwork("BrainScriptNetworkBuilder = { a = Input {4} ; b = Input {4} ; d = EditDistanceError (a, b) }")
+    assert model.Evaluate({"a": np.eye(4), "b": np.eye(4)[[1, 2, 3, 3]]}, {"d": []})["d"] == [2]
+
+
+def test_a_callers_slips_are_cntk_errors(model):
+    for slip in (
+        lambda: Eval(Path("a.cntk")),
+        lambda: model.LoadModel(None),
+        lambda: model.CreateNetwork(None),
+        lambda: model.Evaluate(WORDS, {}),
+        lambda: model.Evaluate({"x": WORDS}, ["z"]),
+        lambda: model.Evaluate(WORDS),
+        lambda: model.GetNodeDimensions(None, "input"),
+    ):
+        with pytest.raises(CntkError):
+            slip()

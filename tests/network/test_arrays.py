@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from cntklite import CntkError, Network, nodes
+from cntklite import CntkError, MBLayout, Network, nodes
 from tests.support import DEVICES, PLAIN, assert_close, build
 
 KINDS = pytest.mark.parametrize("kind", [nodes.Input, nodes.SparseInput])
@@ -87,3 +87,85 @@ def test_a_repeated_call_is_still_checked():
         assert network.evaluate({"x": row})["y"].tolist() == [[-1, -1]]
         with pytest.raises(CntkError):
             network.evaluate(wrong)
+
+
+def weighted_sum(**options):
+    return Network(nodes.Times(nodes.Parameter(value=[[1], [10]]), nodes.Input(2, name="x"), name="y"), **options)
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (np.ma.array([[-9999.0, 1]], mask=[[True, False]]), "masked values"),
+        ([np.ma.array([-9999.0, 1], mask=[True, False])], "masked values"),
+        ([np.ones((1, 2)), np.ma.masked_all((1, 2))], "masked values"),
+        (np.array([[1j, 1]]), "complex numbers"),
+        ([[None, 1]], "None"),
+        (np.array([["2024-01-01"] * 2], "datetime64[D]"), "dates"),
+        (np.array([[1e300, 1]]), "too large for float"),
+        ([[10**400, 1]], "too large for float"),
+        (np.ones((2, 3)), r"shape \(2, 3\); expected \(samples, 2\)"),
+    ],
+)
+def test_data_of_which_a_part_would_be_lost_is_refused(data, problem):
+    network = weighted_sum()
+    for _ in range(3):  # the quick path for repeated calls must refuse it too
+        with pytest.raises(CntkError, match=f"node 'x'.*{problem}"):
+            network.evaluate({"x": data})
+        assert network.evaluate({"x": np.ones((1, 2))})["y"] == 11
+
+
+def test_data_that_loses_nothing_is_taken():
+    assert weighted_sum().evaluate({"x": np.ma.array([[1, 2.0]])})["y"] == 21
+    assert weighted_sum().evaluate({"x": np.array([[np.inf, 0]])})["y"] == np.inf
+    assert weighted_sum(precision="double").evaluate({"x": np.array([[1e300, 0]])})["y"] == 1e300
+
+
+def test_a_lone_input_needs_no_name():
+    network = weighted_sum()
+    assert network.evaluate(np.ones((1, 2)))["y"] == network.evaluate([np.ones((1, 2))])["y"][0] == 11
+    assert network.gradients("y", np.ones((1, 2)), "x")["x"].tolist() == [[1, 10]]
+    with pytest.raises(CntkError, match="expected a dict of the inputs, which are 'a', 'b'"):
+        Network(nodes.Plus(nodes.Input(1, name="a"), nodes.Input(1, name="b"))).evaluate(np.ones(3))
+
+
+def test_samples_and_parameters_may_have_no_dimensions():
+    Network(nodes.ElementTimes(nodes.Input((), name="x"), nodes.Parameter((), value=3), name="y")).save("model.dnn")
+    network = Network.Load("model.dnn")
+    assert {node.shape for node in network.nodes} == {()}
+    assert network.evaluate(np.array([1, 2]))["y"].tolist() == [3, 6]
+    assert [part.tolist() for part in network.evaluate([np.ones(2), np.ones(1)])["y"]] == [[3, 3], [3]]
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda network: network.evaluate(np.ones((1, 2)), 0),
+        lambda network: network.evaluate(np.ones((1, 2)), [["y"]]),
+        lambda network: network.evaluate(None),
+        lambda network: network.evaluate({"x": "text"}),
+        lambda network: network.evaluate({"x": {}}),
+        lambda network: network.evaluate({0: np.ones((1, 2))}),
+        lambda network: network.evaluate(np.ones((0, 2))),
+        lambda network: network.evaluate(np.ones((1, 2)), layout=(1, 1)),
+        lambda network: network.gradients(None, np.ones((1, 2))),
+        lambda network: network.gradients("y", np.ones((1, 2)), 3),
+        lambda network: network.save(None),
+        lambda network: network.CopyTo(precision=np.float64),
+        lambda network: network.CopyTo(device=[0]),
+        lambda network: Network(outputs=network["y"]),
+        lambda network: Network([network["y"]]),
+        lambda network: setattr(network["y"].inputs[0], "value", "text"),
+        lambda _: Network.Load(3),
+        lambda _: nodes.Parameter(value=[1j]),
+        lambda _: nodes.Parameter(value=[[1], [2, 3]]),
+        lambda _: nodes.Input(2, name=7),
+        lambda _: nodes.Exp(np.ones(2)),
+        lambda _: nodes.PastValue().attach_inputs("y"),
+        lambda _: MBLayout.of_slots(1, 2, [(0, 2)]),
+        lambda _: MBLayout.of_window(1, 2.5, None),
+    ],
+)
+def test_a_callers_slip_is_a_cntk_error(slip):
+    with pytest.raises(CntkError):
+        slip(weighted_sum())

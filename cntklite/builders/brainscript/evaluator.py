@@ -33,7 +33,7 @@ _OPERAND_PATHS = {symbol: (f"{name}Args[0]", f"{name}Args[1]") for symbol, name 
 _PREFIX_PATHS = {"-": "_negate", "!": "_not", "+": ""}
 
 # What CNTK's library has and ours lacks, so that using it is not taken for a misspelling.
-_NOT_IN_LIBRARY = re.compile(r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes|Trace")
+_NOT_IN_LIBRARY = re.compile(r"LatticeSequenceWithSoftmax|GMMLogLikelihood|QuantizedTimes")
 
 
 class Evaluator:

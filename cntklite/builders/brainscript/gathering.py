@@ -5,38 +5,68 @@ from collections.abc import Collection, Iterable
 
 from cntklite.builders.brainscript.budget import spend_text
 from cntklite.builders.brainscript.node_factory import NodeFactory
-from cntklite.builders.brainscript.values import Record, expect, flattened
+from cntklite.builders.brainscript.values import Array, Record, Value, expect, flattened
+from cntklite.core.errors import CntkError, nearest, quoted
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
 _TAG_OF_LIST = {f"{tag}Nodes": tag for tag in ("criterion", "evaluation", "feature", "label", "output")}
+_TAG_OF_FOLDED_LIST = {name.lower(): tag for name, tag in _TAG_OF_LIST.items()}
 
 
 def network_of_record(factory: NodeFactory, record: Record) -> Network:
-    """`new ComputationNetwork {...}`. Of several fields that hold one node, the last in the alphabet names it."""
-    roots, fields = listed_nodes(factory, record), []
+    """Makes `new ComputationNetwork {...}`. Of several fields that hold one node, the last in the alphabet names it."""
+    roots, fields, lookalikes = listed_nodes(factory, record), [], {}
     for name in sorted(record.members.keys() - _TAG_OF_LIST):
-        value = record.members[name].force()
+        value = record.members[name].force(is_use=False)
+        if _resembles_a_list(name, value, record):
+            if tag := _TAG_OF_FOLDED_LIST.get(name.lower()):  # one of CNTK's own examples has OutputNodes
+                roots += _tagged(factory, value, name, tag)
+            else:
+                lookalikes[name] = record.members[name]
         if isinstance(value, ComputationNode):
             value.name = name
             fields.append(value)
-    return network_of_roots(factory, roots + fields, set(fields))
+    network = network_of_roots(factory, roots + fields, set(fields))
+    for name, member in lookalikes.items():
+        if not member.is_used:
+            raise CntkError(f"nothing uses the field {quoted(name)}. The lists of nodes are {', '.join(_TAG_OF_LIST)}.")
+    return network
+
+
+def _resembles_a_list(name: str, value: Value, record: Record) -> bool:
+    """Whether a field is named like one of the five lists, and only refers to nodes that are made elsewhere."""
+    meant = nearest(name, _TAG_OF_LIST) if "nod" in name.lower() else None
+    if not (name.endswith("Nodes") or (meant and meant not in record.members)):
+        return False
+    if isinstance(value, Array):
+        return bool(value.items) and isinstance(value.items[0].force(), ComputationNode)
+    return isinstance(value, ComputationNode) and value.name != name
 
 
 def listed_nodes(factory: NodeFactory, record: Record) -> list[ComputationNode]:
-    """Those in `outputNodes` and the like, which get that tag."""
+    """Tags the nodes in `outputNodes` and the other lists, and returns them."""
     nodes = []
     for name, tag in _TAG_OF_LIST.items():
-        for value in flattened(record.members[name].force()) if name in record.members else []:
-            nodes.append(expect(value, ComputationNode, f"an item of {name}"))
-            factory.add_tag(value, tag)
+        if name in record.members:
+            nodes += _tagged(factory, record.members[name].force(), name, tag)
+    return nodes
+
+
+def _tagged(factory: NodeFactory, value: Value, name: str, tag: str) -> list[ComputationNode]:
+    nodes = [expect(item, ComputationNode, f"an item of {name}") for item in flattened(value)]
+    for node in nodes:
+        factory.add_tag(node, tag)
     return nodes
 
 
 def network_of_roots(
     factory: NodeFactory, roots: Iterable[ComputationNode], named: Collection[ComputationNode]
 ) -> Network:
-    """The `named` nodes keep their names. Any other whose name is taken gets a leading underscore."""
+    """Collects all that the roots need. The `named` nodes keep their names.
+
+    Any other node whose name is taken gets a leading underscore.
+    """
     pending = deque(roots)
     reserved = {node.name.lower() for node in named}
     clashes: dict[str, int] = defaultdict(int)

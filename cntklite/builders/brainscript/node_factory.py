@@ -18,7 +18,7 @@ from cntklite.builders.brainscript.values import (
 )
 from cntklite.builders.context import BuildContext
 from cntklite.builders.making import make_node
-from cntklite.core.errors import CntkError, Location, UnsupportedError, quoted, suggestion
+from cntklite.core.errors import CntkError, Location, UnsupportedError, one_slip_from, quoted, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
@@ -76,6 +76,7 @@ class NodeFactory:
         for name in flattened(tag.force()) if tag else []:
             if name:
                 self.add_tag(node, expect(name, str, "tag"))
+        _refuse_misspelt_fields(node_class, record)
         return node
 
     def inputs_of(self, node: ComputationNode) -> tuple[ComputationNode, ...]:
@@ -131,6 +132,16 @@ class NodeFactory:
         if issubclass(node_class, LearnableParameter) and settings.get("init") == "fixedValue":
             settings["initValue"] = record.field("value")
         return settings
+
+
+def _refuse_misspelt_fields(node_class: type[ComputationNode], record: Record) -> None:
+    """A field of `new ComputationNode` that nothing has read, and that is nearly a setting, was meant as one."""
+    known = ["inputs", "tag", *(setting.key for setting in node_class.config_settings())]
+    for name, member in record.members.items():
+        if not member.is_used and name not in known:
+            meant = next((key for key in known if key.lower() == name.lower()), None) or one_slip_from(name, known)
+            if meant and meant not in record.members:
+                raise CntkError(f"{node_class.operation} has no setting {quoted(name)}. Did you mean '{meant}'?")
 
 
 def _is_axis(value: Value) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cntklite.builders.brainscript.budget import spend, spend_copying, spend_text
-from cntklite.core.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
@@ -20,18 +20,21 @@ _USUAL_NAMES = _USUAL_SCOPES = 16
 class Lazy:
     """A value that is computed when first asked for, and only once."""
 
-    __slots__ = ("_compute", "_is_running", "_value")
+    __slots__ = ("_compute", "_is_running", "_value", "is_used")
 
     def __init__(self, compute: Callable[[], Value]) -> None:
         self._compute: Callable[[], Value] | None = compute
         self._is_running = False
         self._value: Value = None
+        self.is_used = False  # whether the script has asked for it
 
     @staticmethod
     def of(value: Value) -> "Lazy":
         return Lazy(lambda: value)
 
-    def force(self) -> Value:
+    def force(self, *, is_use: bool = True) -> Value:
+        if is_use:
+            self.is_used = True
         if self._compute is not None:
             if self._is_running:
                 raise CntkError("this value depends on itself. Only PastValue and FutureValue may close a loop.")
@@ -43,7 +46,7 @@ class Lazy:
 
 @dataclass(eq=False)
 class Record:
-    """Also a scope: a name that it lacks is sought in the record where it was written."""
+    """Named fields. A record is also a scope: a name that it lacks is sought in the record where it was written."""
 
     members: Mapping[str, Lazy]
     parent: "Record | None" = None
@@ -84,7 +87,7 @@ class Array:
 
 @dataclass(eq=False)
 class Function:
-    """`body` gets every argument by name, and the path of the call, after which new nodes are named."""
+    """A function. `body` gets every argument by name, and the path of the call, after which new nodes are named."""
 
     parameters: list[str]
     defaults: Mapping[str, Lazy]
@@ -96,8 +99,8 @@ class Function:
             raise CntkError(f"the call has {len(positional)} positional arguments; expected {expected}.")
         for name in named:
             if name not in self.defaults:
-                known = ", ".join(self.defaults) or "none"
-                raise CntkError(f"the function has no optional argument '{name}'; it has {known}.")
+                known, hint = ", ".join(self.defaults) or "none", suggestion(name, self.defaults)
+                raise CntkError(f"the function has no optional argument '{name}'; it has {known}.{hint}")
         arguments = {**self.defaults, **named}
         for index, name in enumerate(self.parameters):
             arguments[name] = positional[index]

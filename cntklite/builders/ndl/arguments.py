@@ -24,7 +24,7 @@ def undefined_hint(name: Reference) -> str:
 
 
 class Arguments:
-    """It keeps track of the options that were asked for, so that the others can be pointed out."""
+    """The arguments of a call. It notes which options were asked for, so that the others can be pointed out."""
 
     def __init__(self, instance: Instance) -> None:
         self.function, self.where, self.positional = instance.call.function, instance.where, instance.positional
@@ -83,7 +83,8 @@ class Arguments:
         found, hint = "a list" if isinstance(value, Items) else "a node", ""
         if isinstance(value, Reference):
             found, hint = quoted(value.word.text), "" if value.word.is_number else undefined_hint(value)
-        hint += f" It comes from {value.where}." * (value.where != term.where)
+        if value.where != term.where:
+            hint += f" It comes from {value.where}."
         raise CntkError(f"{name} of {self.function} is {found}; expected {kind.description}.{hint}", term.where)
 
 

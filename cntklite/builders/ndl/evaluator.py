@@ -3,16 +3,26 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NoReturn
 
 from cntklite.builders.making import make_node
 from cntklite.builders.ndl.arguments import Arguments, undefined_hint
 from cntklite.builders.ndl.budget import Budget
 from cntklite.builders.ndl.expansion import Expansion
-from cntklite.builders.ndl.functions import Functions
+from cntklite.builders.ndl.functions import CNTK_OPTIONS, Functions
 from cntklite.builders.ndl.macros import Macros
 from cntklite.builders.ndl.scopes import Instance, Items, Reference, Scope, Term, follow, result_of
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, Statement, Word, parts
-from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted, suggestion
+from cntklite.core.errors import (
+    CntkError,
+    Location,
+    UnsupportedError,
+    located,
+    nearest,
+    one_slip_from,
+    quoted,
+    suggestion,
+)
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.system.log import Log
@@ -33,10 +43,11 @@ _GROUP_OF_LIST = {
     "OutputNodes": "outputs",
     "CriteriaNodes": "criteria",
 }
+_OTHER_LIST_NAMES = {"evaluationnodes": "EvalNodes"}  # as BrainScript has it
 
 
 class Evaluator:
-    """Each `run` adds to `nodes` and `groups`, and sees the names and macros of the runs before it.
+    """Runs NDL statements. Each `run` adds to `nodes` and `groups`, and sees the names and macros of those before.
 
     A name that no statement defines may be that of one of the `existing` nodes.
     """
@@ -62,7 +73,7 @@ class Evaluator:
         self._made: dict[Instance, ComputationNode] = {}
 
     def for_network(self, existing: Mapping[str, ComputationNode]) -> "Evaluator":
-        """One with names of its own, that shares this one's macros. `existing` is by lower case, and may change."""
+        """An evaluator with names of its own and this one's macros. `existing` is by lower case, and may change."""
         other = copy.copy(self)
         other._start(existing)
         return other
@@ -108,7 +119,7 @@ class Evaluator:
         return self._made.get(value) if isinstance(value, Instance) else None
 
     def run(self, statements: Sequence[Statement]) -> list[ComputationNode]:
-        """Returns the new nodes."""
+        """Runs the statements, and returns the nodes that they make."""
         return with_deep_stack(lambda: self._run(statements))
 
     def _expand(self, statements: Sequence[Statement], top: Scope) -> Expansion:
@@ -155,7 +166,7 @@ class Evaluator:
             settings |= {"name": instance.full_name()}
             self._made[instance] = make_node(REGISTRY[operation], (), settings, instance.where, self._check_log)
         for option in arguments.unread():
-            self._warn_unused(option, written, arguments.asked.values())
+            self._report_unused(option, written, list(arguments.asked.values()))
         return inputs
 
     def _node(self, term: Term) -> ComputationNode:
@@ -168,16 +179,18 @@ class Evaluator:
             raise CntkError("found a list; expected a node.", term.where)
         if value.word.is_number:
             raise CntkError(f"found the number {value.word.text}; expected a node, such as Constant(...).", term.where)
-        return self._existing.get(value.word.text.lower()) or self._node_before_dot(value)
+        return self._existing.get(value.word.text.lower()) or self._undefined(value)
 
-    def _node_before_dot(self, name: Reference) -> ComputationNode:
-        """CNTK takes `a.b` for `a` where `a` is a plain node. Any other word is an undefined name."""
+    @staticmethod
+    def _undefined(name: Reference) -> NoReturn:
         word = name.word
         head, dot, member = word.text.rpartition(".")
         holder = follow(Reference(Word(word.where, head), name.scope)) if dot else None
         if isinstance(holder, Instance) and not holder.body:
-            self._log.warn(f"{quoted(head)} is no call of a macro, so {quoted(dot + member)} is ignored.", word.where)
-            return self._made[holder]
+            problem = (
+                f"{quoted(head)} is no call of a macro, so it has no {quoted(member)}. For that node, write {head}."
+            )
+            raise CntkError(problem, word.where)
         if isinstance(holder, Instance) and holder.body:
             hint = suggestion(member, holder.body.own_names())
             raise CntkError(f"the macro {quoted(holder.call.function)} defines no {quoted(member)}.{hint}", word.where)
@@ -200,15 +213,28 @@ class Evaluator:
             assert instance.body
             for key, (option, term) in instance.options.items():
                 if key != "tag" and not (key in instance.body.read and instance.body.symbols[key][1] is term):
-                    known = (name for name in instance.body.own_names() if name.lower() != key)
-                    self._warn_unused(option, instance.call.function, known)
+                    macro = self._macros.get(instance.call.function)
+                    optional = [default.name for default in macro.definition.defaults] if macro else []
+                    self._report_unused(option, instance.call.function, ["tag", *optional])
         for key in assigned:
             name, term = self._top.symbols[key]
-            if isinstance(term, Items) and key not in self._top.read:
+            if isinstance(term, Instance) or key in self._top.read:
+                continue
+            meant = _OTHER_LIST_NAMES.get(key) or one_slip_from(name, _GROUP_OF_LIST)
+            if meant and (isinstance(term, Items) or meant.lower() not in self._top.symbols):
+                raise CntkError(
+                    f"{quoted(name)} is not a list of nodes that NDL knows. Did you mean '{meant}'?", term.where
+                )
+            if isinstance(term, Items):
                 self._log.warn(f"the list {quoted(name)} is not used.{suggestion(name, _GROUP_OF_LIST)}", term.where)
 
-    def _warn_unused(self, option: Assignment, function: str, known: Iterable[str]) -> None:
-        if (option.where, option.name) not in self._reported:  # the search for a spelling is too slow for each call
-            self._reported.add((option.where, option.name))
-            message = f"the option {quoted(option.name)} of {function} is not used.{suggestion(option.name, known)}"
-            self._log.warn(message, option.where)
+    def _report_unused(self, option: Assignment, function: str, known: Sequence[str]) -> None:
+        """Stops at a misspelling. An option of CNTK's that has no effect in this call only gets a warning."""
+        if (option.where, option.name) in self._reported:  # the search for a spelling is too slow for each call
+            return
+        self._reported.add((option.where, option.name))
+        real = [*known, *CNTK_OPTIONS]
+        meant = one_slip_from(option.name, real) or nearest(option.name, real)
+        if meant and meant.lower() != option.name.lower():
+            raise CntkError(f"{function} has no option {quoted(option.name)}. Did you mean '{meant}'?", option.where)
+        self._log.warn(f"the option {quoted(option.name)} of {function} is not used.", option.where)

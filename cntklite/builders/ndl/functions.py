@@ -43,6 +43,15 @@ _WINDOW_OPTIONS = {
     "poolIncludePad": "includePad",
 }
 
+# Every option that some function of CNTK's NDL reads, so that none is taken for a misspelling of another.
+CNTK_OPTIONS = (
+    *("blendTimeConstant", "cols", "computeGradient", "defaultHiddenActivity", "delayTime", "disableRegularization"),
+    *("dynamicAxis", "engine", "epsilon", "imageLayout", "init", "initFromFilePath", "initOnCPUOnly", "initValueScale"),
+    *("kernelHeight", "kernelWidth", "learningRateMultiplier", "mapCount", "maxTempMemSizeInSamples", "needGradient"),
+    *("needsGradient", "normalizationTimeConstant", "randomSeed", "rows", "spatial", "timeStep", "transpose", "value"),
+    *("zeroPadding", *_IMAGE_SIZES, *_WINDOW_OPTIONS.values()),
+)
+
 
 def _options(operation: str, arguments: Arguments, **old_keys: str) -> dict[str, Any]:
     """The node's settings that are given as options. `old_keys` has NDL's own names for some."""
@@ -65,7 +74,7 @@ def _declared(operation: str, arguments: Arguments, **defaults: Any) -> Recipe:
 
 
 def _dimensions(arguments: Arguments, *, is_image: bool) -> TensorShape:
-    """An image's are the last three."""
+    """The shape that a call's arguments give. For an image, the last three are its width, height and channels."""
     arguments.require(_IMAGE_SIZES if is_image else ["rows"], _ANY_NUMBER)
     shape = tuple(arguments.at(index, "a dimension", _SIZE) for index in range(len(arguments.positional)))
     return shape[:-3] + _laid_out(shape[-3:], arguments) if is_image else shape

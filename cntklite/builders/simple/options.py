@@ -45,28 +45,35 @@ class SimpleOptions:
         return _ACTIVATIONS[self._types[min(layer, len(self._types) - 1)].lower()]
 
     def weights(self, name: str, rows: int, columns: int) -> ComputationNode:
-        """Each takes the next seed."""
+        """Makes a matrix of weights, with the next seed."""
         settings = {"init": self._init, "initValueScale": self._scale, "randomSeed": next(self._seeds)}
         return nodes.Parameter((rows, columns), value=None, name=name, **settings)
 
     def criteria(self, labels: ComputationNode, scores: ComputationNode) -> tuple[ComputationNode, ComputationNode]:
-        """For training and for evaluation. They may be the same node."""
+        """Makes the nodes for training and for evaluation. They may be the same node."""
         criterion_class = _CRITERIA[self.config.choice("trainingCriterion", list(_CRITERIA))]
         evaluation_class = _EVALUATIONS[self.config.choice("evalCriterion", list(_EVALUATIONS))]
-        criterion = criterion_class(labels, scores, name=criterion_class.operation)
+        criterion = criterion_class(labels, _as_judged(scores, criterion_class), name=criterion_class.operation)
         if evaluation_class is criterion_class:
             return criterion, criterion
         prefix = "Eval" if evaluation_class is nodes.ClassificationError else ""
-        return criterion, evaluation_class(labels, scores, name=prefix + evaluation_class.operation)
+        return criterion, evaluation_class(
+            labels, _as_judged(scores, evaluation_class), name=prefix + evaluation_class.operation
+        )
 
     def assemble(
         self, tagged: Sequence[ComputationNode], others: Sequence[ComputationNode], context: BuildContext
     ) -> Network:
-        """`tagged` is the features, the labels, the criterion, the evaluation and the output."""
+        """Makes the network. `tagged` is the features, the labels, the criterion, the evaluation and the output."""
         names = ("features", "labels", "criteria", "evaluations", "outputs")
         groups = {group: [node] for group, node in zip(names, tagged, strict=True)}
         with located(self.config.location):
             return Network.assemble(others, groups, context.precision, context.backend)
+
+
+def _as_judged(scores: ComputationNode, criterion_class: type[ComputationNode]) -> ComputationNode:
+    """Logistic takes probabilities. CNTK hands it the bare scores, whose loss then falls below 0 without end."""
+    return nodes.Sigmoid(scores, name="Probability") if criterion_class is nodes.Logistic else scores
 
 
 def bias(name: str, rows: int, value: float = 0) -> ComputationNode:

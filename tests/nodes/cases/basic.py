@@ -66,7 +66,9 @@ CASES = {
     "InputValue": lambda case, _: case.input(case.shape()),
     "SparseInputValue": lambda case, _: case.input(case.shape(), mostly_zeros, sparse=True),
     "LearnableParameter": lambda case, _: case.parameter(case.shape()),
-    **for_each("Pass Negate Abs Floor Exp Sigmoid StableSigmoid Tanh RectifiedLinear ExponentialLinearUnit", unary()),
+    **for_each(
+        "Pass Trace Negate Abs Floor Exp Sigmoid StableSigmoid Tanh RectifiedLinear ExponentialLinearUnit", unary()
+    ),
     **for_each("Sin Cosine Sinh Cosh Asinh Softmax LogSoftmax Hardmax Dropout", unary()),
     **for_each("SumElements SumColumnElements MatrixL1Reg MatrixL2Reg", unary()),
     **for_each("Reciprocal Sqrt Log", unary(positive)),
