@@ -39,9 +39,9 @@ EVERY_OP = """
 """
 
 
-def trainer_of(network, backend):
+def trainer_of(network, backend, figures=("top", "edits", "ndcg")):
     copy = network.CopyTo(device=backend, precision="double")
-    trainer = Trainer(copy, copy["ce"], [copy[name] for name in ("top", "edits", "ndcg")], UpdateRule())
+    trainer = Trainer(copy, copy["ce"], [copy[name] for name in figures], UpdateRule())
     trainer.start_epoch(0, EpochSettings(8, 0.01, 0.9, 0.2))
     return trainer
 
@@ -86,7 +86,7 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     instructions = trainer.plan.executable.instructions
     used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
     # test_criterion_kernels.py and test_image_kernels.py have the others.
-    assert used == set(Op) - set(WHOLE_MINIBATCH_OPS) - set(IMAGE_KERNELS)
+    assert used == set(Op) - set(WHOLE_MINIBATCH_OPS) - (set(IMAGE_KERNELS) - {Op.REGION_UNPOOL})
 
 
 def test_graphs_and_repeats_give_the_same_bits():
@@ -100,7 +100,8 @@ def test_graphs_and_repeats_give_the_same_bits():
 def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
     """The large embedding is of the input, so the host finds its touched columns without asking the device."""
     network = build(EVERY_OP.replace("LinearLayer {6} (many)", "LinearLayer {6} (EmbeddingLayer {10000} (words))"))
-    rng, trainer = np.random.default_rng(2), trainer_of(network, gpu_backend())
+    rng = np.random.default_rng(2)
+    trainer = trainer_of(network, gpu_backend(), ("top", "edits"))  # NDCG1Eval waits, to check its query ids
     assert Op.PUT in {item.op for item in trainer.plan.executable.instructions}
     trainer.step(minibatch(rng, [3, 2]))
     uploads, downloads = (count_calls(monkeypatch, Memory, name) for name in ("upload", "download"))
@@ -110,7 +111,7 @@ def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
     assert (uploads, downloads, len(sent)) == ([], [], 10)
     assert max(size for size, *_ in sent) < 8000  # the corpus of words has twice that
     assert trainer.sums.figures()["ce"].samples == 55
-    assert [array.size for array, *_ in downloads] == [4]
+    assert [array.size for array, *_ in downloads] == [3]
 
 
 def test_the_oldest_shapes_are_forgotten(monkeypatch):
