@@ -1,6 +1,7 @@
 """Where each frame of a minibatch's sequences lies."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -25,6 +26,15 @@ def ranges(starts: Array, lengths: Array) -> Array:
     ends = starts_of(lengths)
     positions: Array = np.repeat(starts - ends[:-1], lengths) + np.arange(ends[-1])
     return positions
+
+
+def _placements(slots: int, steps: int, sequences: Sequence[tuple[int, int, int]]) -> Array:
+    """Returns the slots, the begins and the ends of a caller's sequences."""
+    with suppress(TypeError, ValueError):
+        table = np.array([(slots, steps, 0), *sequences])
+        if table.dtype.kind in "iu":
+            return table[1:].astype(INDEX).T
+    raise CntkError("a layout takes integers: its slots, its steps, and each sequence's slot, begin and end.")
 
 
 class Truncation(NamedTuple):
@@ -68,7 +78,7 @@ class MBLayout:
 
         Frames outside the grid do not count.
         """
-        slot, begin, end = np.array(sequences, INDEX).reshape(-1, 3).T
+        slot, begin, end = _placements(slots, steps, sequences)
         begin, end = np.maximum(begin, 0), np.minimum(end, steps)
         layout = MBLayout(end - begin)
         layout._grid = (slots, steps, slot, begin)
@@ -80,7 +90,7 @@ class MBLayout:
     def of_window(slots: int, steps: int, sequences: Sequence[tuple[int, int, int]]) -> "MBLayout":
         """As `of_slots`, but a sequence that overhangs goes on from the last minibatch, or into the next."""
         layout = MBLayout.of_slots(slots, steps, sequences)
-        slot, begin, end = np.array(sequences, INDEX).T
+        slot, begin, end = _placements(slots, steps, sequences)
         before = np.maximum(-begin, 0)
         layout.window = Truncation(slots, slot, before, before + layout.lengths, np.maximum(end - steps, 0))
         return layout

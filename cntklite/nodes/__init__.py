@@ -89,6 +89,7 @@ from cntklite.nodes.selection import Gather, TopK
 from cntklite.nodes.sequences import DynamicAxis, GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
 from cntklite.nodes.settings import Setting
 from cntklite.nodes.similarity import CosDistance, CosDistanceWithNegativeSamples
+from cntklite.nodes.tracing import Trace
 from cntklite.nodes.training import (
     CrossEntropy,
     CrossEntropyWithSoftmax,
@@ -224,6 +225,7 @@ __all__ = [
     "ToSequence",
     "ToSequenceLike",
     "TopK",
+    "Trace",
     "TransposeDimensions",
     "TransposeTimes",
     "UnpackBatchAxis",
