@@ -4,30 +4,39 @@ from cntklite.actions.job import Job
 from cntklite.actions.train import Train
 from cntklite.config.section import Section
 from cntklite.core.errors import located
+from cntklite.network.free_inputs import fit_to_streams
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.readers.base.reader import Reader
+from cntklite.system.workspace import is_same_file
 from cntklite.training.adaptation import AdaptingFeed, require_like
-from cntklite.training.epochs import training_criteria
 from cntklite.training.feed import Feed
 from cntklite.training.options import SGDOptions
+from cntklite.training.origin.record import noting_options
+from cntklite.training.storage.model_files import ModelFiles
 
 
 class Adapt(Train):
+    """Trains the model origModelFileName in place of a builder's network."""
+
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
-        self._path, self._sgd = config.path("origModelFileName"), config.section("SGD")
-        is_kl = self._sgd.choice("adaptationRegType", ["None", "KL", "KLReg"], "None") != "None"
-        weight = self._sgd.number("adaptationRegWeight", 0)
-        self._weight = weight if is_kl else 0
+        self._path, self.has_own_network, sgd = config.path("origModelFileName"), True, self.sgd_section
+        with noting_options(config, self.noted_options):
+            is_kl = sgd.choice("adaptationRegType", ["None", "KL", "KLReg"], "None") != "None"
+            weight = sgd.number("adaptationRegWeight", 0)
+            self._weight = weight if is_kl else 0
+            self._reference_name = config.text("refNodeName", None if self._weight else "")
         if self._weight > 1:
             problem = f"adaptationRegWeight is {self._weight:g}; expected a number from 0 to 1."
-            raise self._sgd.error("adaptationRegWeight", problem)
-        self._reference_name = config.text("refNodeName", None if self._weight else "")
-        if self._path.resolve() == self._sgd.path("modelPath").resolve():
-            raise config.error("origModelFileName", "origModelFileName is modelPath, which adapting would overwrite.")
+            raise sgd.error("adaptationRegWeight", problem)
+        files = ModelFiles(sgd.path("modelPath"), sgd.integer("maxEpochs", 0))
+        numbered = [files.numbered(number) for number in files.numbers() if 0 < number < files.max_epochs]
+        if any(is_same_file(self._path, path) for path in (files.path, *numbered)):
+            problem = "origModelFileName is modelPath or one of its epochs' models, which adapting would overwrite."
+            raise config.error("origModelFileName", problem)
 
     def starting_line(self) -> str:
         return f"Load Network From the original model file {self._path}."
@@ -44,13 +53,14 @@ class Adapt(Train):
             return super().feed(reader, options)
         self.log.line(f"Load reference Network From the original model file {self._path}.")
         original = self.new_network()
+        fit_to_streams(original.nodes, reader.dimensions, reader.sample_shape)
         return AdaptingFeed(reader, options.epoch_size, original, *self._reference_and_labels(original), self._weight)
 
     def _reference_and_labels(self, original: Network) -> tuple[ComputationNode, ComputationNode]:
         """Finds the node refNodeName and the labels. Unless an input is tagged so, they are the criterion's first."""
         with located(self.config.where("refNodeName")):
             reference = original[self._reference_name]
-            criterion = training_criteria(original, self._sgd.text("trainCriterionNodeName", ""))[0]
+            criterion = self.criteria(original)[0]
             inputs = [node for node in evaluation_order([criterion]) if isinstance(node, InputValue)]
             labels = next(
                 (node for node in [*original.groups["labels"], *criterion.inputs[:1]] if node in inputs), None

@@ -5,11 +5,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from cntklite import formats
 from cntklite.actions.job import CommandResult, Job
 from cntklite.actions.test import Test
 from cntklite.config.section import Section
-from cntklite.core.errors import MissingFileError, quoted
-from cntklite.training.criteria import Figures
+from cntklite.core.errors import CntkError, MissingFileError, quoted
+from cntklite.nodes.node import ComputationNode
+from cntklite.training.criteria import as_cost
+from cntklite.training.origin.record import read_record
 
 MAX_MODELS = 100_000
 _INTERVAL = "crossValidationInterval"
@@ -30,11 +33,11 @@ class CrossValidate(Test):
             raise config.error(_INTERVAL, f"{_INTERVAL} is past the limit of {MAX_MODELS} models.")
 
     def _exists(self, path: Path) -> bool:
-        """A training may be writing it just now, and the ranks must agree."""
+        """Whether all ranks see the file. A training may be writing it just now."""
         return all(self.job.ranks.each(path.exists()))
 
     def _models(self, *, logs_absent: bool) -> Iterator[Path]:
-        """The last epoch's model has no number, so it stands in for the first one that is absent."""
+        """Yields the models to test. The final one has no number, so it stands in for the first that is absent."""
         has_final = has_any = False
         for epoch in self.epochs:
             path = Path(f"{self.path}.{epoch}")
@@ -50,20 +53,35 @@ class CrossValidate(Test):
             problem = f"neither the model '{self.path}' nor that of any epoch in {_INTERVAL} exists."
             raise self.config.error("modelPath", problem, MissingFileError)
 
+    def _latest_run(self) -> str | None:
+        """Returns the training run that wrote the untrained model, which is the last one to have started."""
+        path = Path(f"{self.path}.0")
+        record = read_record(formats.load(path).records, path) if self._exists(path) else None
+        return record.run if record and record.epochs == 0 and record.own_checksum else None
+
     def run(self, result: CommandResult) -> None:
-        reader = self.job.reader(self.config, "train")  # CNTK shuffles here unless told not to
+        reader = self.job.reader(self.config, "validate")
         self.job.report_unread()
+        judges: dict[str, ComputationNode] = {}
+        latest_run = self._latest_run()
         for path in self._models(logs_absent=True):
             network = self.job.load(self.config, path)
+            if latest_run and (record := read_record(network.records, path)) and record.run != latest_run:
+                self.log.line(f"Model {path} is left over from an earlier training, and is skipped.")
+                continue
             self.log.line(f"Model {path} --> ")
             result.models[str(path)] = self.measure(network, reader)
+            judges = judges or {node.name: node for node in self.measured_nodes(network)}
             time.sleep(self.pause)  # for a training that is still writing models
+        if not judges:
+            raise self.config.error(_INTERVAL, f"all models in {_INTERVAL} are left over from an earlier training.")
         self.log.line("Best models:")
         self.log.line("------------")
-        for index, name in enumerate(next(iter(result.models.values()))):
-            best = _best(result.models, name)
-            error = result.models[best][name].mean
-            self.log.line(f"Based on Err[{index}]: Best model = {best} with min err {error:.8g}")
+        for index, (name, node) in enumerate(judges.items()):
+            means = {path: figures[name].mean for path, figures in result.models.items() if name in figures}
+            best = _best(means, node)
+            extreme = "max value" if node.higher_is_better else "min err"
+            self.log.line(f"Based on Err[{index}]: Best model = {best} with {extreme} {means[best]:.8g}")
             result.figures = result.figures or result.models[best]
 
     def check(self) -> None:
@@ -71,10 +89,12 @@ class CrossValidate(Test):
         with self.job.tolerating((MissingFileError,)):
             for path in self._models(logs_absent=False):
                 nodes = self.measured_nodes(self.job.load(self.config, path))
-        self.job.check_reader(self.config, "train", nodes)
+        self.job.check_reader(self.config, "validate", nodes)
 
 
-def _best(models: dict[str, Figures], name: str) -> str:
-    """The first with the least. One that diverged is the worst."""
-    means = {path: figures[name].mean for path, figures in models.items() if name in figures}
-    return min(means, key=lambda path: (math.isnan(means[path]), means[path]))
+def _best(means: dict[str, float], node: ComputationNode) -> str:
+    """Returns the first of the models with the best figure."""
+    best = min(means, key=lambda path: as_cost(means[path], node))
+    if not math.isfinite(means[best]):
+        raise CntkError(f"there is no best model: the figure of {quoted(node.name)} is not finite for any of them.")
+    return best

@@ -20,6 +20,6 @@ def load(path: Path, named_at: Location | None = None) -> StoredModel:
                 from cntklite.formats.protobuf.model_file import read  # only such a file needs the protobuf library
 
                 return read(file, location)
+            return model_file.read(file, location)
     except OSError as error:
         raise CntkError(f"cannot read the model '{path}': {error.strerror}.", named_at) from None
-    return model_file.load(path, named_at)

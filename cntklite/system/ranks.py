@@ -36,10 +36,6 @@ def is_launched() -> bool:
     return stated_count() != 1
 
 
-def launched_count() -> int:
-    return stated_count() or 2
-
-
 class Ranks:
     """A job's processes; here only one, and several in MpiRanks. All ranks must make the same calls, in one order."""
 
@@ -64,6 +60,13 @@ class Ranks:
 
     def broadcast(self, array: Array) -> None:
         """Replaces the array by the main rank's."""
+
+    def broadcast_bytes(self, data: bytes) -> bytes:
+        """Returns the main rank's data."""
+        size = self.each(len(data))[0]
+        array = np.frombuffer(data, np.uint8).copy() if self.is_main else np.zeros(size, np.uint8)
+        self.broadcast(array)
+        return array.tobytes()
 
     def gather(self, data: bytes) -> Iterator[bytes]:
         """Yields each rank's data on the main rank, and nothing on the others."""

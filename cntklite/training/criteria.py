@@ -41,10 +41,6 @@ class EpochFigures(NamedTuple):
     validation: Figures
 
 
-def require_scalar(nodes: Sequence[ComputationNode]) -> None:
-    pass
-
-
 def require_numbers(figures: Figures) -> None:
     """Stops a test whose result is NaN, so that it does not end as if the model worked."""
     for name, figure in figures.items():

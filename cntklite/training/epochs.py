@@ -19,9 +19,11 @@ from cntklite.training.criteria import EpochFigures, Figures
 from cntklite.training.evaluator import CriterionMeter
 from cntklite.training.feed import Feed
 from cntklite.training.options import EpochSettings, SGDOptions, UpdateRule, at_epoch
+from cntklite.training.precompute import pending_statistics
 from cntklite.training.reports.training_log import EpochLog, is_report_due
 from cntklite.training.reports.watchers import Watchers
-from cntklite.training.storage.checkpoints import ModelFiles, TrainingState
+from cntklite.training.storage.checkpoints import TrainingState
+from cntklite.training.storage.model_files import ModelFiles
 from cntklite.training.storage.partial_epoch import Conditions, PartialEpoch
 from cntklite.training.trainer import Trainer
 
@@ -35,7 +37,9 @@ class Run(NamedTuple):
     files: ModelFiles
     feed: Feed
     cv_reader: Reader | None
+    data_checksum: str
     make_trainer: TrainerMaker
+    ready: Callable[[Network], None]  # fits a network that has been loaded to the readers and to the log
     ranks: Ranks
     log: Log
     watchers: Watchers
@@ -57,6 +61,11 @@ def training_criteria(network: Network, criterion_name: str = "", evaluation_nam
     return [criteria[0], *(node for node in evaluations if node not in criteria)]
 
 
+def needed_inputs(network: Network, nodes: Sequence[ComputationNode]) -> dict[str, int]:
+    """Returns the sizes of the inputs that training on these nodes reads, with those of statistics such as Mean."""
+    return input_sizes([*nodes, *(node.inputs[0] for node in pending_statistics(network))])
+
+
 class Epochs:
     """Trains and validates one network, an epoch at a time."""
 
@@ -70,7 +79,9 @@ class Epochs:
     def conditions(self, epoch: int, progress: TrainingState) -> Conditions:
         options, samples = self._run.options, self._run.feed.epoch_samples(self._inputs)
         scheduled = settings_for(options, progress, epoch)
-        return Conditions(scheduled, options.rule, samples, progress.samples_seen, self.trainer.method)
+        return Conditions(
+            scheduled, options.rule, samples, progress.samples_seen, self.trainer.method, self._run.data_checksum
+        )
 
     def _partial(self, epoch: int, progress: TrainingState) -> PartialEpoch:
         return PartialEpoch(self._run.files, self._run.ranks, epoch, self.conditions(epoch, progress))
@@ -131,7 +142,8 @@ class Epochs:
         with self.trainer.learner.averaged_weights():
             deque(meter.run(reader, self.trainer.settings.minibatch_size), maxlen=0)
         figures = meter.finish()
-        run.log.line(meter.final_line())
+        if not run.options.early_stopping:  # the last epoch's figures are then not those of the final model
+            run.log.line(meter.final_line())
         return figures
 
     def _has_diverged(self) -> bool:

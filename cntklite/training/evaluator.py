@@ -9,9 +9,9 @@ from cntklite.core.errors import CntkError
 from cntklite.core.resident import Resident
 from cntklite.matrix import ops
 from cntklite.network.network import Network
-from cntklite.network.plan import CompiledNetwork
 from cntklite.network.queries import find_query_ids
 from cntklite.network.recording import Recording
+from cntklite.network.resizing import compiled
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.training import Criterion
@@ -24,6 +24,13 @@ from cntklite.training.subminibatches import Splitting, split
 _LARGEST_EXPONENT = 709  # beyond it, exp overflows a double
 
 
+def prepare_for_measuring(reader: Reader, nodes: Sequence[ComputationNode]) -> None:
+    """Keeps a reader from cutting the queries or sequences that a node judges as a whole."""
+    reader.keep_queries_together(find_query_ids(nodes))
+    if any(node.compares_samples for node in evaluation_order(nodes)):
+        reader.truncation_length = 0
+
+
 class CriterionMeter:
     """Computes figures that depend neither on the minibatch size nor on the number of ranks."""
 
@@ -32,23 +39,20 @@ class CriterionMeter:
     ) -> None:
         self.sums, self._ranks, self._splitting = CriterionSums(nodes), ranks, splitting or Splitting()
         self._query_ids = find_query_ids(nodes)
-        recording = Recording(nodes, network.dtype)
-        self.sums.record(recording)
         self._ratios: dict[str, Resident] = {}  # the sums of a node's numerators and of its denominators
-        for node in nodes:
+        self._dtype, self._minibatch_count = network.dtype, 0
+        self.plan = compiled(self._record, network.backend)
+
+    def _record(self) -> Recording:
+        recording = Recording(self.sums.nodes, self._dtype)
+        self.sums.record(recording)
+        for node in self.sums.nodes:
             recording.program.origin = node.name
             if ratio := node.exact_figure([recording.values[source] for source in node.operands]):
-                self._ratios[node.name] = Resident(np.zeros(2))
+                sums = self._ratios.setdefault(node.name, Resident(np.zeros(2)))
                 for index, part in enumerate(ratio):
-                    ops.tally(recording.program, self._ratios[node.name], index, part)
-        self.plan = CompiledNetwork(recording, network.backend)
-        self._minibatch_count = 0
-
-    def prepare(self, reader: Reader) -> None:
-        """Keeps the reader from cutting the queries or sequences that a node judges as a whole."""
-        reader.keep_queries_together(self._query_ids)
-        if any(node.compares_samples for node in evaluation_order(self.sums.nodes)):
-            reader.truncation_length = 0
+                    ops.tally(recording.program, sums, index, part)
+        return recording
 
     def run(self, reader: Reader, size: int, epoch_size: int = 0) -> Iterator[int]:
         """Starts the sums afresh, and yields the number of each minibatch, from 1, once this rank's share is in."""
@@ -56,7 +60,7 @@ class CriterionMeter:
         for ratio in self._ratios.values():
             ratio.array[:] = 0
         inputs, part_count, number = self.plan.input_sizes, self._splitting.part_count(size), 0
-        self.prepare(reader)
+        prepare_for_measuring(reader, self.sums.nodes)
         with progress.task("Evaluating", " samples") as bar:
             for number, batch in enumerate(reader.batches(inputs, size, 0, epoch_size, self._ranks.subset), 1):
                 for part in split(batch.streams, part_count, self._query_ids) if batch.streams else ():

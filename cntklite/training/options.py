@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from cntklite import formats
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location
 from cntklite.training.learners.rules import RULES, Momentum, Rule, read_fraction
+from cntklite.training.origin.record import read_record
 from cntklite.training.subminibatches import Splitting
 
 T = TypeVar("T")
@@ -20,6 +23,7 @@ _WITHOUT_EFFECT = (
     "executionEngine", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile", "packThresholdSizeInKB", "sigFigs",
     "ParallelTrain",  # unless parallelTrain is true
     "adaptationRegType", "adaptationRegWeight",  # unless the action is adapt
+    "traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse",  # unless there is something to train
     "truncated",  # the reader's option of this name decides
 )  # fmt: skip
 # These are not read while AutoAdjust is switched off.
@@ -43,7 +47,7 @@ class EpochSettings:
     minibatch_size: int
     learning_rate: float  # per sample
     momentum: float  # per sample
-    dropout_rate: float
+    dropout_rate: float | None  # None leaves each Dropout node its own
     normalization_time_constant: float | None = None  # for every BatchNormalization node, if set
     blend_time_constant: float | None = None
 
@@ -107,12 +111,19 @@ class EarlyStopping(NamedTuple):
 
 
 class SGDOptions:
+    """All the options of an SGD section. Making one checks them."""
+
     def __init__(self, config: Section) -> None:
         self.model_path: Path = config.path("modelPath")
-        self.max_epochs = config.integer("maxEpochs")
+        self._epochs_model = config.path("maxEpochsFrom") if config.text("maxEpochsFrom", "") else None
+        if self._epochs_model and config.has_own("maxEpochs") and config.has_own("maxEpochsFrom"):
+            raise config.error("maxEpochsFrom", "found both maxEpochs and maxEpochsFrom; expected one of them.")
+        self._max_epochs = config.integer("maxEpochs", 0 if self._epochs_model else None)
+        self._config = config
         self.epoch_size = config.integer("epochSize", 0)
         self.minimum_rate = config.number("minLearningRatePerSample", float(np.float32(1e-9)))
         self.keeps_checkpoints = config.boolean("keepCheckPointFiles", False)
+        self.keeps_epoch_models = config.boolean("keepEpochModels", True)
         self.saves_best_models = config.boolean("saveBestModelPerCriterion", False)
         self.precomputes_on_all_data = config.boolean("useAllDataForPreComputedNode", True)
         self.criterion_name = config.text("trainCriterionNodeName", "")
@@ -121,7 +132,7 @@ class SGDOptions:
         self.report_interval = config.integer("numMBsToShowResult", 10)
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         self._minibatch_sizes = config.integers("minibatchSize", [256], lowest=1)
-        self._dropout_rates = config.numbers("dropoutRate", [0.0], below=1)
+        self._dropout_rates = config.numbers("dropoutRate", [], below=1)
         self._time_constants = [
             _time_constants(config, "batchNormalizationTimeConstant"),
             config.numbers("batchNormalizationBlendTimeConstant", [0.0]),
@@ -141,8 +152,27 @@ class SGDOptions:
         self._rate_key, self._rates = rates or ("learningRatesPerMB", [0.5])  # which only the search's sizes go by
         self.scheduled_epochs, self.scheduled_sizes = len(self._rates) if rates else 0, len(self._minibatch_sizes)
 
+    @cached_property
+    def max_epochs(self) -> int:
+        """With maxEpochsFrom it is read from a model, which need not exist before the training starts."""
+        if self._epochs_model is None:
+            return self._max_epochs
+        stored = formats.load(self._epochs_model, self._config.where("maxEpochsFrom"))
+        if record := read_record(stored.records, self._epochs_model):
+            return record.epochs
+        problem = (
+            f"the model '{self._epochs_model}' does not record how many epochs it was trained for. Give maxEpochs."
+        )
+        raise self._config.error("maxEpochsFrom", problem)
+
+    @property
+    def follows_validation(self) -> bool:
+        """Whether the figures of a cvReader would decide anything."""
+        steers_rate = self.adjustment is not None and self.adjustment.follows_validation
+        return steers_rate or self.early_stopping is not None or self.saves_best_models
+
     def for_epoch(self, epoch: int) -> EpochSettings:
-        """CNTK holds its schedules as float32. That rounding shows in its logs, so it is kept."""
+        """Returns an epoch's scheduled settings. CNTK holds them as float32, and that rounding shows in its logs."""
         size = at_epoch(self._minibatch_sizes, epoch)
         rate = np.float32(at_epoch(self._rates, epoch))
         momentum = at_epoch(self._momenta, epoch)
@@ -152,7 +182,7 @@ class SGDOptions:
             size,
             float(rate / np.float32(size) if self._rate_key == "learningRatesPerMB" else rate),
             float(np.float32(momentum)) ** (1 / size if self._momentum_key == "momentumPerMB" else 1),
-            at_epoch(self._dropout_rates, epoch),
+            at_epoch(self._dropout_rates, epoch) if self._dropout_rates else None,
             *(_changes(schedule, epoch) for schedule in self._time_constants),
         )
 

@@ -7,11 +7,12 @@ from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.training.control.adjustment import Verdict, followed_cost, judge, note_choice
+from cntklite.training.control.best_epochs import note_best_epochs
 from cntklite.training.control.early_stopping import EarlyStopper
 from cntklite.training.criteria import EpochFigures
-from cntklite.training.epochs import Epochs, Outcome, Run
+from cntklite.training.epochs import Epochs, Outcome, Run, needed_inputs
+from cntklite.training.origin.resumption import Start
 from cntklite.training.precompute import pending_statistics, precompute
-from cntklite.training.storage.best_models import note_best_epochs
 from cntklite.training.storage.checkpoints import TrainingState, load_checkpoint
 from cntklite.training.storage.saving import Storage
 
@@ -19,18 +20,20 @@ _ROLLED_BACK = ("samples_seen", "best_epochs", "minibatch_size", "record", "curv
 
 
 class SGD:
-    def __init__(self, run: Run, network: Network) -> None:
-        self.run, self.options, self.log = run, run.options, run.log
+    """Trains a network from where a run starts to its final model."""
+
+    def __init__(self, run: Run, network: Network, start: Start) -> None:
+        self.run, self.options, self.log, self._start = run, run.options, run.log, start
         self.epochs, self.progress = Epochs(run, network), TrainingState()
-        self._storage = Storage(run.options, run.files, run.log) if run.ranks.is_main else None
+        self._storage = Storage(run.options, run.files, start.record, run.log) if run.ranks.is_main else None
         stopping = run.options.early_stopping
         self._stopper = EarlyStopper(stopping, self.epochs.nodes) if stopping else None
 
-    def train(self, resumed_after: int | None) -> list[EpochFigures]:
-        """`resumed_after` is the number of epochs behind the network, or None if it is new."""
-        run, options, epoch = self.run, self.options, resumed_after or 0
-        has_partial = resumed_after is not None and run.files.partial.exists()
-        self._prepare(resumed_after, has_partial)
+    def train(self) -> list[EpochFigures]:
+        """Returns the figures of each epoch that it has run, also of those that were undone."""
+        run, options, epoch = self.run, self.options, self._start.epochs_done or 0
+        has_partial = self._start.epochs_done is not None and run.files.partial.exists()
+        self._prepare(has_partial)
         results: list[EpochFigures] = []
         with run.interruption, run.watchers.watching(epoch):
             while self._goes_on(epoch):
@@ -45,12 +48,7 @@ class SGD:
                 results.append(outcome.figures)
                 epoch = self._conclude(outcome)
                 run.interruption.stop_if_asked(f"after epoch {epoch}")
-            if self.progress.ending:
-                if epoch == 0:
-                    raise CntkError(f"no epoch was trained, so there is no model. {self._advice_on_rate()}")
-                if self._storage:
-                    self._storage.save_early_end(self.epochs.network, self.epochs.trainer.learner, self.progress)
-                self.log.line(self.progress.ending)
+            self._end(epoch, has_trained=bool(results))
         return results
 
     def _goes_on(self, epochs_done: int) -> bool:
@@ -58,34 +56,53 @@ class SGD:
             self._stopper.end_if_due(self.progress, epochs_done, self.options.max_epochs)
         return epochs_done < self.options.max_epochs and not self.progress.ending
 
-    def _advice_on_rate(self) -> str:
-        return "The learning rate is below minLearningRatePerSample."
+    def _end(self, epochs_done: int, *, has_trained: bool) -> None:
+        """Sees to it that the final model is this run's result, or stops if the run has none."""
+        files, ending = self.run.files, self.progress.ending
+        if ending and epochs_done == 0:
+            raise CntkError(
+                "the learning rate is too low for even the first epoch, so nothing was learned. Give a rate of at "
+                f"least minLearningRatePerSample, which is {self.options.minimum_rate:.8g}, or one that does better."
+            )
+        if self._start.changed_options and not has_trained:
+            raise CntkError(
+                f"{'; '.join(self._start.changed_options)}, but the training of '{files.path}' has no epoch left in "
+                "which that could take effect. To start again, add makeMode=false."
+            )
+        if self._storage:
+            has_saved_final = files.model(epochs_done) == files.path and (
+                has_trained or self._start.epochs_done is None
+            )
+            if not has_saved_final:
+                kept_epoch = self.progress.kept_epoch or epochs_done
+                self._storage.choose_final_model(kept_epoch, self.epochs.network, self.progress)
+            self._storage.clean_up()
+        if ending:
+            self.log.line(ending)
 
-    def _prepare(self, resumed_after: int | None, has_partial: bool) -> None:
-        run, options, first_epoch = self.run, self.options, resumed_after or 0
-        network, nodes, trainer = self.epochs.network, self.epochs.nodes, self.epochs.trainer
-        if options.saves_best_models and not run.cv_reader:
-            self.log.warn("saveBestModelPerCriterion has no effect without a cvReader.")
-        run.feed.reader.keep_queries_together(trainer.query_ids)
-        statistics = pending_statistics(network)
-        run.feed.epoch_samples(input_sizes([*nodes, *(node.inputs[0] for node in statistics)]))
+    def _prepare(self, has_partial: bool) -> None:
+        run, options, first_epoch = self.run, self.options, self._start.epochs_done or 0
+        is_new, network, trainer = self._start.epochs_done is None, self.epochs.network, self.epochs.trainer
+        run.feed.epoch_samples(needed_inputs(network, self.epochs.nodes))
         if run.cv_reader:
-            run.cv_reader.keep_queries_together(trainer.query_ids)
-            run.cv_reader.load(input_sizes(nodes))
-        if statistics:
-            self.log.line(f"Precomputing --> {len(statistics)} PreCompute nodes found.")
-            samples = 0 if options.precomputes_on_all_data else options.epoch_size
-            precompute(network, run.feed.reader, options.for_epoch(0).minibatch_size, samples)
-            self.log.line("Precomputing --> Completed.")
-        if first_epoch or (resumed_after == 0 and run.files.checkpoint(0).exists()):
-            self.progress = load_checkpoint(run.files.checkpoint(first_epoch), trainer.learner, self.log)
+            run.cv_reader.load(input_sizes(self.epochs.nodes))
+        self._precompute(network)
+        checkpoint = run.files.numbered_checkpoint(first_epoch)
+        if not is_new and (0 < first_epoch < options.max_epochs or checkpoint.exists()):
+            self.progress = load_checkpoint(checkpoint, trainer.learner, self.log)
         course = self.epochs.conditions(first_epoch, self.progress).checksum(), has_partial, options.max_epochs
         run.ranks.require_same(course, "their options, data or checkpoints")
         trainer.start_epoch(first_epoch, options.for_epoch(first_epoch))  # what cannot train fails before any save
-        if self._storage and resumed_after is None:
-            self._storage.save_start(network, trainer.learner)
-        elif self._storage and statistics:
-            network.Save(run.files.model(first_epoch))
+        if self._storage and is_new:
+            self._storage.save_start(network)
+
+    def _precompute(self, network: Network) -> None:
+        """A model that the user gave to start from is not overwritten, so it may need this each time it is loaded."""
+        if statistics := pending_statistics(network):
+            self.log.line(f"Precomputing --> {len(statistics)} PreCompute nodes found.")
+            samples = 0 if self.options.precomputes_on_all_data else self.options.epoch_size
+            precompute(network, self.run.feed.reader, self.options.for_epoch(0).minibatch_size, samples)
+            self.log.line("Precomputing --> Completed.")
 
     def _conclude(self, outcome: Outcome) -> int:
         """Saves the epoch or undoes it, and returns the number of epochs that stand."""
@@ -116,7 +133,10 @@ class SGD:
         files, undone, earlier = self.run.files, self.epochs, TrainingState()
         path, precision = files.model(epochs_done), undone.network.precision
         self.log.line(f"Loading (rolling back to) previous model with best training-criterion value: {path}.")
-        self.epochs = Epochs(self.run, Network.Load(path, precision=precision, device=undone.network.backend))
+        network = Network.Load(path, precision=precision, device=undone.network.backend)
+        self.run.ready(network)
+        self._precompute(network)
+        self.epochs = Epochs(self.run, network)
         self.epochs.trainer.learner.unregularised = undone.trainer.learner.unregularised
         if epochs_done:
             earlier = load_checkpoint(files.checkpoint(epochs_done), self.epochs.trainer.learner, self.log)

@@ -14,10 +14,12 @@ from cntklite.network.network import Network
 from cntklite.network.plan import CompiledNetwork
 from cntklite.network.queries import find_query_ids
 from cntklite.network.recording import Recording
+from cntklite.network.resizing import compiled
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.normalization import BatchNormalization, record_running_statistics
 from cntklite.nodes.parameters import ValueHolder
+from cntklite.nodes.sampling import RandomNode
 from cntklite.nodes.training import Dropout
 from cntklite.system.interruption import Interruption
 from cntklite.system.log import Log
@@ -44,7 +46,7 @@ class Trainer:
         self.network, self.criterion = network, criterion
         self._nodes = evaluation_order([criterion])
         self.normalizations = [node for node in self._nodes if isinstance(node, BatchNormalization)]
-        self._dropouts = [node for node in self._nodes if isinstance(node, Dropout)]
+        self._random_nodes = [node for node in self._nodes if isinstance(node, RandomNode)]
         running = {source for node in self._nodes for source in node.running_statistics}
         self.statistics = [node for node in self._nodes if node in running and isinstance(node, ValueHolder)]
         self.parameters = [node for node in network.learnable_parameters(criterion) if node not in running]
@@ -52,7 +54,7 @@ class Trainer:
         self.sums = CriterionSums([criterion, *evaluations])
         for node in self.normalizations:
             if node.disable_regularization or not rule.regularises_normalization:
-                self.learner.unregularised.update(source.name for source in node.inputs[1:3])
+                self.learner.unregularised.update(source.name for source in node.scale_and_bias)
         self.query_ids = find_query_ids(self.sums.nodes)
         self._recorded_for: object = None
         self._gradient_sums: GradientSums | None = None  # unless the update is part of `plan`
@@ -63,8 +65,11 @@ class Trainer:
         self.epoch, self.settings, self.minibatches_done = epoch, settings, 0
         self.sums.reset()
         self.learner.start_epoch(epoch)
-        for seed, node in enumerate(self._dropouts, self._seed_base() * len(self._dropouts)):
-            node.start_epoch(settings.dropout_rate, seed)
+        for seed, node in enumerate(self._random_nodes, self._seed_base() * len(self._random_nodes)):
+            if isinstance(node, Dropout):
+                node.start_epoch(settings.dropout_rate, seed)
+            else:
+                node.reseed(seed)
         time_constants = {
             "normalizationTimeConstant": settings.normalization_time_constant,
             "blendTimeConstant": settings.blend_time_constant,
@@ -76,7 +81,7 @@ class Trainer:
         frozen = [node.is_frozen for node in self.normalizations]
         conditions = settings.dropout_rate, time_constants, frozen, self._part_count > 1, self._shares_gradients
         if conditions != self._recorded_for:
-            self._record()
+            self._compile()
             self._recorded_for = conditions
 
     def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
@@ -124,7 +129,7 @@ class Trainer:
         overwrite(self._own_arrays(int(slots)), snapshot[1:])
 
     def _own_arrays(self, slots: int) -> list[Array]:
-        generators = [*(node.generator for node in self._dropouts), *self.learner.generators.values()]
+        generators = [*(node.generator for node in self._random_nodes), *self.learner.generators.values()]
         residents = [*generators, *(node.resident for node in self.statistics)]
         carried = self.plan.carried_state(slots) if slots else []
         return [*(resident.array for resident in residents), *self.sums.arrays(), *carried]
@@ -149,23 +154,28 @@ class Trainer:
         self.learner.prepare_step(self.settings, samples)
         gradient_sums.update.run({}, {})
 
-    def _record(self) -> None:
+    def _compile(self) -> None:
+        self._gradient_sums = None
+        if self._part_count > 1 or self._shares_gradients:
+            self._gradient_sums = GradientSums(self.criterion, self.parameters, self.network.dtype)
+            self._gradient_sums.record_update(self.learner, self.network.backend)
+        self.plan = compiled(self._record, self.network.backend)
+        features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
+        self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
+
+    def _record(self) -> Recording:
         recording = Recording(self.sums.nodes, self.network.dtype, training=True)
         self.sums.record(recording)
         record_running_statistics(recording.order, recording.values)
-        has_parts, self._gradient_sums = self._part_count > 1, None
-        if has_parts or self._shares_gradients:
-            self._gradient_sums = GradientSums(recording, self.criterion, self.parameters, has_parts=has_parts)
-            self._gradient_sums.record_update(self.learner, self.network.backend)
+        if self._gradient_sums:
+            self._gradient_sums.record_gradients(recording, has_parts=self._part_count > 1)
         else:
             self._record_updates(recording)
         if self.criterion.axis:
             # Its own samples count then, and their number may come from the data.
-            prepare = partial(self._note_samples_of, self.criterion.axis)
-            recording.program.on_host(Learner, [], [], prepare, has_effects=True)
-        self.plan = CompiledNetwork(recording, self.network.backend)
-        features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
-        self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
+            note_samples = partial(self._note_samples_of, self.criterion.axis)
+            recording.program.on_host(Learner, [], [], note_samples, has_effects=True)
+        return recording
 
     def _record_updates(self, recording: Recording) -> None:
         sparse = sparse_products(self._nodes)

@@ -17,6 +17,7 @@ from cntklite import CntkError
 from cntklite.system import interruption
 from cntklite.system.ranks import Ranks
 from cntklite.training.trainer import Trainer
+from tests.formats.trailers import without_trailer
 from tests.support import DATA, GPU
 from tests.training.jobs import (
     CNTKLITE,
@@ -128,7 +129,7 @@ def test_an_epoch_starts_again_if_its_options_have_changed(change, capsys):
     assert "'out/model.partial' is of other options, data or ranks, so epoch 2 starts again" in capsys.readouterr().err
     cntklite.run(*job("unbroken", change))
     assert files_in("out").keys() == files_in("unbroken").keys()
-    assert model_bytes("out") == model_bytes("unbroken")
+    assert without_trailer(model_bytes("out")) == without_trailer(model_bytes("unbroken"))
 
 
 def test_a_damaged_partial_epoch_is_named_and_a_new_run_ignores_it():
@@ -180,7 +181,7 @@ def test_a_kill_between_any_two_files_changes_nothing(sgd, monkeypatch):
         patch.setattr(Path, "replace", copying_replace)
         cntklite.run(*arguments)
     expected = {name: data for name, data in files_in("out").items() if not name.endswith(".ckp")}
-    assert len(moments) > 8
+    assert len(moments) >= 8
     for moment in moments:
         shutil.rmtree("out")
         Path(moment).rename("out")

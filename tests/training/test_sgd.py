@@ -1,5 +1,4 @@
 import math
-import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 import cntklite
 from cntklite import CntkError, Network, nodes
 from cntklite.training.criteria import Figure, format_figure
-from cntklite.training.storage.checkpoints import ModelFiles
 from tests.support import DEVICES, write
 
 RNG = np.random.default_rng(0)
@@ -151,13 +149,6 @@ def test_only_the_last_checkpoint_is_kept_and_a_missing_one_is_a_warning(capsys)
     Path("out/model").unlink()
     assert len(train("learningRatesPerSample = 0.02").epochs) == 1
     assert "'out/model.2.ckp' does not exist, so momentum starts again" in capsys.readouterr().err
-
-
-def test_a_model_older_than_the_one_before_it_is_stale():
-    for name, time in (("m.0", 5), ("m.1", 6), ("m.2", 2), ("m", 1), ("m.1.ckp", 9), ("m.7", 9)):
-        os.utime(write(name, ""), (time, time))
-    assert ModelFiles(Path("m"), 3).latest() == 1
-    assert ModelFiles(Path("other/m"), 3).latest() is None
 
 
 @pytest.mark.parametrize(

@@ -41,18 +41,18 @@ def _check_padding(node: Convolution) -> None:
 
 
 def _settle(members: list[ComputationNode], largest: int) -> None:
-    """They are one node, or a loop."""
+    """Validates one node, or the nodes of a loop until their shapes stop changing."""
     order = members
     if len(members) > 1:
-        parts = order_within(members, lambda node: node.inputs[node.delays_input :])
+        parts = order_within(members, lambda node: node.inputs[1:] if node.delays_input else node.inputs)
         order = [node for part in parts for node in part]
     for _ in range(MAX_PASSES_OVER_A_LOOP):
-        before = [node.shape for node in order]
+        before = [(node.shape, node.axis) for node in order]
         for node in order:
             node.Validate(False)
             if math.prod(node.shape) > min(largest, MAX_ELEMENTS) or len(node.shape) > MAX_RANK:
                 raise _too_large(node)
-        if len(order) == 1 or before == [node.shape for node in order]:
+        if len(order) == 1 or before == [(node.shape, node.axis) for node in order]:
             return
     raise order[0].error("its shape changes with each step of its loop, so the model is damaged.")
 

@@ -1,6 +1,7 @@
 """CNTK's binary model format, versions 1 to 31."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from io import BufferedReader
 from pathlib import Path
 from types import MappingProxyType
 from typing import BinaryIO, NamedTuple, cast
@@ -8,12 +9,12 @@ from typing import BinaryIO, NamedTuple, cast
 import numpy as np
 
 from cntklite.core.binary import BinaryReader, BinaryWriter, encode_string
-from cntklite.core.errors import CntkError, Location, UnsupportedError, located, quoted
+from cntklite.core.errors import CntkError, Location, UnsupportedError, quoted
 from cntklite.core.types import PRECISIONS, DType, precision_name
 from cntklite.formats.binary import trailer
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.normalization import FIRST_VERSION_WITH_VARIANCE, convert_inverse_deviations
-from cntklite.system.files import atomic_write, require_file
+from cntklite.system.files import atomic_write
 
 SAVED_VERSION = 30  # 31 only adds a node, so this lets more releases of CNTK load our files
 NEWEST_VERSION = 31
@@ -21,6 +22,7 @@ _FIRST_VERSION_WITH_PRECISION = 7
 # CNTK skips an empty section of PairNodes, and stopped writing one long before this version. So ours announces the
 # trailer, and a file that has lost its trailer is not taken for one that never had any.
 _FIRST_VERSION_WITH_TRAILER = 30
+_SETTINGS_KEY = "settings"  # the record with the nodes' settings that CNTK's format has no field for
 _HALF = np.dtype(np.float16)
 _STORED_PRECISIONS = {**PRECISIONS, "half": _HALF}
 
@@ -41,11 +43,13 @@ class StoredModel(NamedTuple):
     version: int = SAVED_VERSION
     is_half: bool = False  # whether the file has numbers of half precision, which become floats
     records: Mapping[str, object] = MappingProxyType({})  # by name: anything that JSON can hold. CNTK ignores them.
+    format_name: str = "binary"
 
 
-def save(path: Path, model: StoredModel) -> None:
+def save(path: Path, model: StoredModel, copy_of: Iterable[Path] = ()) -> None:
+    """Writes a model, which is no more readable than the files in `copy_of`."""
     nodes = sorted(model.nodes, key=lambda node: node.name.lower())
-    with atomic_write(path, "model") as file:
+    with atomic_write(path, "model", copy_of=copy_of) as file:
         sealing = trailer.SealingWriter(file)
         writer = BinaryWriter(cast(BinaryIO, sealing), model.dtype)
 
@@ -73,27 +77,24 @@ def save(path: Path, model: StoredModel) -> None:
         writer.string("BPairNodes")
         names([])
         writer.string("EPairNodes", "ERootNodes", "ECN")
-        sealing.seal(model.records)
+        settings = {node.name: own for node in nodes if (own := settings_without_field(node))}
+        sealing.seal({**model.records, _SETTINGS_KEY: settings} if settings else model.records)
 
 
-def load(path: Path, named_at: Location | None = None) -> StoredModel:
-    require_file(path, "model", named_at)
-    with located(Location(str(path))):
-        return _ModelReader(BinaryReader(_contents(path, named_at), str(path))).read()
+def settings_without_field(node: ComputationNode) -> dict[str, object]:
+    """Returns the node's settings for which CNTK's format has no place, unless they have their defaults."""
+    values = {setting: getattr(node, setting.attribute) for setting in node.declared_settings() if not setting.saved}
+    return {setting.key: value for setting, value in values.items() if value != setting.default}
 
 
-def _contents(path: Path, named_at: Location | None) -> bytes:
-    """The bytes of a model file. Of any other file, however large, only the start is read."""
+def read(file: BufferedReader, location: Location) -> StoredModel:
+    """Reads a model from an open file. Of any other file, however large, only the start is read."""
     from cntklite.formats import other_files  # a job that loads no model starts sooner without it
 
-    try:
-        with path.open("rb") as file:
-            head, marker = file.peek(other_files.HEAD_SIZE)[: other_files.HEAD_SIZE], encode_string("BCN")
-            if not marker.startswith(head[: len(marker)]):
-                raise other_files.identify(head)
-            return file.read()
-    except OSError as error:
-        raise CntkError(f"cannot read the model '{path}': {error.strerror}.", named_at) from None
+    head, marker = file.peek(other_files.HEAD_SIZE)[: other_files.HEAD_SIZE], encode_string("BCN")
+    if not marker.startswith(head[: len(marker)]):
+        raise other_files.identify(head)
+    return _ModelReader(BinaryReader(file.read(), location.file)).read()
 
 
 class _ModelReader:
@@ -123,6 +124,7 @@ class _ModelReader:
         if announces_trailer and not is_sealed:
             raise reader.damaged("the checksum that ends the file is missing")
         records = trailer.read_records(reader.data, reader.position) if is_sealed else {}
+        self._configure(records.pop(_SETTINGS_KEY, {}))
         if not nodes:
             raise CntkError("the model has no nodes.")
         if version < FIRST_VERSION_WITH_VARIANCE:
@@ -130,6 +132,15 @@ class _ModelReader:
         check_sizes(nodes, len(reader.data))
         dtype = PRECISIONS["double" if PRECISIONS["double"] in self.precisions else "float"]
         return StoredModel(nodes, groups, dtype, version, _HALF in self.precisions, records)
+
+    def _configure(self, settings: object) -> None:
+        if not (isinstance(settings, dict) and all(isinstance(own, dict) for own in settings.values())):
+            raise self.reader.damaged("expected a record of each node's settings")
+        for name, own in settings.items():
+            node = self._node(name)
+            if not own.keys() <= {setting.key for setting in node.declared_settings() if not setting.saved}:
+                raise self.reader.damaged(f"its records give {quoted(name)} a setting that it cannot have")
+            node.configure(**own)
 
     def _read_relations(self) -> None:
         self.reader.marker("BRelation")

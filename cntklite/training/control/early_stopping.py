@@ -27,17 +27,21 @@ class EarlyStopper:
             cost_to_beat -= self._options.least_improvement * abs(cost_to_beat)
         if as_cost(value, self._node) < cost_to_beat:
             progress.record = value, figures.epoch
+        elif not progress.record[1] and figures.epoch >= self._options.patience:
+            raise CntkError(
+                f"EarlyStopping has no model to keep: {quoted(self._node.name)} is not finite in any epoch."
+            )
 
     def end_if_due(self, progress: TrainingState, epochs_done: int, max_epochs: int) -> None:
         """Sets the `ending` and the `kept_epoch` once patience has run out, or with keepBest after the last epoch."""
         (value, best_epoch), name = progress.record, self._node.name
+        if not best_epoch:
+            return
         if epochs_done < max_epochs and epochs_done - best_epoch >= self._options.patience:
             reason = f"Stopping early: {name} has not improved for {epochs_done - best_epoch} epochs."
-        elif epochs_done == max_epochs > 0 and self._options.keeps_best:
+        elif epochs_done == max_epochs and self._options.keeps_best:
             reason = "The last epoch is done."
         else:
             return
-        if not best_epoch:
-            raise CntkError(f"EarlyStopping found no model to keep: {quoted(name)} was not finite in any epoch.")
         progress.kept_epoch = best_epoch
         progress.ending = f"{reason} The final model is that of epoch {best_epoch}, with {name} = {value:.8f}."

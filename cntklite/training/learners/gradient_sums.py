@@ -24,26 +24,23 @@ _ALIGNMENT = 16  # in elements
 class GradientSums:
     """One buffer holds all gradients, and after them the masks of the columns that sparse ones touch."""
 
-    def __init__(
-        self,
-        recording: Recording,
-        criterion: ComputationNode,
-        parameters: Sequence[LearnableParameter],
-        *,
-        has_parts: bool,
-    ) -> None:
-        """Records the backward pass, which fills the buffer. With `has_parts`, it can also add to the buffer."""
-        self._parameters, program = parameters, recording.program
-        gradients, sparse = recording.gradients(criterion, parameters), sparse_products(evaluation_order([criterion]))
-        self._sparse = [node for node in parameters if node in sparse]
-        masks = [touched_mask(recording, sparse[node], gradients[parameters.index(node)]) for node in self._sparse]
-        self._shapes: list[TensorShape] = [*(node.shape for node in parameters), *(mask.shape for mask in masks)]
+    def __init__(self, criterion: ComputationNode, parameters: Sequence[LearnableParameter], dtype: DType) -> None:
+        self._criterion, self._parameters, self._dtype = criterion, parameters, dtype
+        products = sparse_products(evaluation_order([criterion]))
+        self._sparse = {node: products[node] for node in parameters if node in products}
+        masks = [(1, *node.shape[1:]) for node in self._sparse]
+        self._shapes: list[TensorShape] = [*(node.shape for node in parameters), *masks]
         self._starts = [0, *accumulate(math.ceil(math.prod(s) / _ALIGNMENT) * _ALIGNMENT for s in self._shapes)]
-        self._dtype: DType = program.dtype
-        self.buffer = Resident(aligned_zeros(self._starts[-1], self._dtype))
-        self._keeps_sums = aligned_zeros(1, self._dtype)
-        nodes = [*parameters, *self._sparse]
-        for node, view, value in zip(nodes, self._views(program), gradients + masks, strict=True):
+        self.buffer = Resident(aligned_zeros(self._starts[-1], dtype))
+        self._keeps_sums = aligned_zeros(1, dtype)
+
+    def record_gradients(self, recording: Recording, *, has_parts: bool) -> None:
+        """Records the backward pass, which fills the buffer. With `has_parts`, it can also add to the buffer."""
+        program, parameters = recording.program, self._parameters
+        gradients = dict(zip(parameters, recording.gradients(self._criterion, parameters), strict=True))
+        masks = [touched_mask(recording, products, gradients[node]) for node, products in self._sparse.items()]
+        nodes, values = [*parameters, *self._sparse], [*gradients.values(), *masks]
+        for node, view, value in zip(nodes, self._views(program), values, strict=True):
             program.origin = node.name
             program.assign(view, value + ops.select(program.state(self._keeps_sums), view, 0) if has_parts else value)
 

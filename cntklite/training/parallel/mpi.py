@@ -24,7 +24,7 @@ _GRACE_SECONDS = 3  # for the other ranks to meet the same error
 
 
 @cache
-def join(*_: int) -> "MpiRanks":
+def join() -> "MpiRanks":
     """Joins the processes that a launcher has started. MPI starts once for each process, and ends with it."""
     count = stated_count()
     launched = f"{count or 'several'} processes were launched"

@@ -35,7 +35,6 @@ class BlockMomentum:
 class ParallelOptions:
     method: GradientSummation | ModelAveraging | BlockMomentum | None
     first_epoch: int  # from 0; before it, the main rank trains alone
-    max_epochs: int  # dropout's seeds depend on it
 
 
 def parallel_options(sgd: Section, rank_count: int, full_bits: int) -> ParallelOptions:
@@ -52,7 +51,7 @@ def parallel_options(sgd: Section, rank_count: int, full_bits: int) -> ParallelO
     elif name == "BlockMomentumSGD":
         method = _block_momentum(config.section(name, required=False), rank_count)
     first_epoch = config.integer("parallelizationStartEpoch", 1, lowest=1) - 1
-    return ParallelOptions(method, first_epoch, sgd.integer("maxEpochs"))
+    return ParallelOptions(method, first_epoch)
 
 
 def _gradient_summation(config: Section, full_bits: int, rank_count: int) -> GradientSummation:

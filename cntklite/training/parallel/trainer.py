@@ -35,13 +35,15 @@ class ParallelTrainer(Trainer):
         self,
         options: ParallelOptions,
         ranks: Ranks,
+        max_epochs: int,
         network: Network,
         criterion: ComputationNode,
         evaluations: Sequence[ComputationNode],
         rule: UpdateRule,
     ) -> None:
         super().__init__(network, criterion, evaluations, rule)
-        self._options, self._ranks, self.method = options, ranks, astuple(options)[:2]
+        self._options, self._ranks, self.method = options, ranks, astuple(options)
+        self._max_epochs = max_epochs  # the seeds of dropout depend on it
         self._quantized: QuantizedSum | None = None
         self._blocks: Blocks | None = None
         if isinstance(options.method, BlockMomentum):
@@ -128,7 +130,7 @@ class ParallelTrainer(Trainer):
         return [*super()._own_arrays(slots), *errors, *(self._blocks.arrays if self._blocks else [])]
 
     def _seed_base(self) -> int:
-        return self._ranks.rank * self._options.max_epochs + self.epoch
+        return self._ranks.rank * self._max_epochs + self.epoch
 
     def _add_up(self, sums: GradientSums, *, has_own: bool) -> None:
         exact = sums.buffer.array

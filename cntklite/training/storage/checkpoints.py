@@ -1,4 +1,4 @@
-"""The files that a training run leaves, from which another can go on."""
+"""Checkpoints: what a run needs beside its model in order to go on."""
 
 import io
 import json
@@ -23,53 +23,6 @@ from cntklite.training.learners.rules import Counts
 CHECKPOINT_VERSION = 3
 
 
-class ModelFiles:
-    """`path.0` is the model before training, `path.N` the one after N epochs, and `path` the last."""
-
-    def __init__(self, path: Path, max_epochs: int, *, numbers_last: bool = False) -> None:
-        self.path, self.max_epochs, self._numbers_last = path, max_epochs, numbers_last
-
-    def model(self, epochs_done: int) -> Path:
-        return (
-            self.path
-            if epochs_done == self.max_epochs and not self._numbers_last
-            else Path(f"{self.path}.{epochs_done}")
-        )
-
-    def checkpoint(self, epochs_done: int) -> Path:
-        return Path(f"{self.model(epochs_done)}.ckp")
-
-    @property
-    def partial(self) -> Path:
-        """The state of an epoch that was interrupted."""
-        return Path(f"{self.path}.partial")
-
-    @property
-    def lock(self) -> Path:
-        return Path(f"{self.path}.lock")
-
-    def best(self, criterion: str) -> Path:
-        return Path(f"{self.path}_{criterion}")
-
-    def latest(self) -> int | None:
-        """The most epochs for which there is a model that is not older than the one before it.
-
-        Nor may it be older than one that can be gone on from, which a run with makeMode=false has left.
-        """
-        prefix = f"{self.path.name}."
-        names = [file.name for file in self.path.parent.iterdir()] if self.path.parent.is_dir() else []
-        suffixes = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-        numbers = {int(suffix) for suffix in suffixes if suffix.isdecimal() and int(suffix) < self.max_epochs}
-        times = {n: self.model(n).stat().st_mtime_ns for n in numbers | {self.max_epochs} if self.model(n).is_file()}
-        latest, newest_resumable = None, 0
-        for done, time in sorted(times.items()):
-            if time >= max(times.get(done - 1, 0), newest_resumable):
-                latest = done
-                if self.checkpoint(done).exists() or (done == 0 and self.partial.exists()):
-                    newest_resumable = time
-        return latest
-
-
 @dataclass
 class TrainingState:
     """What a run has come to, apart from its model and its learner."""
@@ -89,14 +42,14 @@ class TrainingState:
     curves: list[tuple[int, dict[str, float], dict[str, float]]] = field(default_factory=list)  # only for a plot
 
 
-def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> None:
-    """Writes a NumPy .npz file. The version comes first, so that the model reader can name the file."""
+def save_checkpoint(path: Path, progress: TrainingState, learner: Learner, like: Path) -> None:
+    """Writes a NumPy .npz file, which is as private as the file `like`."""
     entries: dict[str, Any] = {
-        "checkpoint_version": CHECKPOINT_VERSION,
+        "checkpoint_version": CHECKPOINT_VERSION,  # first, so that the model reader can say what the file is
         "progress": json.dumps(vars(progress)),
         "rule": learner.options.kind,
         "counts": json.dumps(asdict(learner.counts)),
-        "unregularised": np.array(sorted(learner.unregularised), str),  # a model does not say
+        "unregularised": np.array(sorted(learner.unregularised), str),  # models of old releases do not say
         "parameter_names": np.array(list(learner.state), str),
     }
     for index, state in enumerate(learner.state.values()):
@@ -105,7 +58,7 @@ def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> No
         entries[f"weights_{index}"] = node.elements
     if learner.block_velocity is not None:
         entries["block_velocity"] = learner.block_velocity
-    with atomic_write(path, "checkpoint") as file:
+    with atomic_write(path, "checkpoint", copy_of=[like]) as file:
         np.savez(file, **entries)
 
 

@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import astuple, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from cntklite.system.files import atomic_write, read_bytes
 from cntklite.system.log import Log
 from cntklite.system.ranks import Ranks
 from cntklite.training.options import EpochSettings, UpdateRule
-from cntklite.training.storage.checkpoints import CHECKPOINT_VERSION, ModelFiles, opened
+from cntklite.training.storage.checkpoints import CHECKPOINT_VERSION, opened
+from cntklite.training.storage.model_files import ModelFiles
 from cntklite.training.trainer import Trainer, overwrite
 
 _REMEDY = "from the start of the epoch"
@@ -29,11 +31,15 @@ class Conditions(NamedTuple):
     epoch_samples: int
     samples_seen: int
     method: object  # of sharing the work among ranks
+    data: str  # the checksum of the data and of the readers' options
 
     def checksum(self, version: int = CHECKPOINT_VERSION) -> int:
         """Returns the number that a partial epoch of this format version has for these conditions."""
-        update = self.update.describe() if version > 2 else _as_in_version_2(self.update)
-        listed = astuple(self.scheduled), update, self.epoch_samples, self.samples_seen, self.method
+        course = self.epoch_samples, self.samples_seen, self.method
+        listed = [astuple(self.scheduled), self.update.describe(), *course, self.data]
+        if version == 2:
+            scheduled = replace(self.scheduled, dropout_rate=self.scheduled.dropout_rate or 0.0)
+            listed = [astuple(scheduled), _as_in_version_2(self.update), *course]
         return zlib.crc32(json.dumps(listed).encode())
 
 
@@ -72,11 +78,11 @@ class PartialEpoch(NamedTuple):
         if self.ranks.is_main:
             settings = trainer.settings
             about = {"origin": self._origin(), "rate": settings.learning_rate, "size": settings.minibatch_size}
-            with atomic_write(self.files.partial, "checkpoint") as file:
+            with atomic_write(self.files.partial, "checkpoint", copy_of=[self.files.path]) as file:
                 np.savez(file, checkpoint_version=CHECKPOINT_VERSION, partial=json.dumps(about), **entries)
 
     def resume(self, trainer: Trainer, log: Log) -> bool:
-        """If the file is of this epoch, starts that where it was left, with what a search had chosen for it."""
+        """Starts the epoch where it was left, with what a search had chosen. False means that the file does not fit."""
         path = self.files.partial
         with opened(path, read_bytes(path, "checkpoint"), _REMEDY) as entries:
             about = json.loads(str(entries["partial"]))
@@ -98,6 +104,14 @@ class PartialEpoch(NamedTuple):
             "model": trailer.content_checksum(read_bytes(self.files.model(self.epoch), "model")),
             "conditions": self.conditions.checksum(version),
         }
+
+
+def interrupted_epoch(path: Path) -> int | None:
+    """Returns the number of epochs that were done before this partial one, or None if there is no such file."""
+    if not path.exists():
+        return None
+    with opened(path, read_bytes(path, "checkpoint"), _REMEDY) as entries:
+        return int(json.loads(str(entries["partial"]))["origin"]["epoch"])
 
 
 def _numbered(entries: Mapping[str, Array], prefix: str) -> list[Array]:

@@ -61,15 +61,13 @@ def test_a_model_cut_anywhere_is_called_truncated():
     ("data", "message"),
     [
         ((DATA / "simple-double.dnn.ckp").read_bytes(), "this is a checkpoint"),
-        (b"\x08\x02\x12\x11\n\x07version", "protobuf"),
         ("BCKP\0".encode("utf-16-le"), "this is a checkpoint"),
-        (b"ktnc\x10\0\0\0", "protobuf"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"0.5 1 2", "not a CNTK model"),
         ((DATA / "extensions.dnn").read_bytes().replace(b"\x1e\0\0\0", b"\x20\0\0\0", 1), "format version 32"),
         ((DATA / "extensions.dnn").read_bytes().replace(b"O\0n\0e\0", b"T\0w\0o\0"), "the operation 'TwoHot'"),
     ],
-    ids=["checkpoint", "protobuf", "CNTK checkpoint", "large protobuf", "pointer", "text", "future", "operation"],
+    ids=["checkpoint", "CNTK checkpoint", "pointer", "text", "future", "operation"],
 )
 def test_other_files_are_named_for_what_they_are(data, message):
     with pytest.raises(CntkError, match=re.escape(message)):

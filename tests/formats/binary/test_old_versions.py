@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import cntklite
-from cntklite import CntkError
-from cntklite.formats.binary import model_file
+from cntklite import CntkError, formats
 from tests.support import flat, write
 
 EVERY_VERSION = pytest.mark.parametrize("version", range(1, 32))
@@ -96,7 +95,7 @@ def test_products_and_delays(version, precision):
     (y,) = file.results({"x": [np.array([[1.0, 10], [0, 0]])]}, "y")
     assert y == pytest.approx([31 + initial, 42 + initial, 1, 10])
     assert cntklite.load_model("old.dnn").precision == precision
-    assert model_file.load(file.write()).version == version
+    assert formats.load(file.write()).version == version
 
 
 @EVERY_VERSION

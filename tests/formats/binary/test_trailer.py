@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cntklite
-from cntklite import CntkError, nodes
+from cntklite import CntkError, formats, nodes
 from cntklite.formats.binary import model_file, trailer
 from tests.support import DATA, write
 
@@ -22,21 +22,21 @@ def saved():
 
 
 def test_records_come_back_as_they_were_saved(saved):
-    assert model_file.load(Path("model.dnn")).records == RECORDS
-    assert model_file.load(DATA / "simple-double.dnn").records == {}
+    assert formats.load(Path("model.dnn")).records == RECORDS
+    assert formats.load(DATA / "simple-double.dnn").records == {}
 
 
 def test_a_flipped_bit_in_any_byte_is_refused(saved):
     for index, byte in enumerate(saved):
         damaged = saved[:index] + bytes([byte ^ 1 << index % 8]) + saved[index + 1 :]
         with pytest.raises(CntkError, match=r"damaged|not a CNTK model"):
-            model_file.load(Path(write("damaged.dnn", damaged)))
+            formats.load(Path(write("damaged.dnn", damaged)))
 
 
 def test_a_file_cut_anywhere_is_refused_even_where_only_the_trailer_is_lost(saved):
     for length in range(len(saved)):
         with pytest.raises(CntkError, match="truncated"):
-            model_file.load(Path(write("cut.dnn", saved[:length])))
+            formats.load(Path(write("cut.dnn", saved[:length])))
 
 
 @pytest.mark.parametrize("records", [b"[]", b"{", b"[" * 100_000], ids=["list", "open", "deep"])
@@ -44,4 +44,4 @@ def test_records_that_are_no_json_object_are_refused_whatever_the_checksum(saved
     data = saved[: saved.index(b'{"notes"')] + records
     data += zlib.crc32(data).to_bytes(4, "little") + saved[4 - trailer.CHECKSUM_AND_END_SIZE :]
     with pytest.raises(CntkError, match="expected its records"):
-        model_file.load(Path(write("odd.dnn", data)))
+        formats.load(Path(write("odd.dnn", data)))

@@ -10,6 +10,7 @@ from cntklite.training.control.adjustment import followed_cost, judge, settings_
 from cntklite.training.criteria import EpochFigures, Figure
 from cntklite.training.options import SGDOptions
 from cntklite.training.storage.checkpoints import TrainingState
+from tests.formats.trailers import without_trailer
 from tests.training.test_sgd import train
 
 HALVING = "autoAdjustLR = adjustAfterEpoch ; learnRateDecreaseFactor = 0.5"
@@ -96,7 +97,7 @@ def test_an_undone_epoch_leaves_no_trace(capsys):
     ) in log
     assert log.count("totalSamplesSeen = 30;") == 2
     train(f"learningRatesPerSample = {2**-7}*2:{2**-8}", "modelPath=scheduled")
-    assert Path("out/model").read_bytes() == Path("scheduled").read_bytes()
+    assert without_trailer(Path("out/model").read_bytes()) == without_trailer(Path("scheduled").read_bytes())
 
 
 def test_a_diverged_epoch_is_undone_if_it_can_be():
@@ -119,14 +120,19 @@ def test_the_best_model_of_each_criterion_is_copied(capsys):
     log = capsys.readouterr().err
     assert f"so far: [Validate] sq = {second['sq'].mean:f} (Epoch 2); size = {first['size'].mean:f} (Epoch 1)\n" in log
     assert "Best epoch for criterion 'sq' is 2 and model out/model.2 copied to out/model_sq\n" in log
-    train(sgd, "modelPath=alone", network=network)
-    assert "saveBestModelPerCriterion has no effect without a cvReader" in capsys.readouterr().err
+    with pytest.raises(CntkError, match="saveBestModelPerCriterion needs a cvReader"):
+        train(sgd, "modelPath=alone", network=network)
 
 
-def test_a_misspelt_option_of_autoadjust_gets_a_warning_and_parallel_training_none(capsys):
+@pytest.mark.parametrize(
+    ("adjust", "meant"), [(f"{HALVING} ; loadBestModle", "loadBestModel"), ("autoAdjustRL = after", "autoAdjustLR")]
+)
+def test_a_misspelt_option_of_autoadjust_stops_the_run(adjust, meant):
+    with pytest.raises(CntkError, match=meant):
+        train(f"learningRatesPerMB = 0.01 ; AutoAdjust = [ {adjust} ]")
+
+
+def test_the_options_of_features_that_are_switched_off_get_no_warning(capsys):
     parallel = "ParallelTrain = [ parallelizationMethod = DataParallelSGD ; DataParallelSGD = [ gradientBits = 1 ] ]"
-    train(
-        f"learningRatesPerMB = 0.01 ; {parallel} ; AutoAdjust = [ {HALVING} ; numPrevLearnRates = 3 ; loadBestModle ]"
-    )
-    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "WARNING" in line)
-    assert "Did you mean 'loadBestModel'?" in warning
+    train(f"learningRatesPerMB = 0.01 ; {parallel} ; AutoAdjust = [ numPrevLearnRates = 3 ; loadBestModel = false ]")
+    assert "WARNING" not in capsys.readouterr().err

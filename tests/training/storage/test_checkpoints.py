@@ -36,14 +36,14 @@ def test_a_run_that_is_stopped_before_every_epoch_ends_as_an_unbroken_one(kind, 
 
     def run_only_one(self, *args, is_first):
         if not is_first:
-            raise InterruptedError
+            raise KeyboardInterrupt
         outcome = run_epoch(self, *args, is_first=is_first)
         broken.append(outcome[0])
         return outcome
 
     monkeypatch.setattr(Epochs, "finish", run_only_one)
     for _ in unbroken[1:]:
-        with pytest.raises(InterruptedError):
+        with pytest.raises(KeyboardInterrupt):
             train(*arguments, network=NORMALISED)
     train(*arguments, network=NORMALISED)
     assert broken == unbroken
