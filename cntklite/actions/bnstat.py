@@ -38,7 +38,7 @@ class BatchNormalizationStatistics(Action):
     def run(self, result: CommandResult) -> None:
         network = self.job.model(self.config, keeps_precision=True)
         reader, nodes = self.job.reader(self.config, "train", dtype=network.dtype), self._nodes(network)
-        self.job.bind(reader, network, nodes)
+        self.connect(reader, network, nodes)
         check_output(self.path, "model")
         self.job.report_unread()
         for node in nodes:

@@ -22,6 +22,7 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location, MissingFileError, UnsupportedError, located
 from cntklite.core.types import PRECISIONS, DType, precision_name
 from cntklite.formats.binary.model_file import StoredModel
+from cntklite.network.free_inputs import fit_to_streams
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.network.queries import find_query_ids
@@ -35,6 +36,7 @@ from cntklite.system.workspace import current_workspace
 from cntklite.training.criteria import EpochFigures, Figures
 from cntklite.training.reports.training_log import log_network
 from cntklite.writers.node_listing import write_listing
+from cntklite.writers.tracing import trace_nodes
 
 if TYPE_CHECKING:
     from cntklite.builders.ndl.syntax import Definition
@@ -128,7 +130,7 @@ class Job:
             check_later_node_lists(config, network, self.later_commands)
         return network
 
-    def _sketch(self, config: Section) -> Network:
+    def sketch(self, config: Section) -> Network:
         """Builds a network only to look at it. No weights are drawn, no seeds are used up, and nothing is logged."""
         log = Log()
         log.uses_stderr = False
@@ -165,7 +167,7 @@ class Job:
                 error = MissingFileError(f"{problem} Run the command that trains it first.", config.where(key))
                 if self.only_checks:
                     self.log.warn(error.message, error.location)
-                elif not loads_a_model(config) or has_random_weights(self._sketch(config)):
+                elif not loads_a_model(config) or has_random_weights(self.sketch(config)):
                     raise error from None
             return self.build(config, keeps_precision=keeps_precision)
         network = self.build(config, keeps_precision=keeps_precision)
@@ -177,7 +179,7 @@ class Job:
     def _trained_model(self, config: Section) -> Path | None:
         """Where the trained form of the command's builder is saved, if any training of the config uses that."""
         unobserved = self.unobserved_root.section(config.name)
-        paths = {training.model_path for training in trainings_of_builder(unobserved, self.trainings, self._sketch)}
+        paths = {training.model_path for training in trainings_of_builder(unobserved, self.trainings, self.sketch)}
         if not paths:
             return None
         if config.has("modelPath"):
@@ -198,11 +200,13 @@ class Job:
         for path in reader.source_files():
             if path.exists() and path not in reader.output_files():  # a label map may be written first, and then read
                 current_workspace().protect(path, "data file")
+        current_workspace().protect_images(reader.named_files)
         return reader
 
     def bind(self, reader: Reader, network: Network, nodes: Sequence[ComputationNode]) -> None:
-        """Tells a reader what it must know about the network whose `nodes` it is about to feed."""
+        """Fits a reader and the network whose `nodes` it is about to feed to each other. Compile only after this."""
         reader.use_model_records(network.records)
+        fit_to_streams(nodes, reader.dimensions, reader.sample_shape)
         reader.keep_queries_together(find_query_ids(nodes))
 
     def report_unread(self, *, misspelt_only: bool = False) -> None:
@@ -256,8 +260,14 @@ class Action(ABC):
         with self.job.tolerating((MissingFileError,)):
             network = self.job.model(self.config)
             log_network(self.log, network, None, self.trace_level)
+            trace_nodes(network, self.config, self.log)
         self.job.check_reader(self.config, purpose, nodes_of(network) if network else [])
         return network
+
+    def connect(self, reader: Reader, network: Network, nodes: Sequence[ComputationNode]) -> None:
+        """Prepares a network to compute `nodes` from the reader's data, with any tracing that the command asks for."""
+        trace_nodes(network, self.config, self.log)
+        self.job.bind(reader, network, nodes)
 
     def named_nodes(self, network: Network, key: str) -> list[ComputationNode]:
         return listed_nodes(self.config, key, network)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cntklite.actions.trainings import Training
 from cntklite.config.options import INPUT_FILES, OUTPUT_FILES, options_of
 from cntklite.config.outline import Place, listed_commands
 from cntklite.config.section import Section
@@ -42,12 +43,26 @@ def _inputs(place: Place) -> Iterator[tuple[Path, str]]:
 
 def check_outputs(places: Iterable[Place]) -> None:
     for place in places:
+        if place.kind in ("train", "adapt"):
+            _check_starting_models(place)
         outputs = {**OUTPUT_FILES, "modelPath": "model"} if place.kind == "SGD" else OUTPUT_FILES
         for key, role in outputs.items():
             if _value(place, key):
                 # A dump of bare values may be there to give another command its parameters.
                 own_role = "initFromFilePath file" if place.kind == "dumpNodes" else role
                 check_output(place.section.path(key), own_role, place.section.where(key))
+
+
+def _check_starting_models(place: Place) -> None:
+    """A model may replace a model, but a training must not save over the one that it starts from."""
+    command = place.section
+    if not (command.has("SGD") and command.section("SGD").has("modelPath")):
+        return
+    training = Training(command, command.section("SGD").path("modelPath"))
+    for path, role in _inputs(place):
+        if role == "model" and path.suffix != ".0" and training.saves(path):
+            problem = f"training would overwrite '{path}', the model that it starts from. Give it another modelPath."
+            raise command.section("SGD").error("modelPath", problem)
 
 
 def _value(place: Place, key: str) -> str:

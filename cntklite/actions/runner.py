@@ -56,6 +56,7 @@ def run_commands(arguments: Sequence[str], log: Log | None = None) -> list[Comma
         results = []
         for index, command in enumerate(commands := list(places)):
             job.later_commands = commands[index + 1 :]
+            current_workspace().model_gates.clear()
             protect_inputs(places[command], is_in_use=True)
             config = root.section(command.name)
             results += [_run_action(config, name, job) for name in config.texts("action", ["train"])]

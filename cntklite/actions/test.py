@@ -1,6 +1,7 @@
 """The test action, also called eval."""
 
 from cntklite.actions.job import Action, CommandResult, Job
+from cntklite.config.options import TRACING_OPTIONS
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
@@ -26,7 +27,7 @@ class Test(Action):
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         self.metrics = Metrics.named_in(config, config.name)
         self.splitting = Splitting.of(config)
-        config.ignore("evalNodeNames", "distributedMBReading")
+        config.ignore("evalNodeNames", "distributedMBReading", *TRACING_OPTIONS)
 
     def measured_nodes(self, network: Network) -> list[ComputationNode]:
         tagged = dict.fromkeys(network.groups["evaluations"] + network.groups["criteria"])
@@ -46,7 +47,7 @@ class Test(Action):
 
     def measure(self, network: Network, reader: Reader) -> Figures:
         nodes = self.measured_nodes(network)
-        self.job.bind(reader, network, nodes)
+        self.connect(reader, network, nodes)
         meter = CriterionMeter(network, nodes, self.job.ranks, self.splitting)
         reported: Figures | None = None
         number = reported_number = 0

@@ -18,6 +18,7 @@ from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers.base.reader import Reader
 from cntklite.system.files import atomic_write, check_output, encode, write_stdout
+from cntklite.writers.style import as_sequences
 from cntklite.writers.text import WriteFormat
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r"[/\\\x00-\x1f]")
@@ -74,9 +75,9 @@ class Write(Action):
     def run(self, result: CommandResult) -> None:
         reader, network = self.job.reader(self.config, "write"), self.job.model(self.config)
         nodes = self._nodes(network)
+        self.connect(reader, network, nodes)
         plan, answers = network.query(nodes)
         self.format.check_nodes(nodes)
-        self.job.bind(reader, network, nodes)
         self.job.report_unread()
         reader.load(plan.input_sizes)
         with ExitStack() as files:
@@ -89,11 +90,7 @@ class Write(Action):
                 for node, write in sinks.items():
                     values = plan.read(answers[node])
                     self.format.check_values(node.name, values)
-                    if node.axis:
-                        parts = layouts[node.axis].split(values.reshape(len(values), -1))
-                    else:  # a matrix is written as one sequence of its columns
-                        parts = [values.reshape(-1, *node.shape[:1] or (1,))]
-                    shape = values.shape[:0:-1] if node.axis else node.shape[:1]
+                    shape, parts = as_sequences(values, layouts[node.axis] if node.axis else None)
                     write("".join(self.format.minibatch(node.name, shape, parts, number, keys.tolist())))
                 result.samples_written += max(layout.frame_count for layout in layouts.values())
             for node, write in sinks.items():

@@ -115,13 +115,12 @@ class _Audit:
     def _readers_of(self, key: str, place: Place) -> list[Place]:
         """The sections from `place` inwards that look this option up."""
         found = [inner for inner in self._within(place) if key.lower() in options_of(inner.kind)]
-        # A reader whose streams or deserializers all have the option does not look for it itself.
-        return [inner for inner in found if not self._leaves_to_its_parts(inner, key)]
-
-    def _leaves_to_its_parts(self, place: Place, key: str) -> bool:
-        if place.kind != READER or key.lower() != "file":
-            return False
-        return any(inner.section.parent is place.section for inner in self._places)
+        if key.lower() == "file":  # each innermost part of a reader may have a file of its own
+            parents = {inner.section.parent for inner in found}
+            return [inner for inner in found if inner.section not in parents]
+        # Any other option of a reader is meant for the part that has it, such as its labels.
+        served = {_whole_reader(inner) for inner in found if inner.kind == READER and inner.section.has_own(key)}
+        return [inner for inner in found if inner.section.has_own(key) or _whole_reader(inner) not in served]
 
     def _sees(self, inner: Place, outer: Place, key: str) -> bool:
         """Whether `inner` would get the option from `outer`, if that had it."""
@@ -142,7 +141,7 @@ class _Audit:
     def _names_in_values(self) -> set[str]:
         """The words that may name a section, as in `run = name` or `section = name`."""
         texts = (f"={entry.value.text}" for entry in self._root.entries())
-        return {name.lower() for text in texts for name in _NAME_AS_VALUE.findall(text)}
+        return {name.lower() for text in texts for name in _NAME_AS_VALUE.findall(text)} - set(ACTIONS)
 
     @cached_property
     def _variables_of_config(self) -> set[str]:
@@ -180,6 +179,11 @@ class _Audit:
         if homes(key):
             return any(self._sees(inner, top, key) for inner in self._readers_of(key, top))
         return key in self._commands or (entry.is_section and key in self._names_in_values)
+
+
+def _whole_reader(place: Place) -> Section | None:
+    """The reader's section that this place is a part of."""
+    return next((section for section in place.section.chain() if section.name in ("reader", "cvReader")), None)
 
 
 def _variables(texts: Iterable[str]) -> set[str]:

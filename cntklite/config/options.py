@@ -9,7 +9,8 @@ from functools import cache
 TOP, COMMAND, READER, RARE = "top", "command", "reader", "rare"
 
 _NETWORK = "SimpleNetworkBuilder NDLNetworkBuilder BrainScriptNetworkBuilder ExperimentalNetworkBuilder createNetwork"
-_TRACING = "traceNodeNamesReal traceNodeNamesCategory traceNodeNamesSparse"
+TRACING_OPTIONS = ("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse")
+_TRACING = " ".join(TRACING_OPTIONS)
 _TRAINING = f"{_NETWORK} SGD optimizer reader cvReader makeMode"
 _MEASURING = f"""
     reader modelPath minibatchSize epochSize evalNodeNames numMBsToShowResult firstMBsToShowResult maxSamplesInRAM

@@ -74,7 +74,7 @@ def _run_subcommand(name: str, *arguments: str) -> None:
 
     module = import_module(f"cntklite.subcommands.{SUBCOMMANDS[name].module}")
     if not hasattr(module, "add_arguments"):
-        (getattr(module, "main", None) or module.init)(arguments)
+        module.init(arguments)
         return
     parser = Parser(name, SUBCOMMANDS[name].summary)
     module.add_arguments(parser)

@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cntklite.core.errors import CntkError, Location, MissingFileError, quoted
-from cntklite.system.permissions import create_like
+from cntklite.system.permissions import Gate, create_like, gates_of
 from cntklite.system.spelling import Spellings
 from cntklite.system.workspace import current_workspace
+
+_MODEL_ROLES = ("model", "checkpoint")
+_OPEN_FILE = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def local_path(text: str) -> Path:
@@ -75,7 +78,8 @@ def atomic_write(
     """Opens a file that takes the place of `path` only once it is complete. Links and pipes are written through.
 
     Of the files that the run reads, it may replace only one that was read in the same `role`, such as "model". The
-    result is as private as the file that it replaces, and as those whose content it is a `copy_of`.
+    result is as private as the file that it replaces, and as those whose content it is a `copy_of`. A model or
+    a checkpoint counts as a copy of every model that the command uses.
     """
     check_output(path, role, feeds_commands=feeds_commands)
     try:
@@ -85,7 +89,10 @@ def atomic_write(
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _temporary_for(target, list(copy_of)) as (temporary, file):
+        gates = gates_of(copy_of)
+        if role in _MODEL_ROLES:
+            gates += current_workspace().model_gates
+        with _temporary_for(target, gates) as (temporary, file):
             with file:
                 yield file
             temporary.replace(target)
@@ -94,13 +101,13 @@ def atomic_write(
 
 
 @contextmanager
-def _temporary_for(target: Path, sources: Sequence[Path]) -> Iterator[tuple[Path, BinaryIO]]:
+def _temporary_for(target: Path, gates: Sequence[Gate]) -> Iterator[tuple[Path, BinaryIO]]:
     """A new file beside the target. It is locked, which tells it from one that a killed process has left."""
     remove_leftovers(target)
     while True:
         temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
         try:
-            with create_like(temporary, target, sources) as file, os.fdopen(os.dup(file.fileno()), "wb") as lock:
+            with create_like(temporary, target, gates) as file, os.fdopen(os.dup(file.fileno()), "wb") as lock:
                 with suppress(OSError):  # some cluster file systems have no locks
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 if temporary.exists():  # or another writer took it for a leftover just before it was locked
@@ -128,9 +135,7 @@ def _is_stream(path: Path) -> bool:
     """Whether this is a pipe or a device, or a name such as /dev/stdout for a file that is open already."""
     if path.exists() and not path.is_file():
         return True
-    return path.is_symlink() and any(
-        name.is_relative_to(folder) for name in (path.absolute(), path.readlink()) for folder in ("/dev", "/proc")
-    )
+    return path.is_symlink() and any(_OPEN_FILE.fullmatch(str(name)) for name in (path.absolute(), path.readlink()))
 
 
 def remove_leftovers(path: Path, endings: str = "") -> None:

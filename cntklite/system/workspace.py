@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
 from cntklite.core.errors import CntkError, Location, printable
+from cntklite.system.permissions import Gate, gates_of
 
 _DRIVE = re.compile(r"[A-Za-z]:")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm", ".webp")
 
 
 class Workspace:
@@ -18,9 +20,12 @@ class Workspace:
     def __init__(self, *, owns_process: bool = False) -> None:
         self.directory = Path()  # what the config's relative paths start from
         self.warn: Callable[[str, Location | None], None] = lambda message, location: None
+        # Of the models in use, as they were when first seen: training removes an old model before it saves the new.
+        self.model_gates: set[Gate] = set()
         self._owns_process = owns_process
         self._roles: dict[Path, set[str]] = {}  # what each protected file is to the run, such as "data file"
         self._roles_elsewhere: dict[Path, set[str]] = {}  # the same for commands that have not started
+        self._image_listings: list[Callable[[], Iterable[Path]]] = []
 
     def enter(self, directory: Path) -> None:
         """Only the command changes the process's directory. In a program, other threads depend on it."""
@@ -33,6 +38,15 @@ class Workspace:
     def protect(self, path: Path, role: str, *, is_in_use: bool = True) -> None:
         roles = self._roles if is_in_use else self._roles_elsewhere
         roles.setdefault(path.absolute(), set()).add(role)
+        if role == "model" and is_in_use:
+            self.model_gates.update(gates_of([path]))
+
+    def models_in_use(self) -> list[Path]:
+        return [path for path, roles in self._roles.items() if "model" in roles]
+
+    def protect_images(self, listing: Callable[[], Iterable[Path]]) -> None:
+        """There may be millions, so they are listed only if an output is about to replace an image."""
+        self._image_listings.append(listing)
 
     def is_folder_of_a_file(self, path: Path) -> bool:
         """Whether a protected file lies under this path, or will once it is written."""
@@ -51,6 +65,9 @@ class Workspace:
             for path, roles in protected.items():
                 if (others := roles - {role}) and is_same_file(path, output):
                     return path, min(others)
+        if self._image_listings and output.suffix.lower() in _IMAGE_SUFFIXES and output.exists():
+            images = (path for listing in self._image_listings for path in listing() if path.name == output.name)
+            return next(((path.absolute(), "image") for path in images if is_same_file(path, output)), None)
         return None
 
     def check_output(self, path: Path, role: str, named_at: Location | None, *, feeds_commands: bool) -> None:

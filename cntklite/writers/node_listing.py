@@ -10,11 +10,13 @@ from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, ValueHolder
 from cntklite.nodes.precompute import PreComputedNode
 from cntklite.system.files import atomic_write, encode
+from cntklite.system.workspace import current_workspace
 
 
 def write_listing(path: Path, nodes: Iterable[ComputationNode], *, values: bool, metadata: bool) -> None:
     # Bare values are in the form that initFromFilePath reads, so they may be meant for another command.
-    with atomic_write(path, "" if metadata else "initFromFilePath file") as file:
+    role = "" if metadata else "initFromFilePath file"
+    with atomic_write(path, role, copy_of=current_workspace().models_in_use() if values else ()) as file:
         for node in sorted(nodes, key=lambda node: node.name.lower()):
             file.writelines(encode(f"{line}\n") for line in _lines(node, values, metadata))
 

@@ -306,3 +306,47 @@ def test_cntks_scripts_for_pretraining_add_a_layer():
         corpus_edit(
             f"{speech}SequenceTraining", "macros.txt", "dnn_1layer.txt", "replace_ce_with_sequence_criterion.mel"
         )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "action=edit; editPath=copy.mel",
+        'action=edit; outputModelPath=new; BrainScriptNetworkBuilder=(BS.Network.Load("old"))',
+    ],
+)
+def test_a_model_of_doubles_is_rounded_only_on_request(command):
+    y = cntklite.nodes.Times(cntklite.nodes.Parameter(value=[[0.1]], name="W"), cntklite.nodes.Input(1), name="y")
+    cntklite.Network(y, precision="double").save("old")
+    write("copy.mel", 'm = LoadModel("old")\nSaveModel(m, "new")')
+    cntklite.run("command=e", f"e=[{command}]")
+    assert cntklite.load_model("new")["W"].value.item() == 0.1
+    cntklite.run("command=e", f"e=[{command}]", "precision=float", "makeMode=false")
+    assert cntklite.load_model("new").precision == "float"
+
+
+def test_a_saved_network_is_kept_only_while_its_builder_would_make_it_again(capsys):
+    def make(builder):
+        cntklite.run("command=e", f"e=[action=edit; outputModelPath=m; BrainScriptNetworkBuilder={{{builder}}}]")
+
+    same = "y = Parameter (2, 3) * Input {3} + Constant (1)"
+    make(same)
+    make(same.replace(" ", ""))
+    assert "exists, skipping" in capsys.readouterr().err
+    for changed in (same.replace("(1)", "(2)"), same.replace("(2, 3)", "(4, 3)")):
+        with pytest.raises(CntkError, match="has changed since it was made"):
+            make(changed)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("SetProperty(y, needGradient, false)", "no parameter to learn"),
+        ("ReviseParameter(y, w.txt)", "expected a parameter to revise"),
+        ("SetProperty(W, needGradient, false) ; SetProperty(W, freezeParameters, false)", "cannot thaw"),
+    ],
+)
+def test_a_command_that_would_change_nothing_is_refused(line, message):
+    write("e.mel", f"m = [ W = Parameter(1, 1) ; y = Exp(W) ]\n{line}")
+    with pytest.raises(CntkError, match=message):
+        cntklite.run("command=e", "e=[action=edit; editPath=e.mel]")

@@ -4,7 +4,7 @@ import pytest
 
 import cntklite
 from cntklite import CntkError
-from tests.support import DATA, write
+from tests.support import write
 
 
 def run(options, nodes="y = Pass (x)"):
@@ -60,27 +60,37 @@ def test_a_format_cannot_smuggle_in_a_conversion():
         run("format = [ precisionFormat = s%n ]")
 
 
-def dump(options):
-    cntklite.run(
-        f'command = d ; d = [ modelPath = "{DATA / "simple-double.dnn"}" ; outputFile = dump ; {options} ]',
-        "precision=double",
-    )
-    return Path("dump").read_text().splitlines()
+@pytest.mark.parametrize(
+    ("options", "nodes", "message"),
+    [
+        ("outputNodeNames = y:yy", "y = Pass (x)", "no node called 'yy'"),
+        ("format = [ type = category ; labelMappingFile = names.txt ]", "y = Splice (x : x)", "has 3 labels; .* 6"),
+        ("format = [ type = sparse ; labelMappingFile = names.txt ]", "y = Splice (x : x)", "has 3 labels; .* 6"),
+        ("format = [ type = category ]", "y = ReduceSum (x)", "would always be the first"),
+        ("format = [ type = category ]", "y = (Exp (x .* Constant (999)) - Exp (x .* Constant (999)))", "NaN"),
+    ],
+)
+def test_what_cannot_be_written_truly_is_refused_and_leaves_no_file(options, nodes, message):
+    with pytest.raises(CntkError, match=message):
+        run(options, nodes)
+    assert not list(Path().glob("folder/*"))
 
 
-@pytest.mark.parametrize("action", ["dumpNodes", "dumpNode", "dumpnode"])
-def test_dump_shows_a_matrix_row_by_row_without_loss(action):
-    title, *rows, rule = dump(f"action = {action} ; nodeName = w2")
-    assert title == "W2=LearnableParameter [3,5]   learningRateMultiplier=1.000000  NeedsGradient=true"
-    weights = cntklite.load_model(DATA / "simple-double.dnn")["W2"].value
-    assert [list(map(float, row.split())) for row in rows] == weights.T.tolist()
-    assert set(rule) == {" ", "#"}
+def test_format_options_outside_a_format_section_are_not_read(capsys):
+    run("precisionFormat = .1")
+    assert Path("folder/out.y").read_text().startswith("1.000000 ")
+    assert "'precisionFormat' is not used here. It belongs in the format section of write." in capsys.readouterr().err
 
 
-def test_dump_selects_by_pattern():
-    assert dump('action = dumpNodes ; printValues = false ; nodeNameRegex = "H[12]|labels|Prior"') == [
-        "H1=Tanh ( W0*features+B0 )",
-        "H2=RectifiedLinear ( W1*H1+B1 )",
-        "labels=InputValue [ 3 ]",
-        "Prior=Mean ( labels ) [3]   HasComputed=true",
-    ]
+def test_two_nodes_never_share_a_file():
+    x = cntklite.nodes.Input(1, name="x")
+    cntklite.Network(cntklite.nodes.Exp(x, name="a/b"), cntklite.nodes.Negate(x, name="a_b")).save("m")
+    reader = f"reader=[readerType=UCIFastReader; file={write('rows', '1')}; x=[dim=1]]"
+    with pytest.raises(CntkError, match=r"would both be written to 'out\.a_b'"):
+        cntklite.run("command=w", "w=[action=write; outputPath=out; modelPath=m]", reader)
+
+
+def test_the_data_in_another_form_is_as_private_as_the_data():
+    write("data.ctf", "").chmod(0o600)
+    run("")
+    assert Path("folder/out.y").stat().st_mode & 0o077 == 0
