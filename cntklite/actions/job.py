@@ -22,10 +22,11 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location, MissingFileError, UnsupportedError, located
 from cntklite.core.types import PRECISIONS, DType, precision_name
 from cntklite.formats.binary.model_file import StoredModel
-from cntklite.network.free_inputs import fit_to_streams
+from cntklite.network.free_inputs import fit_to_streams, free_inputs
 from cntklite.network.network import Network
 from cntklite.network.plan import input_sizes
 from cntklite.network.queries import find_query_ids
+from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.readers import Purpose, create_reader
 from cntklite.readers.base.reader import Reader
@@ -206,7 +207,8 @@ class Job:
     def bind(self, reader: Reader, network: Network, nodes: Sequence[ComputationNode]) -> None:
         """Fits a reader and the network whose `nodes` it is about to feed to each other. Compile only after this."""
         reader.use_model_records(network.records)
-        fit_to_streams(nodes, reader.dimensions, reader.sample_shape)
+        if free_inputs(evaluation_order(nodes)):  # a reader may not know its dimensions yet
+            fit_to_streams(nodes, reader.dimensions, reader.sample_shape)
         reader.keep_queries_together(find_query_ids(nodes))
 
     def report_unread(self, *, misspelt_only: bool = False) -> None:

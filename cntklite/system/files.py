@@ -154,39 +154,3 @@ def flush_to_disk(path: Path) -> None:
     if path.is_file():  # opening a pipe would wait for a writer
         with path.open("rb") as file:
             os.fsync(file.fileno())
-
-
-@contextmanager
-def locked(path: Path, if_held: str) -> Iterator[None]:
-    """Holds a lock, which the system releases if the process is killed. The file and new, empty folders go with it."""
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    try:
-        file = _lock(path)
-    except BlockingIOError:
-        raise CntkError(if_held) from None
-    except OSError as error:
-        raise CntkError(f"cannot write '{path}': {error.strerror}.") from None
-    with file:
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
-                for folder in new_folders:
-                    folder.rmdir()
-
-
-def _lock(path: Path) -> BinaryIO:
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("ab")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            raise
-        except OSError:  # some cluster file systems have no locks
-            return file
-        if os.fstat(file.fileno()).st_nlink:  # or its last holder has removed it meanwhile
-            return file
-        file.close()
