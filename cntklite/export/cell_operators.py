@@ -19,8 +19,13 @@ class CellOperator(NamedTuple):
     peepholes: Array | None = None
 
 
-def run_cell(scope: Scope, axis: Axis, cell: CellOperator, x: Value, initial: Sequence[str] = ()) -> Value:
-    """Returns the layer's output. `initial` has h, and then an LSTM's c, as [batch, 1, size]. By default they are 0."""
+class CellResult(NamedTuple):
+    output: Value
+    last_states: list[str]  # h, and then an LSTM's c, as [batch, directions, size]
+
+
+def run_cell(scope: Scope, axis: Axis, cell: CellOperator, x: Value, initial: Sequence[str] = ()) -> CellResult:
+    """Adds the operator. `initial` has h, and then an LSTM's c, as [batch, 1, size]. By default they are 0."""
     graph, (directions, _, size) = scope.graph, cell.state_weights.shape
     state_count = 2 if cell.kind == "LSTM" else 1
     slots = []
@@ -38,12 +43,12 @@ def run_cell(scope: Scope, axis: Axis, cell: CellOperator, x: Value, initial: Se
     if cell.peepholes is not None:
         operands += [""] * (state_count - len(initial))
         operands.append(graph.weights(cell.peepholes, f"{graph.shared.origin}/P"))
-    output, *last = graph.several(cell.kind, 1 + len(slots), *operands, hidden_size=size, **cell.attributes)
-    for slot, state in zip(slots, last, strict=True):
+    output, *last = graph.several(cell.kind, 1 + state_count, *operands, hidden_size=size, **cell.attributes)
+    last = [graph.op("Slice", graph.op("Transpose", state, perm=[1, 0, 2]), [0], axis.batch) for state in last]
+    for slot, state in zip(slots, last, strict=False):
         # For an empty sequence the operator returns zeros, and not the state that it was given.
         has_steps = graph.reshape(graph.op("Greater", axis.lengths, [0]), [-1, 1, 1])
-        rows = graph.op("Slice", graph.op("Transpose", state, perm=[1, 0, 2]), [0], axis.batch, [0])
-        slot.following = graph.op("Where", has_steps, rows, slot.previous)
+        slot.following = graph.op("Where", has_steps, state, slot.previous)
     real = graph.op("Slice", output, [0, 0], graph.joined(axis.steps, axis.batch), [0, 2])
     frames = graph.reshape(graph.op("Transpose", real, perm=[2, 0, 1, 3]), (-1, directions * size))
-    return Value(frames, (directions * size,), True)
+    return CellResult(Value(frames, (directions * size,), True), last)

@@ -4,7 +4,7 @@ The equations and the order of the gates are those of ONNX's operators.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,12 @@ from cntklite.export.affine import ACTIVATIONS, Activation, Affine, Algebra, Ato
 from cntklite.export.cell_operators import CellOperator, run_cell
 from cntklite.export.graph import Value
 from cntklite.export.loops import Export, Loop, Values
+from cntklite.export.selections import End
 from cntklite.export.sequences import initial_state, initial_steps
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
+
+Wanted = dict[ComputationNode, set[End | None]]  # the steps at which each node is read; None is all
 
 
 class _Match(NamedTuple):
@@ -31,7 +34,7 @@ class _Match(NamedTuple):
     bias_inside_reset: Array | None = None
 
 
-def export_cell(loop: Loop, values: Values, wanted: Collection[ComputationNode], export: Export) -> Values | None:
+def export_cell(loop: Loop, values: Values, wanted: Wanted, export: Export) -> Values | None:
     """Returns the values of the loop's wanted members, or None if ONNX has no operator that gives them."""
     scope, graph = loop.outer, loop.outer.graph
     if graph.dtype == np.float64:  # ONNX Runtime has those operators only in float, and a Scan loses nothing
@@ -40,9 +43,12 @@ def export_cell(loop: Loop, values: Values, wanted: Collection[ComputationNode],
         algebra = Algebra({*loop.delays, *loop.others}, values, _states(loop, values), graph.dtype)
         match = _recognised(algebra, list(dict.fromkeys(algebra.states.values())))
         inputs, operator = _operator(match)
-        output = algebra.function_of(match.states[0].inputs[0])
-        outputs = [node for node in loop.others if algebra.function_of(node).equals(output)]
-        derived = _derived(loop, outputs, wanted)
+        outputs = _members_equal_to(algebra, loop, match.states[0])
+        # The operator gives an LSTM's memory only as it is in the end, which is all that an encoder hands on.
+        final = {"last" if match.states[0].direction < 0 else "first"}
+        memories = [node for state in match.states[1:] for node in _members_equal_to(algebra, loop, state)]
+        memories = [node for node in memories if wanted.get(node) == final]
+        derived = _derived(loop, outputs, wanted.keys() - memories)
     except Unrecognised:
         return None
     graph.shared.origin = match.states[0].inputs[0].name
@@ -50,7 +56,10 @@ def export_cell(loop: Loop, values: Values, wanted: Collection[ComputationNode],
     width = operator.input_weights.shape[-1]
     x = parts[0] if len(parts) == 1 else Value(graph.op("Concat", *parts, axis=1), (width,), True)
     result = run_cell(scope, loop.axis, operator, x, _initial_states(loop, match.states, values))
-    found = {node: graph.reshaped(result, node.shape[::-1]) for node in outputs}
+    found = {node: graph.reshaped(result.output, node.shape[::-1]) for node in outputs}
+    for node in memories:
+        memory = graph.op("Expand", result.last_states[1], graph.joined([1], loop.axis.steps, [1]))
+        found[node] = Value(graph.reshape(memory, (-1, *node.shape[::-1])), node.shape[::-1], True)
     for node in derived:
         sources = loop.sources_of(node)
         found[node] = export(scope, node, [found[source] if source in found else values[source] for source in sources])
@@ -79,12 +88,18 @@ def _initial_states(loop: Loop, delays: Sequence[DelayedValue], values: Values) 
     return [graph.reshape(initial_steps(loop.outer, delay, given[delay]), shape) for delay in delays]
 
 
-def _derived(loop: Loop, outputs: list[ComputationNode], wanted: Collection[ComputationNode]) -> list[ComputationNode]:
+def _members_equal_to(algebra: Algebra, loop: Loop, state: DelayedValue) -> list[ComputationNode]:
+    """Finds the nodes that compute a state's new value: the delay's input, and any that pass that on."""
+    following = algebra.function_of(state.inputs[0])
+    return [node for node in loop.others if algebra.function_of(node).equals(following)]
+
+
+def _derived(loop: Loop, outputs: list[ComputationNode], wanted: set[ComputationNode]) -> list[ComputationNode]:
     """Orders the other members that are needed, which must follow from the cell's output without a loop."""
     others = {*loop.delays, *loop.others}.difference(outputs)
     roots = [node for node in [*loop.delays, *loop.others] if node in others and node in wanted]
     components = ordered_components(roots, lambda node: [x for x in loop.sources_of(node) if x in others])
-    if any(len(component) > 1 for component in components):  # the operator gives an LSTM's memory only at the end
+    if any(len(component) > 1 for component in components):
         raise Unrecognised
     return [node for (node,) in components]
 

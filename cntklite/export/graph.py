@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper
 
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.export.free_sizes import Formula, Pair, Rehearsal, SeenDimensions
 from cntklite.export.operators import Operator, merged, needed_for
 
 Shape = tuple[int, ...]
@@ -49,13 +51,16 @@ Operand = str | Value | Array | float | Sequence[int]
 class Shared:
     """The precision and the names, which a graph shares with the bodies of its loops."""
 
-    def __init__(self, dtype: DType, reserved_names: Iterable[str]) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DType, reserved_names: Iterable[str], rehearsal: Rehearsal | None) -> None:
+        self.dtype, self.rehearsal = dtype, rehearsal  # only a network with free sizes has a rehearsal
         self.origin = ""  # the node that is being exported
         self.one_hots: dict[str, Value] = {}  # the indices that each list of one-hot vectors was made from
         self.narrowed: set[str] = set()  # the operators that a double model computes in float
         self._taken = set(reserved_names)
         self._uses: Counter[str] = Counter()
+
+    def paired(self, sizes: Sequence[int]) -> list[Pair]:
+        return self.rehearsal.paired(sizes) if self.rehearsal else [(size, size) for size in sizes]
 
     def unique(self, wish: str) -> str:
         name = wish
@@ -79,6 +84,8 @@ class Graph:
         self._constants: dict[str, Array] = {}
         self._known: dict[object, str] = {}
         self._reshaped_from: dict[str, str] = {}
+        self._seen: SeenDimensions = SeenDimensions(outer._seen if outer else None)
+        self._first_with_size: dict[Pair, tuple[str, str]] = {}  # the size in the graph, and whose it is
         self._in_shape: dict[tuple[str, Shape], str] = {}  # what each value is called in each shape that it has had
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
@@ -87,6 +94,8 @@ class Graph:
 
     def several(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
         """Adds an operator, and returns so many outputs."""
+        if self.shared.rehearsal:
+            self.shared.rehearsal.require_same((kind, {key: attributes[key] for key in attributes.keys() - {"body"}}))
         names = [*map(self.name, operands)]
         if self.dtype != np.float64 or kind not in _FLOAT_ONLY:
             return self._add(kind, count, names, attributes)
@@ -133,11 +142,62 @@ class Graph:
         if isinstance(x, str):
             return x
         if isinstance(x, Value):
+            self.notice(x)
             return x.contents if isinstance(x.contents, str) else self.plain(x, (1, *x.shape))
-        array = x if isinstance(x, np.ndarray) else np.array(x, self.dtype if isinstance(x, float) else INDEX)
+        if not isinstance(x, np.ndarray | float):
+            return self._integers(self.shared.paired(x))
+        array = x if isinstance(x, np.ndarray) else np.array(x, self.dtype)
+        if self.shared.rehearsal:
+            self.shared.rehearsal.require_same((array.shape, zlib.crc32(array.tobytes())))
+        return self._unlabelled(array)
+
+    def notice(self, x: Value) -> None:
+        """Lets the sizes that follow be read from this value's shape."""
+        if self.shared.rehearsal and isinstance(x.contents, str):
+            self._seen.add(x.contents, self.shared.paired(x.shape))
+
+    def with_free_sizes(self, x: Value, positions: Sequence[int], owner: str) -> Value:
+        """Takes in a value whose sizes at these positions come from the data.
+
+        A size with the same stand-ins as an earlier one is taken to be equal to it, so the graph checks that it is.
+        """
+        if not self.shared.rehearsal:
+            return x
+        pairs, name = self.shared.paired(x.shape), self.name(x)
+        for position in positions:
+            size = self.op("Shape", name, start=position, end=position + 1)
+            first, its_owner = self._first_with_size.setdefault(pairs[position - 1], (size, owner))
+            if first != size:
+                differs = self.op("Not", self.op("Equal", size, first))
+                shape = self.checked(self.op("Shape", name), differs, f"{owner} must have the sizes of {its_owner}")
+                name = self.op("Reshape", name, shape, allowzero=1)
+        return replace(x, contents=name)
+
+    def _integers(self, pairs: Sequence[Pair]) -> str:
+        if all(now == before for now, before in pairs):
+            return self._unlabelled(np.array([now for now, _ in pairs], INDEX))
+        parts = [
+            self._integers([pair]) if pair[0] == pair[1] else self._size(self._seen.formula_for(pair)) for pair in pairs
+        ]
+        return self._add("Concat", 1, parts, {"axis": 0})[0]
+
+    def _size(self, formula: Formula) -> str:
+        """Computes a free size. The rehearsal had a constant in its place, so this bypasses `several` and `name`."""
+        size, *others = (self._add("Shape", 1, [x], {"start": k, "end": k + 1})[0] for x, k in formula.factors)
+        steps = [("Mul", other) for other in others]
+        numbers = {"Mul": formula.scale.numerator, "Div": formula.scale.denominator, "Add": formula.offset}
+        for kind, number in numbers.items():
+            if number != (0 if kind == "Add" else 1):
+                steps.append((kind, self._unlabelled(np.array([number], INDEX))))
+        for kind, operand in steps:
+            (size,) = self._add(kind, 1, [size, operand], {})
+        return size
+
+    def _unlabelled(self, array: Array) -> str:
+        label = f"{self.shared.origin}/constant"
         if array.size > MAX_SMALL_CONSTANT:
-            return self.weights(array, f"{self.shared.origin}/constant")
-        return self._constant((array.dtype, array.shape, array.tobytes()), array, f"{self.shared.origin}/constant")
+            return self.weights(array, label)
+        return self._constant((array.dtype, array.shape, array.tobytes()), array, label)
 
     def plain(self, x: Value, shape: Shape) -> str:
         """Names a value without frames, in exactly this shape."""
@@ -145,6 +205,8 @@ class Graph:
             return self.reshape(x, shape)
         if not x.label:
             return self.name(x.contents.reshape(shape))
+        if self.shared.rehearsal:
+            self.shared.rehearsal.require_same(shape)
         return self._root._constant((x.label, shape), x.contents.reshape(shape), x.label)
 
     def weights(self, array: Array, label: str) -> str:
@@ -154,7 +216,7 @@ class Graph:
     def broadcastable(self, x: Value) -> str:
         """Names a value for an elementwise operator, where weights need no leading 1s."""
         if isinstance(x.contents, str):
-            return x.contents
+            return self.name(x)
         first = next((index for index, size in enumerate(x.shape) if size != 1), len(x.shape))
         return self.plain(x, x.shape[first:])
 
@@ -184,6 +246,7 @@ class Graph:
     def expanded(self, x: Value, shape: Shape, frames: str | None) -> Value:
         """Broadcasts a value to the shape and, if it has no frames, to so many."""
         x = self.aligned(x, len(shape))
+        self.notice(x)
         if frames and not x.has_frames:
             return Value(self.op("Expand", x, self.joined(frames, shape)), shape, True)
         return x if x.shape == shape else Value(self.op("Expand", x, (1, *shape)), shape, x.has_frames)
@@ -193,8 +256,11 @@ class Graph:
         return self.op("Concat", *sizes, axis=0)
 
     def describe(self, name: str, dimensions: Sequence[int | str | None], dtype: DType | None = None) -> ValueInfoProto:
+        """Describes an input or an output. A free size is named after it, as in x_dim2."""
         kind = helper.np_dtype_to_tensor_dtype(self.dtype if dtype is None else dtype)
-        return helper.make_tensor_value_info(name, kind, dimensions)
+        pairs = self.shared.paired([size if isinstance(size, int) else 0 for size in dimensions])
+        sizes = [dimensions[k] if now == before else f"{name}_dim{k}" for k, (now, before) in enumerate(pairs)]
+        return helper.make_tensor_value_info(name, kind, sizes)
 
     def finish(
         self, name: str, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]

@@ -1,28 +1,59 @@
 """Convolution and pooling. Windows are listed here in NumPy's order of dimensions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cntklite.core.types import INDEX
+from cntklite.export.free_sizes import DependsOnSize
 from cntklite.export.graph import Graph, Shape, Value
 from cntklite.export.scope import Exporter, Scope, counting, refusal
 from cntklite.matrix.image_ops import SlidingWindow, Windows
 from cntklite.nodes.images.convolution import Convolution
 from cntklite.nodes.images.cropping import Crop
 from cntklite.nodes.images.pooling import MaxUnpooling, PlanePooling, Pooling, ROIPooling
-from cntklite.nodes.images.windows import Geometry
+from cntklite.nodes.images.windows import Geometry, WindowNode
 from cntklite.nodes.node import ComputationNode
 
+Backs = Mapping[SlidingWindow, int]
 
-def _attributes(windows: Windows) -> dict[str, Any]:
+
+def _attributes(windows: Windows, backs: Backs) -> dict[str, Any]:
     return {
         "kernel_shape": [window.kernel for window in windows],
         "strides": [window.stride for window in windows],
-        "pads": [max(window.front, 0) for window in windows] + [max(window.back, 0) for window in windows],
+        "pads": [max(w.front, 0) for w in windows] + [max(backs.get(w, w.back), 0) for w in windows],
     }
+
+
+def _backs_for_any_size(graph: Graph, node: ComputationNode, windows: Windows) -> Backs:
+    """Finds the padding behind each window that gives the right number of results, whatever a free size is.
+
+    A window's own `back` is only as much as the present size needs. The windows are in config order.
+    """
+    if not graph.shared.rehearsal:
+        return {}
+    is_free = [now != before for now, before in graph.shared.paired([window.size for window in windows])]
+    is_legacy = isinstance(node, Convolution) and (node.is_2d or node.image_layout == "HWC")
+    if is_legacy or not isinstance(node, WindowNode):
+        if any(is_free):
+            raise DependsOnSize
+        return {}
+    backs = {}
+    for window, (is_automatic, _, back), varies in zip(windows, node.padding(len(windows)), is_free, strict=True):
+        span = (window.kernel - 1) * window.dilation + 1
+        if is_automatic:
+            back = span - 1 - window.front
+        elif isinstance(node, Pooling) and node.ceil_out:
+            back += window.stride - 1
+        # With a longer stride, automatic padding moves the first window by the size's remainder.
+        if back < span and not (is_automatic and window.stride > 2):
+            backs[window] = back
+        elif varies:
+            raise DependsOnSize
+    return backs
 
 
 def _resized(graph: Graph, x: Value, margins: Sequence[tuple[int, int]]) -> Value:
@@ -47,11 +78,12 @@ def _convolution(scope: Scope, node: Convolution, inputs: Sequence[Value]) -> Va
     windows, maps = geometry.windows[::-1], geometry.maps[::-1]
     if geometry.kernel_count != math.prod(maps):
         raise refusal(node, "its windows do not share their weights")
+    backs = {} if node.transpose else _backs_for_any_size(graph, node, geometry.windows)
     if node.image_layout == "HWC":
         *plane, channels = windows
         stored = graph.reshaped(weights, (channels.size, *(window.kernel for window in plane), maps[-1]))
         image = graph.transposed(graph.reshaped(x, geometry.input_shape[::-1]), (2, 0, 1))
-        result = _convolved(graph, image, graph.transposed(stored, (3, 0, 1, 2)), tuple(plane), 1)
+        result = _convolved(graph, image, graph.transposed(stored, (3, 0, 1, 2)), tuple(plane), 1, backs)
         return graph.transposed(result, (1, 2, 0))
 
     # A kernel that slides along the last dimension too sees an image of one channel.
@@ -65,12 +97,12 @@ def _convolution(scope: Scope, node: Convolution, inputs: Sequence[Value]) -> Va
     is_interleaved = math.prod(maps[1:]) > 1
     if not node.transpose:
         image = graph.reshaped(x, (channels_per_group * node.groups, *(window.size for window in sliding)))
-        result = _convolved(graph, image, kernels, sliding, node.groups)
+        result = _convolved(graph, image, kernels, sliding, node.groups, backs)
         return graph.transposed(graph.reshaped(result, maps + counts), interleaving) if is_interleaved else result
     if is_interleaved:
         x = graph.transposed(graph.reshaped(x, tuple((maps + counts)[k] for k in interleaving)), _inverse(interleaving))
     x = graph.reshaped(x, (math.prod(maps), *(window.count for window in sliding)))
-    name = graph.op("ConvTranspose", x, graph.plain(kernels, kernels.shape), **_filtering(sliding, node.groups))
+    name = graph.op("ConvTranspose", x, graph.plain(kernels, kernels.shape), **_filtering(sliding, node.groups, {}))
     skipped = [(max(-window.front, 0), max(-window.back, 0)) for window in sliding]
     sizes = (window.size - sum(margin) for window, margin in zip(sliding, skipped, strict=True))
     return _resized(graph, Value(name, (channels_per_group * node.groups, *sizes), x.has_frames), skipped)
@@ -80,13 +112,13 @@ def _inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _filtering(windows: Windows, groups: int) -> dict[str, Any]:
-    return _attributes(windows) | {"dilations": [window.dilation for window in windows], "group": groups}
+def _filtering(windows: Windows, groups: int, backs: Backs) -> dict[str, Any]:
+    return _attributes(windows, backs) | {"dilations": [window.dilation for window in windows], "group": groups}
 
 
-def _convolved(graph: Graph, x: Value, kernels: Value, windows: Windows, groups: int) -> Value:
+def _convolved(graph: Graph, x: Value, kernels: Value, windows: Windows, groups: int, backs: Backs) -> Value:
     operands = _visited(graph, x, windows), graph.plain(kernels, kernels.shape)
-    name = graph.op("Conv", *operands, **_filtering(windows, groups))
+    name = graph.op("Conv", *operands, **_filtering(windows, groups, backs))
     return Value(name, (kernels.shape[0], *(window.count for window in windows)), x.has_frames)
 
 
@@ -112,6 +144,8 @@ class _Pool:
         )
         if min(window.count for window in self.windows) < 1:
             raise refusal(node, "all its windows see only padding")
+        self.is_global = all(w.kernel == w.size and w.count == 1 and w.front == 0 for w in self.pooled)
+        self.backs = {} if self.is_global else _backs_for_any_size(graph, node, geometry.windows)
 
     def gathered(self, x: Value, shape: Shape, field: str) -> Value:
         x = self.graph.transposed(self.graph.reshaped(x, shape), self.order)
@@ -126,8 +160,11 @@ class _Pool:
 
 def _pooling(scope: Scope, node: Pooling | PlanePooling, inputs: Sequence[Value]) -> Value:
     graph, pool = scope.graph, _Pool(scope.graph, node, node.geometry)
-    image, attributes = pool.image(inputs[0]), _attributes(pool.windows)
-    if node.pool == "max":
+    image, attributes = pool.image(inputs[0]), _attributes(pool.windows, pool.backs)
+    if pool.is_global:
+        operator = "ReduceMax" if node.pool == "max" else "ReduceMean"
+        name = graph.op(operator, image, range(2, 2 + len(pool.windows)))
+    elif node.pool == "max":
         name = graph.op("MaxPool", image, **attributes)
     else:
         counts_padding = isinstance(node, Pooling) and node.include_pad
@@ -141,7 +178,7 @@ def _unpooling(scope: Scope, node: MaxUnpooling, inputs: Sequence[Value]) -> Val
     values, pooled = (graph.expanded(x, x.shape, scope.frames(node.axis)) for x in inputs)
     image = pool.image(pooled)
     values = _resized(graph, pool.gathered(values, pool.results, "count"), [(-a, -b) for a, b in pool.empty])
-    _, positions = graph.several("MaxPool", 2, image, **_attributes(pool.windows))
+    _, positions = graph.several("MaxPool", 2, image, **_attributes(pool.windows, pool.backs))
     zeros = graph.op("Expand", 0.0, graph.op("Unsqueeze", graph.op("Size", image), [0]))
     flat = graph.op("ScatterElements", zeros, *(graph.reshape(x, [-1]) for x in (positions, values)))
     cells = Value(graph.reshape(flat, (-1, *image.shape)), image.shape, image.has_frames)

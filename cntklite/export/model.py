@@ -11,8 +11,9 @@ from onnx import ModelProto, helper
 from cntklite.core.errors import CntkError
 from cntklite.core.graph import ordered_components
 from cntklite.core.types import Array
-from cntklite.export import images, layers, onnx_file, reductions, sequences
-from cntklite.export.cells import export_cell
+from cntklite.export import images, layers, onnx_file, packing, reductions, sequences
+from cntklite.export.cells import Wanted, export_cell
+from cntklite.export.free_sizes import DependsOnSize, Rehearsal
 from cntklite.export.graph import Graph, Shared, Value
 from cntklite.export.loops import Loop, Values
 from cntklite.export.outputs import readers_of
@@ -20,24 +21,28 @@ from cntklite.export.ports import Ports
 from cntklite.export.recorded import export_recorded
 from cntklite.export.rnn_stack import export_stack
 from cntklite.export.scope import Exporter, Scope, refusal
-from cntklite.export.selections import selected_end, works_along_time
+from cntklite.export.selections import gathered_end, selected_end
+from cntklite.export.stand_ins import with_two_sizes
 from cntklite.export.state import CarriedState
 from cntklite.export.streaming import require_streamable
+from cntklite.network.free_inputs import free_inputs
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.assignment import Assign
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.packing import ToSequenceLike
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
 from cntklite.nodes.sampling import RandomDistribution, RandomSample
-from cntklite.nodes.sequences import ReconcileDynamicAxis, Where
+from cntklite.nodes.sequences import PackedIndex, ReconcileDynamicAxis, Where, axis_of
 
 OPSET, IR_VERSION = 18, 8
 
 _EXPORTERS: dict[type, Exporter] = {
     **layers.EXPORTERS,
     **reductions.EXPORTERS,
+    **packing.EXPORTERS,
     **images.EXPORTERS,
     **sequences.EXPORTERS,
     OptimizedRNNStack: export_stack,
@@ -63,12 +68,27 @@ def export(
     `with_lengths` adds an input of each axis' sequence lengths, so that a batch may be padded. `with_state` adds an
     input and an output for the recurrences' state, so that sequences may come in pieces.
     """
-    return _Export(network, list(dict.fromkeys(outputs)), with_lengths, with_state).run()
+    outputs = list(dict.fromkeys(outputs))
+    if not (copies := with_two_sizes(outputs)):
+        return _Export(network, outputs, with_lengths, with_state, None).run()
+    rehearsed, final = copies
+    rehearsal = Rehearsal()
+    _Export(network, rehearsed, with_lengths, with_state, rehearsal).run()
+    rehearsal.finish()
+    second = _Export(network, final, with_lengths, with_state, rehearsal)
+    try:
+        return second.run()
+    except DependsOnSize:
+        advice = "; fix it with --shape" if free_inputs(second.inputs) else ""
+        reason = f"ONNX cannot compute it for every size of a free dimension{advice}"
+        raise refusal(network[second.graph.shared.origin], reason) from None
 
 
 def _export_node(scope: Scope, node: ComputationNode, inputs: Sequence[Value]) -> Value:
     """Adds one node's operators. A subclass with arithmetic of its own does not inherit an exporter."""
     scope.graph.shared.origin = node.name
+    for x in inputs:
+        scope.graph.notice(x)
     author = next(base for base in type(node).__mro__ if "ForwardProp" in vars(base))
     return scope.graph.reshaped(_EXPORTERS.get(author, export_recorded)(scope, node, inputs), node.shape[::-1])
 
@@ -88,16 +108,21 @@ def _require_repeatable(order: Sequence[ComputationNode]) -> None:
 
 
 class _Export:
-    def __init__(self, network: Network, outputs: list[ComputationNode], with_lengths: bool, with_state: bool) -> None:
+    def __init__(
+        self,
+        network: Network,
+        outputs: Sequence[ComputationNode],
+        with_lengths: bool,
+        with_state: bool,
+        rehearsal: Rehearsal | None,
+    ) -> None:
         self.network, self.outputs = network, outputs
         self.order = evaluation_order(outputs)
         self.inputs = [node for node in self.order if isinstance(node, InputValue)]
         self.axis_makers = {node.axis: node for node in self.order[::-1] if node.axis and _makes_axis(node)}
-        has_time = with_lengths or any(map(works_along_time, self.order))
-        self.needs_equal_lengths = has_time and not with_lengths
-        self.graph = Graph(Shared(network.dtype, (node.name for node in [*self.inputs, *outputs])))
+        self.graph = Graph(Shared(network.dtype, (node.name for node in [*self.inputs, *outputs]), rehearsal))
         self.scope = Scope(self.graph, {}, CarriedState(self.graph) if with_state else None)
-        self.ports = Ports(self.scope, self.axis_makers, has_time=has_time, with_lengths=with_lengths)
+        self.ports = Ports(self.scope, self.order, self.axis_makers, with_lengths=with_lengths)
 
     def run(self) -> Exported:
         _require_repeatable(self.order)
@@ -108,8 +133,11 @@ class _Export:
         computed = [node for node in place if node not in values]
         if self.scope.state:
             require_streamable([*self.inputs, *computed])
-        wanted = {source for node in computed for source in self._sources(node) if place[source] != place[node]}
-        wanted.update(self.outputs)
+        wanted: Wanted = {node: {None} for node in self.outputs}
+        for node in computed:
+            for source in self._sources(node):
+                if place[source] != place[node]:
+                    wanted.setdefault(source, set()).add(gathered_end(node))
         for first, *rest in components:
             if rest:
                 loop = Loop(self.scope, [first, *rest], self._sources)
@@ -128,15 +156,16 @@ class _Export:
         Where only an operand's axis matters, the node that makes the axis stands for it. That leaves the operand
         out of the graph, or the node out of a loop.
         """
-        if isinstance(node, ReconcileDynamicAxis):
+        if isinstance(node, ReconcileDynamicAxis | ToSequenceLike):
             return [node.inputs[0], self._axis_maker(node)]
+        if isinstance(node, PackedIndex):
+            return [self._axis_maker(node.inputs[0]), node.inputs[1]]
         if isinstance(node, Where) and selected_end(node):
             return [self._axis_maker(node.inputs[0])]
         return node.operands
 
     def _axis_maker(self, node: ComputationNode) -> ComputationNode:
-        assert node.axis is not None
-        return self.axis_makers[node.axis]
+        return self.axis_makers[axis_of(node)]
 
     def _constants(self) -> Values:
         """Computes the values that depend on no input."""
@@ -154,4 +183,4 @@ class _Export:
         model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="cntklite")
         if "table" in self.network.records:
             helper.set_model_props(model, {"cntklite.table": json.dumps(self.network.records["table"])})
-        return Exported(model, constants, sorted(self.graph.shared.narrowed), self.needs_equal_lengths)
+        return Exported(model, constants, sorted(self.graph.shared.narrowed), self.ports.needs_equal_lengths)

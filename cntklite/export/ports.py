@@ -7,35 +7,57 @@ from onnx import ValueInfoProto
 from cntklite.core.types import INDEX
 from cntklite.export.graph import Value
 from cntklite.export.scope import Axis, Scope
-from cntklite.export.selections import has_lengths_from_data
+from cntklite.export.selections import has_lengths_from_data, works_along_time
 from cntklite.matrix import per_sequence
-from cntklite.nodes.inputs import DEFAULT_AXIS, InputValue
+from cntklite.nodes.inputs import DEFAULT_AXIS, NO_SEQUENCE_AXIS, InputValue
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.packing import ToBatchAxis, ToSequence, ToSequenceLike, UnpackBatchAxis
+from cntklite.nodes.sequences import axis_of
 
-# How the names of those axes start that have one frame for each sequence.
-_AXES_WITHOUT_TIME = ("__noSequenceAxis", per_sequence.axis_for("").removesuffix(")"))
+# How the names start of those axes that have one frame for each sequence.
+_AXES_WITHOUT_TIME = (NO_SEQUENCE_AXIS, per_sequence.axis_for("").removesuffix(")"), f"{ToBatchAxis.operation}(")
+_READERS_OF_SAMPLES = (ToSequence, ToSequenceLike, UnpackBatchAxis)
 
 
 class Ports:
-    """`axis_makers` has the input or other node that each dynamic axis starts at."""
+    """Collects the inputs and outputs. `axis_makers` has the input or other node that each dynamic axis starts at."""
 
     def __init__(
-        self, scope: Scope, axis_makers: Mapping[str, ComputationNode], *, has_time: bool, with_lengths: bool
+        self,
+        scope: Scope,
+        order: Sequence[ComputationNode],
+        axis_makers: Mapping[str, ComputationNode],
+        *,
+        with_lengths: bool,
     ) -> None:
         self._scope, self._graph, self._axis_makers = scope, scope.graph, axis_makers
-        self._has_time, self._with_lengths = has_time, with_lengths
+        self._with_lengths, self._has_time = with_lengths, with_lengths or any(map(works_along_time, order))
+        of_samples = {node.inputs[0].axis for node in order if isinstance(node, _READERS_OF_SAMPLES)}
+        self._axes_with_time = {
+            axis
+            for axis, maker in axis_makers.items()
+            if not axis.startswith(_AXES_WITHOUT_TIME) and not (axis in of_samples and isinstance(maker, InputValue))
+        }
         self._inputs: list[InputValue] = []
         self._length_inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
+
+    @property
+    def needs_equal_lengths(self) -> bool:
+        return not self._with_lengths and any(map(self._is_sequence, self._inputs))
 
     def add_input(self, node: InputValue) -> Value:
         graph, shape = self._graph, node.shape[::-1]
         graph.shared.origin = node.name
         self._inputs.append(node)
-        assert node.axis is not None
         if node.axis not in self._scope.axes:
-            self._scope.axes[node.axis] = self._axis_of_input(node)
-        return Value(graph.reshape(node.name, (-1, *shape)) if self._is_sequence(node) else node.name, shape, True)
+            self._scope.axes[axis_of(node)] = self._axis_of_input(node)
+        frames = node.name
+        if self._is_sequence(node):
+            graph.notice(Value(node.name, (1, *shape), True))
+            frames = graph.reshape(node.name, (-1, *shape))
+        positions = [len(shape) + 1 - axis for axis in node.free_axes]
+        return graph.with_free_sizes(Value(frames, shape, True), positions, node.name)
 
     def add_output(self, node: ComputationNode, value: Value) -> None:
         graph = self._graph
@@ -48,7 +70,7 @@ class Ports:
             graph.publish(axis.grid(axis.masked(value)) if self._is_sequence(node) else axis.masked(value), node.name)
             if self._needs_lengths(node):
                 self._outputs.append(self._describe_lengths(node))
-                graph.publish(graph.op("Squeeze", axis.lengths, [1]), self._outputs[-1].name)
+                graph.publish(graph.op("Expand", graph.reshape(axis.lengths, [-1]), axis.batch), self._outputs[-1].name)
 
     def finish(self) -> tuple[Sequence[ValueInfoProto], Sequence[ValueInfoProto]]:
         """Returns the descriptions of all inputs and of all outputs."""
@@ -60,14 +82,13 @@ class Ports:
         return inputs, outputs
 
     def _is_sequence(self, node: ComputationNode) -> bool:
-        return self._has_time and node.axis is not None and not node.axis.startswith(_AXES_WITHOUT_TIME)
+        return self._has_time and node.axis in self._axes_with_time
 
     def _needs_lengths(self, node: ComputationNode) -> bool:
         """Says whether the caller could not otherwise tell an output's steps from its padding."""
-        assert node.axis is not None
-        if not self._is_sequence(node) or isinstance(self._axis_makers[node.axis], InputValue):
+        if not self._is_sequence(node) or isinstance(self._axis_makers[axis_of(node)], InputValue):
             return False
-        return self._with_lengths or has_lengths_from_data(node.axis, self._axis_makers)
+        return self._with_lengths or has_lengths_from_data(axis_of(node), self._axis_makers)
 
     def _axis_of_input(self, node: InputValue) -> Axis:
         graph, batch = self._graph, self._graph.op("Shape", node.name, end=1)

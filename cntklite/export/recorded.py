@@ -30,7 +30,7 @@ def export_recorded(scope: Scope, node: ComputationNode, inputs: Sequence[Value]
     return _Translation(scope, node).run(inputs)
 
 
-def looked_up(graph: Graph, table: Value, indices: Value, count: int, row_shape: Shape) -> Value:
+def _looked_up(graph: Graph, table: Value, indices: Value, count: int, row_shape: Shape) -> Value:
     """Picks one of the table's `count` rows for each index. Fractions truncate, and out of range gives zeros."""
     is_inside = graph.op("And", graph.op("GreaterOrEqual", indices, 0.0), graph.op("Less", indices, float(count)))
     safe = graph.cast(graph.op("Where", is_inside, indices, 0.0), INDEX)
@@ -187,7 +187,7 @@ class _Translation:
         lead = (columns,) if columns > 1 else ()
         indices = graph.shared.one_hots.get(graph.before_reshaping(right)) if right.has_frames else None
         if indices and indices.size == columns and not transposed:
-            return looked_up(graph, self._contents(left.buffer), graph.reshaped(indices, lead), left.shape[1], (rows,))
+            return _looked_up(graph, self._contents(left.buffer), graph.reshaped(indices, lead), left.shape[1], (rows,))
         weights = graph.plain(self._contents(left.buffer), left.shape[::-1])
         x = graph.reshaped(right, (*lead, right.size // columns))
         if not lead:
@@ -225,12 +225,13 @@ class _Translation:
 
     def _rank(self, instruction: Instruction) -> Value:
         graph, (scores, position) = self.graph, (self._whole(x, (x.size,)) for x in instruction.inputs)
-        index = graph.cast(position, INDEX)
+        index = graph.cast(graph.op("Where", graph.op("IsNaN", position), 0.0, position), INDEX)
         own = graph.op("GatherElements", scores, index, axis=1)
         is_earlier = graph.op("Less", counting(graph, [scores.size]), index)
         wins_tie = graph.op("And", graph.op("Equal", scores, own), is_earlier)
         wins = graph.cast(graph.op("Or", graph.op("Greater", scores, own), wins_tie))
-        return Value(self._unless_nan(scores, graph.op("ReduceSum", wins, [1])), (1,), True)
+        count = self._unless_nan(position, graph.op("ReduceSum", wins, [1]))
+        return Value(self._unless_nan(scores, count), (1,), True)
 
     def _top_k(self, instruction: Instruction) -> Value:
         """Returns the values, and stores the indices as the op's second result."""

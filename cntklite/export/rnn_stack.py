@@ -8,7 +8,8 @@ import numpy as np
 from cntklite.core.types import Array
 from cntklite.export.cell_operators import CellOperator, run_cell
 from cntklite.export.graph import Value
-from cntklite.export.scope import Scope, refusal
+from cntklite.export.scope import Axis, Scope, refusal
+from cntklite.export.selections import works_along_time
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
 
 
@@ -35,9 +36,14 @@ def export_stack(scope: Scope, node: OptimizedRNNStack, inputs: Sequence[Value])
         attributes["linear_before_reset"] = 1
     if operator.activation:
         attributes["activations"] = [operator.activation] * _directions(node)
-    x = inputs[1]
+    x, axis = inputs[1], scope.axis_of(node)
+    if not works_along_time(node):  # each sample is a sequence of its columns
+        steps, frames = node.shape[1], scope.frames(node.axis)
+        assert frames is not None
+        scope, axis = scope._replace(state=None), Axis(scope.graph, frames, scope.graph.name([steps]))
+        x = scope.graph.reshaped(x, (x.size // steps,))
     for of_input, of_state, biases in _layers(node, inputs[0].contents.ravel(), operator.gate_order):
-        x = run_cell(scope, scope.axis_of(node), CellOperator(operator.name, of_input, of_state, biases, attributes), x)
+        x = run_cell(scope, axis, CellOperator(operator.name, of_input, of_state, biases, attributes), x).output
     return x
 
 

@@ -14,6 +14,7 @@ from cntklite.core.types import INDEX
 from cntklite.export.graph import Graph, Operand, Shape, Value
 from cntklite.export.state import CarriedState
 from cntklite.nodes.node import ComputationNode
+from cntklite.nodes.sequences import axis_of
 
 
 class Axis:
@@ -43,6 +44,7 @@ class Axis:
 
     def grid(self, x: Value) -> str:
         """Reshapes frames to [batch, steps, *sample]."""
+        self._graph.notice(x)
         return self._graph.reshape(x, self._graph.joined(self.batch, self.steps, x.shape))
 
     def time_major(self, x: Value) -> str:
@@ -103,6 +105,11 @@ class Axis:
         return self._graph.op("Pad", x, self._graph.joined([0] * (1 + rank), self._added_steps, [0] * rank))
 
 
+def longest_of(graph: Graph, lengths: str) -> str:
+    """Finds the largest length, or 0 if there is none, as a list of one integer."""
+    return graph.op("ReduceMax", graph.joined(graph.reshape(lengths, [-1]), [0]))
+
+
 def counting(graph: Graph, count: Operand) -> str:
     """Lists 0, 1, 2 and so on up to a count, which is a list of one integer."""
     return graph.op("Range", np.array(0, np.int64), graph.op("Squeeze", count), np.array(1, np.int64))
@@ -115,14 +122,12 @@ class Scope(NamedTuple):
     is_loop_body: bool = False  # there, the frames are those of one step
 
     def axis_of(self, node: ComputationNode) -> Axis:
-        assert node.axis is not None
-        return self.axes[node.axis]
+        return self.axes[axis_of(node)]
 
     def add_sequences_axis(self, node: ComputationNode) -> None:
         """Adds the axis of a node that has one frame for each sequence of its first input."""
-        assert node.axis is not None
         if node.axis not in self.axes:
-            self.axes[node.axis] = Axis(self.graph, self.axis_of(node.inputs[0]).batch)
+            self.axes[axis_of(node)] = Axis(self.graph, self.axis_of(node.inputs[0]).batch)
 
     def frames(self, axis: str | None) -> str | None:
         if axis is None:

@@ -9,24 +9,31 @@ from cntklite.nodes.filling import ConstantLike
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.nonlinearity import Pass
+from cntklite.nodes.packing import ToBatchAxis, ToSequence, UnpackBatchAxis
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.recurrent import DelayedValue
 from cntklite.nodes.reductions import SumColumnElements
 from cntklite.nodes.reshaping import Reshape
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
-from cntklite.nodes.sequences import GatherPacked, ReconcileDynamicAxis, Where
+from cntklite.nodes.sequences import GatherPacked, PackedIndex, ReconcileDynamicAxis, Where
+
+End = Literal["first", "last"]
 
 
 def works_along_time(node: ComputationNode) -> bool:
     """Says whether a node needs to know which frames make up a sequence."""
+    if isinstance(node, UnpackBatchAxis | ToBatchAxis):
+        return False
     if isinstance(node, GatherPacked):
         return bool(node.inputs[1].axis)
     if isinstance(node, ReconcileDynamicAxis):
         return node.inputs[0].axis not in (None, node.axis)
-    return node.delays_input or bool(node.whole_inputs) or isinstance(node, OptimizedRNNStack)
+    if isinstance(node, OptimizedRNNStack):
+        return node.recurrent_axis == -1
+    return node.delays_input or bool(node.whole_inputs)
 
 
-def selected_end(node: Where) -> Literal["first", "last"] | None:
+def selected_end(node: Where) -> End | None:
     """Says which end of each sequence a Where selects, if it selects just that one step."""
     flags = _unwrapped(node.inputs[0])
     if not isinstance(flags, DelayedValue) or flags.time_step != 1 or not _is_all(flags.inputs[0], 0):
@@ -37,13 +44,22 @@ def selected_end(node: Where) -> Literal["first", "last"] | None:
     return "first" if flags.direction < 0 else "last"
 
 
+def gathered_end(node: ComputationNode) -> End | None:
+    """Says which end of each sequence a node takes from its data, if it takes just that one step."""
+    if not isinstance(node, GatherPacked) or not isinstance(indices := node.inputs[0], PackedIndex):
+        return None
+    return selected_end(steps) if isinstance(steps := indices.inputs[1], Where) else None
+
+
 def has_lengths_from_data(axis: str, axis_makers: Mapping[str, ComputationNode]) -> bool:
     """Says whether an axis' sequences may differ in length, even if those of each input do not."""
     maker = axis_makers[axis]
-    if isinstance(maker, InputValue) or (isinstance(maker, Where) and selected_end(maker)):
+    if isinstance(maker, ToSequence):
+        return len(maker.inputs) > 1
+    if not isinstance(maker, Where) or selected_end(maker):
         return False
-    reached = (node for component in ordered_components([maker], _value_sources) for node in component)
-    if any(isinstance(node, InputValue) for node in reached):
+    reached = ordered_components(maker.inputs, _value_sources)
+    if any(isinstance(node, InputValue) for component in reached for node in component):
         return True
     return any(has_lengths_from_data(source.axis, axis_makers) for source in maker.inputs if source.axis)
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from cntklite.core.types import INDEX
 from cntklite.export.graph import Graph, Value
-from cntklite.export.recorded import looked_up
-from cntklite.export.scope import Axis, Exporter, Scope, counting, refusal
+from cntklite.export.recorded import export_recorded
+from cntklite.export.scope import Axis, Exporter, Scope, counting, longest_of, refusal
 from cntklite.export.selections import selected_end
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
-from cntklite.nodes.sequences import GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where
+from cntklite.nodes.sequences import GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where, axis_of
 
 
 def _wanted_step(scope: Scope, node: DelayedValue) -> str:
@@ -96,9 +96,8 @@ def _reconcile(scope: Scope, node: ReconcileDynamicAxis, inputs: Sequence[Value]
 
 def _where(scope: Scope, node: Where, inputs: Sequence[Value]) -> Value:
     graph, old = scope.graph, scope.axis_of(node.inputs[0])
-    assert node.axis is not None
     if end := selected_end(node):
-        new = scope.axes[node.axis] = Axis.of_one_step(graph, old)
+        new = scope.axes[axis_of(node)] = Axis.of_one_step(graph, old)
         step = graph.op("Sub", old.lengths, [1]) if end == "last" else graph.name([0])
         return Value(graph.cast(new.by_frame(step, 1)), (1,), True)
 
@@ -108,8 +107,8 @@ def _where(scope: Scope, node: Where, inputs: Sequence[Value]) -> Value:
     asked = graph.cast(graph.op("Ceil", graph.op("Mul", sums, margin)), INDEX)  # how many steps, up to each one
     asked = graph.checked(asked, graph.op("Less", condition, 0.0), f"the condition of {node.name} must not be negative")
     lengths = graph.op("ReduceMax", graph.op("Pad", asked, [0, 0, 0, 1]), [1])
-    longest = graph.op("ReduceMax", graph.op("Pad", lengths, [0, 0, 1, 0]), [0], keepdims=0)
-    new = scope.axes[node.axis] = Axis(graph, old.batch, longest, lengths)
+    longest = longest_of(graph, lengths)
+    new = scope.axes[axis_of(node)] = Axis(graph, old.batch, longest, lengths)
     # Step j of the new axis comes after all the old steps that have asked for no more than j.
     zeros = graph.op("Expand", [0], graph.joined(old.batch, graph.op("Add", longest, [1])))
     ones = graph.op("Expand", [1], graph.op("Shape", asked))
@@ -131,11 +130,11 @@ def _steps(scope: Scope, node: ComputationNode, indices: ComputationNode, value:
 
 
 def _gather(scope: Scope, node: GatherPacked, inputs: Sequence[Value]) -> Value:
-    graph, (indices, data) = scope.graph, inputs
-    if data.has_frames:
-        steps = _steps(scope, node, node.inputs[0], indices)
-        return scope.axis_of(node).taken(data, scope.axis_of(node.inputs[1]), steps)
-    return looked_up(graph, data, graph.reshaped(indices, ()), data.shape[0], node.shape[::-1])
+    indices, data = inputs
+    if not data.has_frames:
+        return export_recorded(scope, node, inputs)
+    steps = _steps(scope, node, node.inputs[0], indices)
+    return scope.axis_of(node).taken(data, scope.axis_of(node.inputs[1]), steps)
 
 
 def _scatter(scope: Scope, node: ScatterPacked, inputs: Sequence[Value]) -> Value:

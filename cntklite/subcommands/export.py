@@ -1,14 +1,19 @@
 """`cntklite export`: a model as an ONNX file."""
 
 import argparse
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cntklite.core.errors import CntkError, Location, printable
+from cntklite.core.errors import CntkError, Location, printable, quoted
+from cntklite.core.shape import TensorShape
 from cntklite.core.types import PRECISIONS
 from cntklite.export.outputs import predictions
+from cntklite.export.stand_ins import with_shapes
+from cntklite.network.free_inputs import fitted_shape
 from cntklite.network.network import Network
+from cntklite.nodes.inputs import InputValue
 from cntklite.system.files import check_output
 from cntklite.system.log import Log
 
@@ -29,7 +34,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state", action="store_true", help="take and return the recurrent state, so that sequences may come in pieces"
     )
+    parser.add_argument(
+        "--shape",
+        metavar="INPUT=SIZES",
+        type=_input_and_sizes,
+        action="append",
+        default=[],
+        help="fix an input's free dimensions, as in image=3,224,224; may be repeated",
+    )
     parser.add_argument("--precision", choices=PRECISIONS, help="the graph's precision; by default the model's")
+
+
+def _input_and_sizes(text: str) -> tuple[str, list[int]]:
+    match = re.fullmatch(r"(.+)=([0-9]+(?:,[0-9]+)*)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"found {quoted(text)}; expected a name and sizes, as in image=3,224,224")
+    return match[1], [int(size) for size in match[2].split(",")]
+
+
+def _input_shapes(network: Network, given: list[tuple[str, list[int]]]) -> dict[InputValue, TensorShape]:
+    shapes = {}
+    for name, sizes in given:
+        if not isinstance(node := network[name], InputValue):
+            raise node.error("--shape names it, but it is not an input.")
+        shapes[node] = fitted_shape(node, sizes)
+    return shapes
 
 
 def main(options: argparse.Namespace) -> None:
@@ -44,6 +73,8 @@ def main(options: argparse.Namespace) -> None:
     if not outputs:
         problem = "the model has no output that does without labels; choose nodes with --output."
         raise CntkError(problem, Location(str(options.model)))
+    if options.shape:
+        outputs = with_shapes(outputs, _input_shapes(network, options.shape))
     exported = export(network, outputs, with_lengths=options.lengths, with_state=options.state)
     paths = onnx_file.write(exported.outline, exported.constants, options.target, options.model)
 

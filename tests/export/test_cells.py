@@ -35,6 +35,14 @@ CELLS = {
     ),
     "coupled gates": ("LSTM", f"{LSTM} ; i = Gate () ; cell = (one - i) .* c + i .* Tanh (Sum ())"),
     "previous output too": ("LSTM", f"{LSTM} ; cell = Gate () .* c + Gate () .* Tanh (Sum ()) ; z = h + y"),
+    "memory in the end": (
+        "LSTM",
+        f"{LSTM} ; cell = Gate () .* c + Gate () .* Tanh (Sum ()) ; z = BS.Sequences.Last (cell)",
+    ),
+    "memory at the start": (
+        "Scan",
+        f"{LSTM} ; cell = Gate () .* c + Gate () .* Tanh (Sum ()) ; z = BS.Sequences.First (cell)",
+    ),
     "gru": ("GRU", "y = BS.RNNs.RecurrentGRU (2, x, previousHook = BS.RNNs.NextHC).h"),
     "gru that moves to its candidate": ("GRU", "y = h + Gate () .* (Tanh (M (2, x) + M (2, Gate () .* h)) - h)"),
     "gru that resets the product": (

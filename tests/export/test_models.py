@@ -203,7 +203,7 @@ def test_the_command_tells_the_interface_and_what_is_narrowed():
         (["out.onnx", "--output", "edits"], r"node 'edits' \(EditDistanceError\): it cannot be exported"),
         (["out.onnx", "--output", "gridd"], "no node called 'gridd'. Did you mean 'grid'"),
         (["out.onnx", "--length"], "unrecognized arguments: --length; see cntklite export --help"),
-        (["model.dnn"], "is the model itself"),
+        (["model.dnn"], "would destroy the job's model"),
         (["model.dnn/out.onnx"], "cannot write"),
         ([], "required: OUT.onnx"),
     ],

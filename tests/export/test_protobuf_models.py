@@ -1,0 +1,51 @@
+"""Models that CNTK's Python API saved give, in ONNX Runtime, what CNTK computed."""
+
+import pytest
+
+import cntklite
+from cntklite.export.model import export
+from cntklite.formats.protobuf.naming import INPUT_SUFFIX
+from tests.export.running import operators, run, session_for
+from tests.support import SHARED, assert_close, golden_value, needs_shared, shared_json
+
+CASES = {
+    case["id"]: (SHARED / "golden" / folder / case["file"], case)
+    for folder in ("v2_coverage", "v2_models")
+    for case in shared_json(f"golden/{folder}/v2_models.json", {"cases": []})["cases"]
+    if case["file"].endswith(".model")
+}
+REFUSED = {
+    "ranking_and_ctc": {"ctc", "rank", "edits", "ndcg"},
+    "ranker": {"ndcg", "rank_loss"},
+    "transcriber": {"edits"},
+    "sampling": {"normal", "uniform", "gumbel", "bernoulli", "sampled", "nce"},
+}
+CELLS = {"bare_lstm": {"LSTM": 1}, "folds": {"LSTM": 1, "GRU": 2, "Scan": 2}, "lstm_tagger": {"LSTM": 2}}
+
+
+def as_sequences(value):
+    return value if isinstance(value, list) else [value]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", CASES)
+def test_onnx_runtime_gives_cntks_values(name):
+    path, case = CASES[name]
+    network, refused = cntklite.load_model(path), REFUSED.get(name, set())
+    for output in refused:
+        with pytest.raises(cntklite.CntkError, match="cannot be exported"):
+            export(network, [network[output]])
+    expected = {key: golden_value(value) for key, value in case["result"]["outputs"].items() if key not in refused}
+    if not expected:
+        return
+    has_sequences = any(spec["kind"] == "sequence" for spec in case["inputs"])
+    exported = export(network, [network[key] for key in expected], with_lengths=has_sequences)
+    inputs = {spec["name"]: as_sequences(golden_value(spec)) for spec in case["inputs"]}
+    inputs = {key + INPUT_SUFFIX if key in expected else key: value for key, value in inputs.items()}
+    results = run(session_for(exported.model), inputs)
+    assert_close(results, expected, 1e-4 if case["dtype"] == "float32" or exported.narrowed else 1e-9)
+    for key, value in expected.items():
+        assert isinstance(results[key], list) == isinstance(value, list), f"only {key}'s sequences have a time axis"
+    if name in CELLS:
+        counts = operators(exported.model)
+        assert {kind: counts[kind] for kind in ("LSTM", "GRU", "RNN", "Scan") if counts[kind]} == CELLS[name]
