@@ -114,7 +114,10 @@ def correlate(x: Tensor, maps: Tensor, windows: Windows, groups: int = 1) -> Ten
 
 
 def max_pool(x: Tensor, windows: Windows) -> list[Tensor]:
-    """Each window's first maximum, and its position. Any NaN wins, padding never, and no cells at all give 0."""
+    """Returns each window's first maximum, and its position. Padding never wins, and no cells at all give 0.
+
+    A NaN in a window makes its maximum NaN, but the position is still that of its largest number.
+    """
     result = _pooled(x.shape[0], windows, x)
     return _emit(Op.MAX_POOL, [x], [result, result._replace(dtype=POSITION)], windows=_all_dimensions(windows))
 

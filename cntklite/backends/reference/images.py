@@ -86,12 +86,13 @@ def _max_pool(call: Call) -> None:
     x = _shaped(call, call.input(0), "size")
     best, positions = (_shaped(call, call.output(index), "count") for index in range(2))
     numbers = np.arange(math.prod(x.shape[1:4])).reshape(1, *x.shape[1:4], 1)
-    best[...], positions[...] = -np.inf, -1
+    best[...], positions[...], has_nan = -np.inf, -1, np.zeros(best.shape, bool)
     for cells, places in _taps(call):
-        wins = (x[cells] > best[places]) | np.isnan(x[cells])
+        wins = x[cells] > best[places]
+        has_nan[places] |= np.isnan(x[cells])
         positions[places] = np.where(wins | (positions[places] < 0), numbers[cells], positions[places])
         best[places] = np.where(wins, x[cells], best[places])
-    best[positions < 0] = 0
+    best[positions < 0], best[has_nan] = 0, np.nan
 
 
 def _pixels(call: Call, rows: Array) -> Array:
@@ -162,11 +163,9 @@ def _region_pool(call: Call) -> None:
         for (row, ys), (column, xs) in product(enumerate(down), enumerate(across)):
             if xs and ys:
                 cells = np.add.outer(np.multiply(ys, width), xs).ravel()
-                values, is_nan = image[cells], np.isnan(image[cells])
-                last_nan = len(cells) - 1 - is_nan[::-1].argmax(axis=0)
-                winners = np.where(is_nan.any(axis=0), last_nan, values.argmax(axis=0))
-                best[frame, region, row, column] = values.max(axis=0)
-                positions[frame, region, row, column] = cells[winners]
+                numbers = np.where(np.isnan(image[cells]), -np.inf, image[cells])
+                best[frame, region, row, column] = image[cells].max(axis=0)
+                positions[frame, region, row, column] = cells[numbers.argmax(axis=0)]
 
 
 def _channel_rows(call: Call, index: int) -> Array:

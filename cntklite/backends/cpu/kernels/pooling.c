@@ -35,15 +35,16 @@ ALWAYS_INLINE void find_maxima_by_vectors(const real *image, int64_t origin, int
 {
     FOR_VECTORS(channel, channels) {
         vector best = (vector){0} - (real)INFINITY;
-        mask where = (mask){0} + (real_bits)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
+        mask nans = {0}, where = (mask){0} + (real_bits)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
         FOR_BOX(cells) {
             const int64_t cell = x + width * (y + height * z);
             const vector values = *(const vector *)(image + cell * channels + channel);
-            const mask wins = (mask)(values > best) | (mask)(values != values);
+            const mask wins = (mask)(values > best);
+            nans |= (mask)(values != values); /* apart from the maximum, whose every step waits for the last */
             best = (vector)blend(wins, (mask)values, (mask)best);
             where = blend(wins, (mask){0} + (real_bits)cell, where);
         }
-        *(vector *)(maxima + channel) = best;
+        *(vector *)(maxima + channel) = (vector)((mask)best | nans); /* all ones are a NaN */
         *(position_vector *)(positions + channel) = __builtin_convertvector(where, position_vector) + (int32_t)origin;
     }
 }
@@ -59,14 +60,15 @@ static void find_maxima(const real *image, int64_t channels, int64_t width, int6
     for (int64_t channel = 0; channel < channels; channel++) {
         real best = first == NO_POSITION ? 0 : -INFINITY;
         int64_t where = first;
+        bool has_nan = false;
         FOR_BOX(cells) {
             const int64_t cell = x + width * (y + height * z);
             const real value = image[cell * channels + channel];
-            const bool wins = value > best || value != value;
-            where = wins ? cell : where;
-            best = wins ? value : best;
+            has_nan |= value != value;
+            where = value > best ? cell : where;
+            best = value > best ? value : best;
         }
-        maxima[channel] = best, positions[channel] = (int32_t)where;
+        maxima[channel] = has_nan ? NAN : best, positions[channel] = (int32_t)where;
     }
 }
 

@@ -24,15 +24,16 @@ struct Element {
 __device__ inline void find_maximum(const real *image, Index channels, Index width, Index height, Box cells,
                                     real &maximum, int &position)
 {
-    real best = volume(cells) ? -infinity() : 0;
+    real best = volume(cells) ? -infinity() : 0, any_nan = 0;
     Index where = volume(cells) ? cells.x.begin + width * (cells.y.begin + height * cells.z.begin) : (Index)NO_POSITION;
     FOR_BOX(cells) {
         Index cell = x + width * (y + height * z);
         real value = image[cell * channels];
-        if (value > best || value != value)
+        any_nan = value != value ? value : any_nan;
+        if (value > best)
             best = value, where = cell;
     }
-    maximum = best, position = (int)where;
+    maximum = any_nan != any_nan ? any_nan : best, position = (int)where;
 }
 
 /* Calls work(result, image, cells) for each window and channel. `image` starts at the channel. */
