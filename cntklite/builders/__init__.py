@@ -15,7 +15,7 @@ def find_builder(config: Section) -> str | None:
 
 
 def build_network(config: Section, context: BuildContext) -> Network:
-    """Only the builder in use is imported, so that the command starts sooner."""
+    """Builds the network that a section describes. Only the builder in use is imported, which saves time."""
     match find_builder(config):
         case None:
             expected = "BrainScriptNetworkBuilder, NDLNetworkBuilder or SimpleNetworkBuilder"

@@ -17,7 +17,7 @@ def make_node(
     where: Location | None,
     check_log: Log | None,
 ) -> ComputationNode:
-    """Only `check` gives its log. It can do without a parameter's file, if the shape does not depend on that."""
+    """Makes a node. With `check_log`, a parameter's absent file is only a warning, unless it gives the shape."""
     try:
         node = node_class(*inputs, **settings)
     except MissingFileError as error:

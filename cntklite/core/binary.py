@@ -27,7 +27,7 @@ class BinaryWriter:
         self.dtype = dtype
 
     def number(self, code: str, *values: float) -> None:
-        """`code` is that of the struct module."""
+        """Writes numbers of the type that `code` stands for in the struct module."""
         self.file.write(struct.pack(f"<{len(values)}{code}", *values))
 
     def string(self, *texts: str) -> None:
@@ -51,7 +51,7 @@ class BinaryWriter:
 
 
 class BinaryReader:
-    """Trusts no count before it has been checked against what is left of the file."""
+    """Reads a binary file. It trusts no count before it has been checked against what is left of the file."""
 
     def __init__(self, data: bytes, name: str) -> None:
         self.data = data
@@ -103,7 +103,7 @@ class BinaryReader:
             raise self.damaged(f"expected the marker {quoted(marker)}")
 
     def shape(self, *, legacy: bool = False) -> TensorShape:
-        """With `legacy`, also the image layout of 2015: width, a zero, height and channels."""
+        """Reads a shape. With `legacy`, it may be an image's of 2015: width, a zero, height and channels."""
         rank = self.number("I")
         if rank == 0:
             return ()
@@ -119,7 +119,7 @@ class BinaryReader:
         return np.frombuffer(self.take(count * dtype.itemsize, what), dtype)
 
     def guess_precision(self) -> None:
-        """For files that do not state it: that of their first matrix, if they have one."""
+        """Takes the precision of a file that does not state it from its first matrix, if it has one."""
         marker = encode_string("BMAT")
         found = self.data.find(marker, self.position)
         if found >= 0 and self.data.startswith(struct.pack("<Q", 8), found + len(marker)):
@@ -143,7 +143,7 @@ class BinaryReader:
         return values.astype(np.float32) if element_size == 2 else values
 
     def _sparse_values(self, dtype: DType, layout: int, start: int) -> Array:
-        """As CNTK writes them from a GPU, the only place where it can."""
+        """Reads a sparse matrix's values as CNTK writes them from a GPU, the only place where it can."""
         if layout not in (_BY_COLUMNS, _BY_ROWS):
             raise self.damaged(f"expected a sparse matrix by columns or by rows, found the format {layout}")
         count, columns, rows = self.count(), self.number("Q"), self.number("Q")

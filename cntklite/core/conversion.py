@@ -35,6 +35,6 @@ def as_numbers(data: Any, dtype: DType | None, error: Callable[[str], CntkError]
 
 
 def _has_masked_values(data: Any) -> bool:
-    """Also looks at the rows of a list, whose masks NumPy would drop."""
+    """Whether the data or a row of it has masked values. NumPy would drop the masks of a list's rows."""
     rows = data if isinstance(data, list | tuple) else [data]
     return any(isinstance(row, np.ndarray) and hasattr(row, "mask") and np.ma.is_masked(row) for row in rows)

@@ -49,6 +49,6 @@ def ordered_components(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]
 
 
 def order_within(members: list[T], inputs_of: Callable[[T], Iterable[T]]) -> list[list[T]]:
-    """As `ordered_components`, but blind to everything outside `members`."""
+    """The strongly connected components of `members` in order, with all links to other items ignored."""
     inside = set(members)
     return ordered_components(members, lambda item: [source for source in inputs_of(item) if source in inside])

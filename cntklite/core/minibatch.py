@@ -12,7 +12,7 @@ from cntklite.core.types import INDEX, Array
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Row r has `values[spans[r, 0]:spans[r, 1]]` at the matching `indices`. Repeated indices add up.
+    """A sparse matrix. Row r has `values[spans[r, 0]:spans[r, 1]]` at the matching `indices`, where repeats add up.
 
     Spans, unlike CSR's row starts, let rows be selected and reordered without moving their entries.
     """
@@ -63,7 +63,7 @@ class SparseRows:
 
 
 def joined_rows(parts: Sequence[Array | SparseRows]) -> Array | SparseRows:
-    """Sparse if any part is."""
+    """The rows of all the parts, which are sparse if any part is."""
     dense = [part for part in parts if isinstance(part, np.ndarray)]
     if len(dense) == len(parts):
         return np.concatenate(dense)

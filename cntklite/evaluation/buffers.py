@@ -9,6 +9,7 @@ import numpy as np
 from cntklite.core.conversion import as_numbers
 from cntklite.core.errors import CntkError
 from cntklite.core.types import Array
+from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 
 
@@ -18,6 +19,8 @@ def as_samples(node: ComputationNode, data: Any) -> Array:
     numbers = as_numbers(data, None, node.error)
     if numbers.dtype.kind != "f":  # `evaluate` might take integers for one-hot indices
         numbers = as_numbers(numbers, np.dtype(np.float64), node.error)
+    if isinstance(node, InputValue) and node.free_axes:  # only the array's own shape can tell their sizes
+        return numbers
     if not numbers.size or numbers.size % width:
         raise node.error(f"the data has {numbers.size} numbers; expected {width} for each of one or more samples.")
     _require_samples_end_to_end(node, numbers, "the data")

@@ -19,7 +19,8 @@ from cntklite.core.errors import CntkError, Location, located
 from cntklite.core.layout import MBLayout
 from cntklite.core.types import Array
 from cntklite.evaluation.buffers import as_samples, check_target, filled
-from cntklite.network.network import Network, Results, model_path
+from cntklite.network.answers import Results
+from cntklite.network.network import Network, model_path
 from cntklite.network.plan import CompiledNetwork
 from cntklite.nodes.node import ComputationNode
 from cntklite.system.files import as_on_disk

@@ -36,6 +36,15 @@ def is_nan(x: Tensor) -> Tensor:
     return ops.apply("not_equal", x, x)
 
 
+def negated(condition: Tensor) -> Tensor:
+    return ops.apply("equal", condition, 0)
+
+
+def all_of(first: Tensor, *others: Tensor) -> Tensor:
+    """1 where every condition holds, and 0 elsewhere."""
+    return ops.select(first, all_of(*others), 0) if others else first
+
+
 def nan_or_zero(finite: Tensor) -> Tensor:
     """NaN where the tensor has one, and 0 elsewhere. Adding it hands a NaN on past a comparison, which loses it."""
     return finite - finite

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,33 +11,22 @@ from cntklite import formats
 from cntklite.backends import Backend, select_backend
 from cntklite.core.errors import CntkError, Location, quoted, suggestion
 from cntklite.core.layout import MBLayout
-from cntklite.core.types import PRECISIONS, Array, DType, precision_name
+from cntklite.core.types import PRECISIONS, Array, precision_name
 from cntklite.formats.binary import model_file
 from cntklite.matrix.pool import MatrixPool
-from cntklite.matrix.tensor import Tensor
 from cntklite.network import arrays
+from cntklite.network.answers import Query, Results
 from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
 from cntklite.network.free_inputs import MAX_SIZES, Shapes, free_inputs, resized_graph, shape_for_data
-from cntklite.network.plan import CompiledNetwork
-from cntklite.network.recording import Recording
-from cntklite.network.resizing import compiled
 from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
-from cntklite.nodes.inputs import INPUT_SUFFIX, InputValue, is_without_time
+from cntklite.nodes.inputs import INPUT_SUFFIX, InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter, held_precision
 from cntklite.nodes.training import Dropout
 
 NodeOrName = ComputationNode | str
 Device = str | int | Backend
-Results = dict[str, Array | list[Array]]
-
-
-class Query(NamedTuple):
-    """A compiled network, and the tensor that holds the answer for each node that was asked about."""
-
-    plan: CompiledNetwork
-    answers: dict[ComputationNode, Tensor]
 
 
 class _Fitted(NamedTuple):
@@ -48,18 +36,6 @@ class _Fitted(NamedTuple):
 
 def _inputs_of(nodes: Sequence[ComputationNode]) -> list[InputValue]:
     return [node for node in evaluation_order(nodes) if isinstance(node, InputValue)]
-
-
-def _is_made_of_sequences(axis: str, given_axes: Collection[str | None]) -> bool:
-    """Whether the network itself makes the axis, with sequences that may have several samples."""
-    return axis not in given_axes and not is_without_time(axis)
-
-
-def _record_answers(nodes: Sequence[ComputationNode], criterion: ComputationNode | None, dtype: DType) -> Recording:
-    recording = Recording([*nodes, criterion] if criterion else nodes, dtype, training=bool(criterion))
-    for tensor in recording.gradients(criterion, nodes) if criterion else [recording.values[node] for node in nodes]:
-        recording.program.keep(tensor)
-    return recording
 
 
 class _Plans(threading.local):
@@ -250,7 +226,7 @@ class Network:
         # The data is checked first: compiling can take memory by an input's size, which damage may have made vast.
         given = self._streams(self._inputs_for(nodes), inputs, layout)
         query = self.query(nodes)
-        results = self._answer(query, given, layout)
+        results = query.answer(given, layout)
         if layout is None and query.plan.is_repeatable and all(map(is_small_and_dense, inputs.values())):
             call = asked, [(key, data.shape, data.dtype) for key, data in inputs.items()]
             if not shortcut or call == self._local.last_call:
@@ -282,7 +258,7 @@ class Network:
         if self._free_inputs and (fitted := self._fitted(roots, inputs)):
             return fitted.network.gradients(criterion, fitted.inputs, wanted, layout=layout)
         query = self.query(wanted, self[criterion])
-        return self._answer(query, self._streams(query.plan.inputs, inputs, layout), layout)
+        return query.answer(self._streams(query.plan.inputs, inputs, layout), layout)
 
     def matrix_pool(self, outputs: NodeOrName | Sequence[NodeOrName] | None = None) -> MatrixPool:
         """The pool that `evaluate` uses for these outputs."""
@@ -294,8 +270,7 @@ class Network:
         rates = [node.rate for node in self.nodes if isinstance(node, Dropout)] if criterion else []
         key = (criterion, *nodes, *rates)
         if key not in cache:
-            plan = compiled(partial(_record_answers, list(nodes), criterion, self.dtype), self.backend)
-            cache[key] = Query(plan, dict(zip(nodes, plan.answers, strict=True)))
+            cache[key] = Query.compile(list(nodes), criterion, self.dtype, self.backend)
         return cache[key]
 
     def _output_nodes(self, outputs: NodeOrName | Sequence[NodeOrName] | None) -> list[ComputationNode]:
@@ -355,16 +330,3 @@ class Network:
             if node not in given:
                 raise node.error("no data was given for this input.")
         return {node.name: arrays.to_stream(node, given[node], self.dtype, layout) for node in needed}
-
-    def _answer(self, query: Query, given: Mapping[str, arrays.Given], layout: MBLayout | None) -> Results:
-        layouts = query.plan.run({name: stream for name, (stream, _) in given.items()})
-        listed = {node.axis for node in query.plan.inputs if given[node.name].is_listed}
-        given_axes = {node.axis for node in query.plan.inputs}
-        results: Results = {}
-        for node, tensor in query.answers.items():
-            values = results[node.name] = query.plan.read(tensor)
-            if node.axis in given_axes and layout:
-                results[node.name] = arrays.in_columns(values, layout)
-            elif node.axis and (node.axis in listed or _is_made_of_sequences(node.axis, given_axes)):
-                results[node.name] = layouts[node.axis].split(values)
-        return results

@@ -14,8 +14,10 @@ from cntklite.nodes.node import ComputationNode, Watcher
 
 
 class Recording:
-    """The forward pass of the roots. Loops need no care here: a value that is used before it is recorded gets a
-    placeholder, and the Program's scheduler finds the cycle.
+    """Records the forward pass of the roots, and on request a backward pass.
+
+    Loops need no care here: a value that is used before it is recorded gets a placeholder, and the Program's
+    scheduler finds the cycle.
     """
 
     def __init__(self, roots: Iterable[ComputationNode], dtype: DType, *, training: bool = False) -> None:

@@ -43,7 +43,7 @@ def assign_names(nodes: Sequence[ComputationNode]) -> dict[str, ComputationNode]
 
 
 def validate(order: Sequence[ComputationNode]) -> None:
-    """Lenient passes run until shapes and axes stop changing. A strict one follows."""
+    """Settles the nodes' shapes and axes in lenient passes, until none changes, and then checks them strictly."""
     for node in order:
         node.attach_inputs(*node.inputs)  # checks their number
 

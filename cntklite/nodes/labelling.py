@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cntklite.core.shape import is_known
 from cntklite.matrix import criterion_ops, ops
-from cntklite.matrix.criterion_ops import NO_LABEL
+from cntklite.matrix.criterion_ops import NO_LABEL, all_of, negated
 from cntklite.matrix.program import Program
 from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
@@ -40,7 +40,7 @@ class LabelsToGraph(Pass):
 
 
 class SequenceLabelling(Criterion):
-    """Its first inputs are labels and scores, with the same classes in each frame."""
+    """A node over whole sequences. Its first inputs are labels and scores, with the same classes in each frame."""
 
     def compared_inputs(self) -> Sequence[ComputationNode]:
         return self.inputs[:2]
@@ -95,11 +95,13 @@ class ForwardBackward(SequenceLabelling):
         starts, goes_on = (ops.apply("equal", mark, value) for value in (TOKEN_STARTS, TOKEN_GOES_ON))
         is_blank = ops.apply("equal", ops.argmax(labels), self._blank(labels))
         magnitude = ops.reduce("sum", ops.apply("abs", labels), (1,))
-        is_malformed = ops.apply("not_equal", magnitude, TOKEN_STARTS * starts + TOKEN_GOES_ON * goes_on)
+        is_malformed = ops.apply(
+            "not_equal", magnitude, ops.select(starts, TOKEN_STARTS, ops.select(goes_on, TOKEN_GOES_ON, 0))
+        )
         cases = {
             _MALFORMED: is_malformed,
-            _BLANK_TOKEN: starts * is_blank,
-            _NO_START: goes_on * (1 - is_blank) * (alignment.token_count < 1),
+            _BLANK_TOKEN: all_of(starts, is_blank),
+            _NO_START: all_of(goes_on, negated(is_blank), alignment.token_count < 1),
             _NO_ALIGNMENT: ops.apply("equal", alignment.loss, math.inf),
         }
         forbid(self.error, cases)

@@ -9,6 +9,7 @@ import numpy as np
 from cntklite.core.resident import Resident
 from cntklite.core.shape import is_known
 from cntklite.matrix import ops
+from cntklite.matrix.criterion_ops import all_of, negated
 from cntklite.matrix.program import Program
 from cntklite.matrix.requirements import forbid
 from cntklite.matrix.tensor import Tensor
@@ -103,13 +104,13 @@ class ClassBasedCrossEntropyWithSoftmax(Criterion):
         return x.program.state(self._counting[key])
 
     def _choices(self, inputs: Sequence[Tensor]) -> tuple[_Choice, _Choice]:
-        """Of the word, and of the class. All words are scored, so that one dense product serves every frame."""
+        """The softmaxes over words and over classes. All words are scored, so one product serves every frame."""
         labels, hidden, _, class_scores = (x.reshape((x.size,)) for x in inputs)
         word, word_class, first, end = (labels.slice(0, row, row + 1) for row in range(4))
         scores = ops.matmul(_as_matrix(inputs[2]), hidden.reshape((hidden.size, 1)), transpose_left=True)
         scores = scores.reshape((scores.size,))
         words, classes = self._positions(scores), self._positions(class_scores)
-        within_class = ops.select((words >= first) * (words < end), scores, _EXCLUDED_SCORE)
+        within_class = ops.select(all_of(words >= first, words < end), scores, _EXCLUDED_SCORE)
         return (
             _Choice(log_softmax(within_class), ops.apply("equal", words, word)),
             _Choice(log_softmax(class_scores), ops.apply("equal", classes, word_class)),
@@ -118,8 +119,8 @@ class ClassBasedCrossEntropyWithSoftmax(Criterion):
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         of_word, of_class = self._choices(inputs)
         word, _, first, end = (inputs[0].reshape((4,)).slice(0, row, row + 1) for row in range(4))
-        exist = ops.reduce("sum", of_word.is_right, (1,)) * ops.reduce("sum", of_class.is_right, (1,))
-        forbid(self.error, {_BAD_LABEL: 1 - exist * (word >= first) * (word < end)})
+        exist = (ops.reduce("sum", choice.is_right, (1,)) for choice in (of_word, of_class))
+        forbid(self.error, {_BAD_LABEL: negated(all_of(*exist, word >= first, word < end))})
         return of_word.loss() + of_class.loss()
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:

@@ -11,6 +11,7 @@ from cntklite.core.errors import CntkError, Location, printable, quoted, suggest
 from cntklite.core.layout import MBLayout
 from cntklite.core.shape import UNKNOWN_SHAPE, TensorShape, broadcast, can_broadcast, describe
 from cntklite.core.types import Array, DType
+from cntklite.matrix import ops
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.settings import Setting
@@ -23,6 +24,10 @@ class Ratio(NamedTuple):
 
     numerator: Tensor
     denominator: Tensor
+
+    def times_samples(self, data: Tensor) -> Tensor:
+        """The minibatch's own figure times the samples of `data`. A denominator of 0 counts as 1."""
+        return self.numerator * ops.frame_count(data) / ops.select(self.denominator, self.denominator, 1)
 
 
 class ComputationNode:

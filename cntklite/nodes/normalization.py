@@ -59,7 +59,7 @@ class BatchNormalization(ComputationNode):
         self._loaded_count = 0
 
     def attach_inputs(self, *inputs: ComputationNode) -> None:
-        """Old models and NDL have no count. It gets the name that CNTK gives it, but not CNTK's value of 0."""
+        """Sets the inputs, and makes the count that old models and NDL lack. CNTK would start it at 0."""
         if len(inputs) == 5:
             inputs += (Constant(float(self._loaded_count), self.name and f"{self.name}.run_sample_count"),)
         super().attach_inputs(*inputs)
@@ -83,7 +83,7 @@ class BatchNormalization(ComputationNode):
 
     @property
     def is_frozen(self) -> bool:
-        """Statistics that have seen no sample are still taken from the first minibatch."""
+        """Whether training leaves the statistics alone. Those that have seen no sample are still taken once."""
         return self.normalization_time_constant == self.blend_time_constant == math.inf and self._samples_seen != 0
 
     def Validate(self, final: bool) -> None:
@@ -178,7 +178,7 @@ class BatchNormalization(ComputationNode):
         return ops.apply("multiply_add", inputs[0] - mean, scale * inverse_deviation, bias)
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
-        """With blending, this is CNTK's approximation: it scales down the terms that come from the statistics."""
+        """Records a gradient. With blending it is CNTK's approximation, which scales down the statistics' terms."""
         if index > 2:
             return None
         x, (mean, inverse_deviation, share) = inputs[0], self._normalised(inputs)

@@ -119,7 +119,7 @@ class LearnableParameter(ValueHolder):
     counted_seed = 0  # what a builder took for `randomSeed` from the job's counter, which earlier commands have moved
 
     def __init__(self, shape: Any = 0, *, value: ArrayLike | None = None, name: str = "", **settings: Any) -> None:
-        """`value` is an array with its dimensions in NumPy's order, and takes the place of `shape` and `init`."""
+        """Makes a parameter. `value`, with its dimensions in NumPy's order, replaces `shape` and `init`."""
         super().__init__(name=name, shape=shape, **settings)
         if value is not None:
             value = as_numbers(value, PRECISIONS["double"], self.error)
@@ -128,6 +128,8 @@ class LearnableParameter(ValueHolder):
         self.shape = self.declared_shape
         if self.learning_rate_multiplier < 0:
             raise self.error(f"learningRateMultiplier is {self.learning_rate_multiplier:g}; expected 0 or more.")
+        if self.init in RANDOM_INITS and not math.isnan(self.init_value):
+            raise self.error(f"init={self.init} would leave initValue without effect; give only one of them.")
         if value is not None:
             self._resident = Resident(np.array(value, np.float64).ravel())
         elif self.method == "fromFile":

@@ -25,7 +25,7 @@ class PreComputedNode(ValueHolder):
 
     @property
     def operands(self) -> tuple[ComputationNode, ...]:
-        """None, so that a model with a Mean of its labels runs on data that has no labels."""
+        """No input is evaluated, so that a model with a Mean of its labels runs on data that has none."""
         return ()
 
     def statistic(self, mean: Array, variance: Array) -> Array:

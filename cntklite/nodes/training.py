@@ -19,7 +19,7 @@ _ROUNDING = 1e-4  # by which a probability or a label may lie outside 0 to 1
 
 
 class Criterion(ComputationNode):
-    """One number for the minibatch, from inputs whose samples are equally large."""
+    """A node that gives one number for the minibatch, from inputs whose samples are equally large."""
 
     is_cross_entropy: ClassVar[bool] = False  # whether logs show its perplexity
 
@@ -68,8 +68,7 @@ class RatioCriterion(Criterion):
         raise NotImplementedError
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
-        numerator, denominator = self.exact_figure(inputs)
-        return numerator * ops.frame_count(inputs[0]) / ops.select(denominator, denominator, 1)
+        return self.exact_figure(inputs).times_samples(inputs[0])
 
 
 class ProbabilityCriterion(Criterion):
@@ -169,13 +168,21 @@ class Logistic(ProbabilityCriterion):
         return label * p + (1 - label) * (1 - p)
 
     def loss(self, inputs: Sequence[Tensor]) -> Tensor:
-        label, p, *weights = self.flat(inputs)
+        label, *_ = self.flat(inputs)
         problem = f"{{count}} of the minibatch's labels in '{self.inputs[0].name}' are not from 0 (no) to 1 (yes)."
         forbid(self.error, {problem: _is_no_probability(label)})
-        log_likelihood = ops.apply("log", self._likelihood(label, p))
+        weighted = self.exact_figure(inputs)
+        return weighted.times_samples(label) if weighted else -ops.total(self._log_likelihood(inputs))
+
+    def _log_likelihood(self, inputs: Sequence[Tensor]) -> Tensor:
+        label, p, *_ = self.flat(inputs)
+        return ops.apply("log", self._likelihood(label, p))
+
+    def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio | None:
+        _, _, *weights = self.flat(inputs)
         if not weights:
-            return -ops.total(log_likelihood)
-        return -ops.total(weights[0] * log_likelihood) / ops.total(weights[0]) * ops.frame_count(label)
+            return None
+        return Ratio(-ops.total(weights[0] * self._log_likelihood(inputs)), ops.total(weights[0]))
 
     def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
         if index != 1:
@@ -245,7 +252,7 @@ class Dropout(RandomNode):
             raise self.error(f"its rate is {self.own_rate:g}; expected 0 or more, and less than 1.")
 
     def Load(self, reader: BinaryReader, version: int) -> None:
-        """In version 16 the seed is an unsigned long, which has 4 bytes on Windows. What follows tells which."""
+        """Reads the payload. In version 16 the seed has 4 bytes if Windows wrote it, as what follows shows."""
         what_follows = tuple(map(encode_string, ("float", "double", "ENodeList")))
         if version == 16 and reader.data.startswith(what_follows, reader.position + 12):
             self.configure(rngSeed=reader.number("I"), rngOffset=reader.number("Q"))

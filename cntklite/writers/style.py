@@ -84,7 +84,7 @@ class TextStyle:
         return "d", best[:, None]
 
     def _sparse(self, rows: Array, shape: TensorShape, between_elements: str, between_samples: str) -> str:
-        """`value[position;step]` for what is not 0. A value of 1 is left out, and so is a lone step."""
+        """Writes `value[position;step]` for what is not 0. A value of 1 is left out, and so is a lone step."""
         elements, steps = np.nonzero(rows.T) if self.sample_per_line else np.nonzero(rows)[::-1]
         entries = []
         for element, step in zip(elements.tolist(), steps.tolist(), strict=True):

@@ -148,3 +148,20 @@ def test_the_softmax_gradient_is_that_of_the_value_for_any_labels(device):
     ce = nodes.CrossEntropyWithSoftmax(labels, z)
     found = Network(ce, device=device).gradients(ce, {labels: [[1, 1, 0], [0, 0, 0]], z: np.zeros((2, 3))}, [z])
     np.testing.assert_allclose(found["z"], np.array([[-1, -1, 2], [0, 0, 0]]) / 3, atol=1e-6)
+
+
+@pytest.mark.parametrize("node", ["ClassificationError", "CrossEntropyWithSoftmax"])
+def test_an_axis_with_one_class_is_refused(node):
+    inputs = "y = Input {1:3} ; z = Input {1:3}"
+    build(f"{inputs} ; c = {node} (y, z, axis = 2)")
+    with pytest.raises(CntkError, match=r"line 2: 'z' \[1 x 3\] has one output along axis 1"):
+        build(f"{inputs} ; c = {node} (y, z, axis = 1)")
+
+
+@DEVICES
+def test_ctc_hands_a_nan_score_on(device):
+    network = "y = Input {3} ; z = Input {3} ; c = ForwardBackward (LabelsToGraph (y), z, 2)"
+    for step in range(3):
+        scores = np.zeros((3, 3))
+        scores[step, 1] = np.nan
+        assert np.isnan(outcome(network, device, y=[[2, 0, 0], [1, 0, 0], [1, 0, 0]], z=scores))

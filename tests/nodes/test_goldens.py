@@ -12,7 +12,7 @@ from tests.support import DEVICES, PRECISIONS, needs_shared
 pytestmark = needs_shared
 
 
-# The cases left out here record CNTK's defects. test_evaluation_nodes.py has the right values for those.
+# The cases left out here record CNTK's defects. test_evaluation.py has the right values for those.
 
 
 def if_nan(case):

@@ -16,7 +16,7 @@ from cntklite.system.recursion import with_deep_stack
 
 
 def build_brainscript(source: SourceText, context: BuildContext) -> Network:
-    """The text is a network's record in { } or [ ], or in ( ) an expression that gives a network."""
+    """Builds a network from its record in { } or [ ], or from an expression in ( ) that gives one."""
     if not source.text.startswith(("{", "[", "(")):
         raise CntkError("expected the BrainScript network in { }, or an expression in ( ).", source.location())
     expression = parse_expression(preprocess(source, context.include_folders))

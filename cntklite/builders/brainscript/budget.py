@@ -20,7 +20,7 @@ _COPIES_PER_STEP = 16
 
 
 class Budget:
-    """What is left."""
+    """What is left of each limit while a script is evaluated."""
 
     def __init__(self) -> None:
         self.steps = MAX_STEPS
@@ -55,7 +55,7 @@ def spend_node() -> None:
 
 @contextmanager
 def nested_call() -> Iterator[None]:
-    """For a built-in function that calls others, which may be built in too and so evaluate no expression."""
+    """Counts a call that a built-in function makes. Its callee may be built in too, and evaluate no expression."""
     budget = current_budget.get()
     budget.depth -= 1
     try:
@@ -70,13 +70,13 @@ def spend_copying(items: int) -> None:
 
 
 def spend_deferring(items: int) -> None:
-    """For fields or arguments, which may never be evaluated. An expression's own step covers the first few."""
+    """Counts fields or arguments, which may never be evaluated. An expression's own step covers the first few."""
     if items > _USUAL_ITEMS:
         spend(items - _USUAL_ITEMS)
 
 
 def spend_text(text: str) -> str:
-    """For a string that was made or searched, which it returns."""
+    """Counts a string that was made or searched, and returns it."""
     budget = current_budget.get()
     budget.text_bytes -= len(text) * (1 if text.isascii() else 4)
     if budget.text_bytes < 0:

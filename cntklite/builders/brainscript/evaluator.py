@@ -68,7 +68,7 @@ class Evaluator:
         return (scope.find(name.name) or _undefined(scope, name.name, "name")).force()
 
     def _member(self, member: syntax.Member, scope: Record, path: str) -> Value:
-        """As in CNTK, even `record.name` goes on to the scopes around the record."""
+        """Evaluates `record.name`. As in CNTK, the search goes on to the scopes around the record."""
         owner = self.evaluate(member.record, scope, extended(path, ""))
         if isinstance(owner, ComputationNode):
             return node_member(self.factory, owner, member.name)

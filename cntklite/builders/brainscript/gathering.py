@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 
 from cntklite.builders.brainscript.budget import spend_text
 from cntklite.builders.brainscript.node_factory import NodeFactory
-from cntklite.builders.brainscript.values import Array, Record, Value, expect, flattened
+from cntklite.builders.brainscript.values import Array, Record, Value, expect, expect_integer, flattened
 from cntklite.core.errors import CntkError, nearest, quoted
+from cntklite.core.shape import padded
 from cntklite.network.network import Network
 from cntklite.nodes.node import ComputationNode
 
@@ -92,4 +93,16 @@ def network_of_roots(
         axis = factory.dynamic_axes[node]
         axis.name = axis.name or f"{node.name}.dynamicAxis"
         node.configure(dynamicAxis=axis.name)
-    return Network.assemble(members, groups, factory.context.precision, factory.context.backend)
+    network = Network.assemble(members, groups, factory.context.precision, factory.context.backend)
+    for scores, axis, where in factory.class_axes:
+        if scores in members and axis > 0 and padded(scores.shape, axis)[axis - 1] == 1:
+            found = f"{scores.describe_all([scores])} has one output along axis {axis}"
+            raise CntkError(f"{found}, so every answer would count as right. Name the axis of the classes.", where)
+    return network
+
+
+def scores_of_classes(factory: NodeFactory, record: Record) -> ComputationNode:
+    """Hands on the scores of a criterion that has an `axis`, and notes that this axis must have several classes."""
+    scores = expect(record.field("scores"), ComputationNode, "the second argument")
+    factory.class_axes.append((scores, expect_integer(record.field("axis"), "axis"), factory.site))
+    return scores

@@ -79,7 +79,7 @@ def _parse(element: pp.ParserElement, source: SourceText, locate: Callable[[int]
 
 
 def _makes(element: pp.ParserElement, make: Callable[..., Any]) -> pp.ParserElement:
-    """`make` gets the location and then the tokens."""
+    """Makes a parser element give what `make` returns for the location and the tokens."""
     return element.set_parse_action(lambda _, position, tokens: [make(_locate.get()(position), *tokens)])
 
 
@@ -97,7 +97,7 @@ def _arguments(_: Location | None, *items: Any) -> tuple[list[Expression], dict[
 
 
 def _member(where: Location | None, name: str, span: Any, parameters: Any, value: Expression) -> tuple[Any, ...]:
-    """`f (x) = ...` is short for a lambda, and `a [i:0..n] = ...` for an array."""
+    """Makes a record's member. `f (x) = ...` is short for a lambda, and `a [i:0..n] = ...` for an array."""
     if parameters:
         positional, defaults = parameters[0]
         if not all(isinstance(parameter, syntax.Name) for parameter in positional):
@@ -143,10 +143,11 @@ def _by_precedence(_: Location | None, first: Expression, *rest: Any) -> Express
 
 @cache
 def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
-    """An expression and a list of members, each up to the end of the text. `-` commits to an alternative."""
+    """The parsers of a whole expression and of a whole list of members. `-` commits to an alternative."""
 
     def mark(text: str, pattern: str = "") -> pp.ParserElement:
-        return pp.Suppress(pp.Regex(pattern or re.escape(text) + r"\b" * text.isalpha()).set_name(f"'{text}'"))
+        word_end = r"\b" if text.isalpha() else ""
+        return pp.Suppress(pp.Regex(pattern or re.escape(text) + word_end).set_name(f"'{text}'"))
 
     def bracketed(content: pp.ParserElement, *pairs: str) -> pp.ParserElement:
         return pp.MatchFirst(mark(opener) - content - mark(closer) for opener, closer in map(tuple, pairs))

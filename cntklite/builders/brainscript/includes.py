@@ -17,17 +17,17 @@ def preprocess(source: SourceText, folders: list[Path]) -> SourceText:
 
     A file is sought as written, and then in the folders: the including files' first, then the config files'.
     """
-    intake = SourceBudget()
+    budget = SourceBudget()
 
     def parts(source: SourceText, including: list[Path], nearby: list[Path]) -> list[SourceText]:
-        source, result, done = without_comments(intake.add(source)), [], 0
+        source, result, done = without_comments(budget.add(source)), [], 0
         for match in _STRING_OR_INCLUDE.finditer(source.text):
             if not match[1]:
                 continue
             result.append(source.slice(done, match.start()))
             done, where, written = match.end(), source.location(match.start()), match[1][1:-1]
             wanted = input_path(written)
-            intake.count_include(len(including) + 1, where)
+            budget.count_include(len(including) + 1, where)
             if wanted.name.lower() == "cntk.core.bs":  # the library is always in scope
                 continue
             path = wanted if wanted.is_file() else _find(Path(written.replace("\\", "/")), nearby) or wanted

@@ -53,7 +53,7 @@ def library_scope(evaluator: Evaluator) -> Record:
 
 
 def _sequential(arguments: dict[str, Lazy], _: str) -> Function:
-    """The last function is applied first, to a lazy argument, which gives CNTK's node names and order of seeds."""
+    """Chains functions. The last is applied first, to a lazy argument, which gives CNTK's names and seeds."""
     given = arguments["arrayOfFunctions"].force()
     stages = given.items if isinstance(given, Array) else [Lazy.of(given)]
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from cntklite.builders.brainscript.budget import spend
-from cntklite.builders.brainscript.gathering import listed_nodes, network_of_record, network_of_roots
+from cntklite.builders.brainscript.gathering import listed_nodes, network_of_record, network_of_roots, scores_of_classes
 from cntklite.builders.brainscript.node_factory import NodeFactory
 from cntklite.builders.brainscript.values import Function, Lazy, Record, Value, expect, extended, flattened
 from cntklite.core.errors import CntkError, quoted
@@ -81,7 +81,7 @@ def _edit(factory: NodeFactory, record: Record) -> Network:
 
 
 def _clone_function(factory: NodeFactory, record: Record) -> Function:
-    """Each call copies what lies between the inputs and the outputs, and unless they are shared its parameters."""
+    """Makes a function that copies the nodes between the inputs and the outputs, and any unshared parameters."""
     inputs, wanted = _nodes(record, "inputNodes"), record.field("outputNodes")
     members = wanted.members if isinstance(wanted, Record) else {"": Lazy.of(wanted)}
     outputs = {name: expect(member.force(), ComputationNode, "an output") for name, member in members.items()}
@@ -150,4 +150,5 @@ NETWORK_TYPES: dict[str, Callable[[NodeFactory, Record], Value]] = {
     "ComputationNetworkFromFile": _load,
     "ComputationNetworkWithEdits": _edit,
     "CloneFunctionConfigLambda": _clone_function,
+    "ScoresOfClasses": scores_of_classes,
 }

@@ -40,6 +40,7 @@ class NodeFactory:
         self.site: Location | None = None  # the user's expression that is being evaluated
         self.groups: dict[ComputationNode, list[str]] = {}
         self.dynamic_axes: dict[ComputationNode, ComputationNode] = {}  # an input needs its axis's final name
+        self.class_axes: list[tuple[ComputationNode, int, Location | None]] = []  # to check once shapes are known
         self._deferred_inputs: dict[ComputationNode, Callable[[], list[ComputationNode]]] = {}
 
     def from_operator(self, operation: str, operands: list[Value], path: str) -> ComputationNode:

@@ -16,7 +16,7 @@ _FORMAT = re.compile(r"[-+ #0]*\d{0,3}(\.\d{1,3})?")
 
 
 def format_value(value: Value, how: str = "") -> str:
-    """`how` is what printf has between the % and the letter."""
+    """Turns a value into text. `how` is what printf has between the % and the letter."""
     spend(1)
     if not _FORMAT.fullmatch(spend_text(how)):
         raise CntkError(f"the format is {quoted(how)}; expected a width and a precision, such as '8.3'.")

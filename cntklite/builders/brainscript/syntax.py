@@ -78,7 +78,7 @@ class ArrayLiteral(Expression):
 
 @dataclass(eq=False, repr=False)
 class ArrayRange(Expression):
-    """`array [first..last] (item)`"""
+    """The expression `array [first..last] (item)`."""
 
     first: Expression
     last: Expression

@@ -13,7 +13,7 @@ from cntklite.nodes.node import ComputationNode
 Value = Any
 T = TypeVar("T")
 
-_USUAL_PATH, _LONGEST_PATH = 200, 4000
+_USUAL_PATH, _MAX_PATH = 200, 4000
 _USUAL_NAMES = _USUAL_SCOPES = 16
 
 
@@ -167,7 +167,7 @@ def flattened(value: Value) -> list[Value]:
 
 
 def extended(path: str, name: str) -> str:
-    if len(path) > _LONGEST_PATH:  # or the names in a very long expression would take memory quadratic in its length
+    if len(path) > _MAX_PATH:  # or the names in a very long expression would take memory quadratic in its length
         path = f"{path[:100]}~{zlib.crc32(spend_text(path).encode()):08x}"
     path = f"{path}.{name}" if path and name else path + name
     return spend_text(path) if len(path) > _USUAL_PATH else path

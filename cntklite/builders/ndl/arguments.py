@@ -44,15 +44,19 @@ class Arguments:
     def is_number(self, index: int) -> bool:
         return isinstance(value := result_of(self.positional[index]), Reference) and value.word.is_number
 
-    def has(self, key: str) -> bool:
-        self.asked[key.lower()] = key
+    def is_given(self, key: str) -> bool:
         return key.lower() in self._options
+
+    def has(self, key: str) -> bool:
+        """Whether an option is given, which from now on counts as read."""
+        self.asked[key.lower()] = key
+        return self.is_given(key)
 
     def option(self, key: str, kind: Kind[T], default: T) -> T:
         return self._converted(self._options[key.lower()][1], key, kind) if self.has(key) else default
 
     def choice(self, key: str, choices: Sequence[str], default: str) -> str:
-        """One of the choices, in any case."""
+        """Reads an option that is one of the choices, in any letter case."""
         text, spellings = self.option(key, TEXT, default), {choice.lower(): choice for choice in choices}
         if text.lower() not in spellings:
             problem = f"{key} is {quoted(text)}; expected one of {', '.join(choices)}.{suggestion(text, choices)}"

@@ -19,12 +19,12 @@ class ScriptFiles:
     """Reads files with the variables of a section put in, up to a config's limits for them all."""
 
     def __init__(self, config: Section) -> None:
-        self._config, self._intake = config, SourceBudget()
+        self._config, self._budget = config, SourceBudget()
 
     def read(self, key: str, name: str, where: Location | None = None) -> SourceText:
         where = where or self._config.where(key)
-        self._intake.count_include(1, where)
-        source = self._intake.add(SourceText.of_file(input_path(name.strip()), f"{key} file", where))
+        self._budget.count_include(1, where)
+        source = self._budget.add(SourceText.of_file(input_path(name.strip()), f"{key} file", where))
         return self._config.expand(source.without_comments())
 
     def macros(self) -> Iterator[list[Statement]]:
@@ -44,7 +44,7 @@ def file_statements(source: SourceText, config: Section | None) -> list[Statemen
 
 
 def section_statements(holder: Section, selectors: dict[str, Section]) -> list[Statement]:
-    """`selectors` says where each of `load` and `run` is set."""
+    """The statements of the selected sections. `selectors` says where each of `load` and `run` is set."""
     statements = []
     for key in filter(selectors.__contains__, SELECTORS):
         for name in {name.lower(): name for name in selected_sections(holder, selectors[key], key)}.values():

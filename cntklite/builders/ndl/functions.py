@@ -100,6 +100,9 @@ def _image_input(operation: str, arguments: Arguments) -> Recipe:
 def _parameter(arguments: Arguments, *, is_image: bool = False) -> Recipe:
     arguments.ignore("initOnCPUOnly")
     init = arguments.choice("init", [*RANDOM_INITS, "fixedValue", "fromFile", "bilinear"], "uniform")
+    for key, needed in (("value", "fixedValue"), ("initFromFilePath", "fromFile")):
+        if arguments.is_given(key) and not arguments.is_given("init"):
+            raise CntkError(f"{key} needs init={needed}. Without it the parameter would be random.", arguments.where)
     learns = [arguments.option(key, BOOLEAN, True) for key in ("needGradient", "needsGradient", "computeGradient")]
     multiplier = arguments.option("learningRateMultiplier", FLOAT32, 1)
     settings = {
@@ -146,12 +149,12 @@ def _batch_normalization(arguments: Arguments) -> Recipe:
 
 
 def _forward_backward(arguments: Arguments) -> Recipe:
-    """CNTK's NDL cannot name the blank, which is then the last class."""
+    """Reads a call of ForwardBackward. CNTK's NDL cannot name the blank, which is then the last class."""
     return _declared("ForwardBackward", arguments, **({} if len(arguments.positional) > 2 else {"blankTokenId": -1}))
 
 
 def _windowed(operation: str, arguments: Arguments, *keys: str) -> Recipe:
-    """The arguments are the inputs, and then the settings of these keys."""
+    """Reads a call whose arguments are the inputs, and then the settings of these keys."""
     node_class, settings = REGISTRY[operation], _options(operation, arguments, **_WINDOW_OPTIONS)
     kinds = {setting.key: setting.kind for setting in node_class.config_settings()}
     arguments.require([*node_class.input_names, *keys])
@@ -161,7 +164,7 @@ def _windowed(operation: str, arguments: Arguments, *keys: str) -> Recipe:
 
 
 def _convolution(arguments: Arguments) -> Recipe:
-    """With more than three arguments it is the old form, for 2-D images."""
+    """Reads a call of Convolution. With more than three arguments it has the old form, for 2-D images."""
     if len(arguments.positional) <= 3:
         return _windowed("Convolution", arguments, "kernelShape")
     sizes = ("kernelWidth", "kernelHeight", "outputChannels", "horizontalSubsample", "verticalSubsample")
@@ -180,7 +183,7 @@ def _convolution(arguments: Arguments) -> Recipe:
 
 
 def _crop(arguments: Arguments) -> Recipe:
-    """A third and a fourth argument are offsets, or else nodes whose pixels match."""
+    """Reads a call of Crop. A third and a fourth argument are offsets, or else nodes whose pixels match."""
     if len(arguments.positional) != 4 or not arguments.is_number(2):
         return _declared("Crop", arguments)
     offsets = {key: arguments.at(index, key, _SIZE) for index, key in enumerate(("xOffset", "yOffset"), 2)}
@@ -248,7 +251,7 @@ class Functions:
         return list(self._spellings.values())
 
     def full_name(self, name: str) -> str | None:
-        """None if neither CNTK nor cntklite knows it."""
+        """The usual name of a function, or None if neither CNTK nor cntklite knows it."""
         spelling = self._spellings.get(name.lower())
         return spelling and _OTHER_NAMES.get(spelling, spelling)
 

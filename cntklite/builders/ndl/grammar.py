@@ -43,7 +43,7 @@ def _unexpected(position: int, expected: str) -> CntkError:
 
 
 def _token(pattern: str) -> pp.ParserElement:
-    """Each token takes the blanks after it, since line ends matter."""
+    """A parser of one token. It takes the blanks after it, since line ends matter."""
     return pp.Regex(f"(?:{pattern}){_BLANKS}").leave_whitespace()
 
 
@@ -59,7 +59,7 @@ def _refusal(expected: str) -> pp.ParserElement:
 
 
 def _makes(element: pp.ParserElement, make: Callable[..., Any]) -> pp.ParserElement:
-    """`make` gets the location and then the tokens."""
+    """Makes a parser element give what `make` returns for the location and the tokens."""
     return element.set_parse_action(lambda _, position, tokens: [make(_source.get().location(position), *tokens)])
 
 
@@ -115,7 +115,7 @@ def _call_or_definition(where: Location, header: Call, body: pp.ParseResults | N
 
 @cache
 def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
-    """For bare statements, and for statements in brackets."""
+    """The parsers of bare statements and of statements in brackets."""
     arguments, statements = pp.Forward(), pp.Forward()
     name_and_equals, no_value = _token(f"{_WORD}{_BLANKS}="), _refusal("a value")
 

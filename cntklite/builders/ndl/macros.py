@@ -13,7 +13,7 @@ class Macro(NamedTuple):
 
 
 class Macros:
-    """It also gives out the names of nested calls, since defining a macro uses up some of their numbers."""
+    """Holds the macros, and names nested calls, since defining a macro uses up some of their numbers."""
 
     def __init__(self) -> None:
         self._macros: dict[str, Macro] = {}
@@ -26,7 +26,7 @@ class Macros:
         return [macro.definition.name for macro in self._macros.values()]
 
     def next_name(self) -> str:
-        """CNTK numbers every call, list and number that it reads outside options, whether it has a name or not."""
+        """Names a nested call. CNTK counts every call, list and number outside options, named or not."""
         self._last_number += 1
         return f"unnamed{self._last_number}"
 

@@ -103,7 +103,7 @@ def follow(term: Term, depth: int = 0) -> Term:
 
 
 def _look_up(name: str, scope: Scope, depth: int) -> Term | None:
-    """Dots lead into macro calls, though a name may also have dots of its own."""
+    """Finds what a name stands for. Dots lead into macro calls, though a name may also have dots of its own."""
     if len(name) > MAX_NAME_LENGTH:
         return None
     if not (scope.own(name) or scope.own(name.partition(".")[0])):
@@ -118,7 +118,7 @@ def _look_up(name: str, scope: Scope, depth: int) -> Term | None:
 
 
 def result_of(term: Term) -> Term:
-    """As `follow`, but a call of a macro stands for what it returns."""
+    """What a term stands for, where a call of a macro stands for what it returns."""
     value, calls = follow(term), dict[Instance, None]()
     while isinstance(value, Instance) and value.result:
         if value in calls:

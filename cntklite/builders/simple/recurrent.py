@@ -55,7 +55,7 @@ class RecurrentBuilder:
         return self._auto(nodes.PastValue, shape=size, defaultHiddenActivation=self._initial_state)
 
     def _is_recurrent(self, number: int) -> bool:
-        """As in CNTK, only the first entry of recurrentLayer that has not matched yet is looked at."""
+        """Whether recurrentLayer lists a layer. As in CNTK, only its first unmatched entry counts."""
         if not self._recurrent_layers or self._recurrent_layers[0] != number:
             return False
         self._recurrent_layers.popleft()
@@ -102,7 +102,7 @@ class RecurrentBuilder:
         return x
 
     def _lstm(self, x: ComputationNode, layer: int, inputs: int, size: int) -> ComputationNode:
-        """With peepholes. The first of layerTypes is the function of its gates."""
+        """Makes an LSTM layer with peepholes. The first of layerTypes is the function of its gates."""
         columns = {"X": inputs, "H": size, "C": 1}
         weights = {
             key: self._options.weights(f"W{key}{layer}", size, columns[key[0]])
@@ -152,7 +152,7 @@ class RecurrentBuilder:
         return [labels, *criteria, output]
 
     def _class_output(self, x: ComputationNode, kind: str) -> list[ComputationNode]:
-        """The same for a softmax over classes of words, and one over the words of the right class."""
+        """The labels, the criterion, the evaluation and the output, for a softmax over classes and then words."""
         config, (size, words) = self._config, self._sizes[-2:]
         for key in ("trainingCriterion", "evalCriterion"):
             config.choice(key, ["ClassCrossEntropyWithSoftmax"])

@@ -24,6 +24,17 @@ def test_layer_types_repeat_their_last():
     assert [network[name].operation for name in ("H1", "H2", "H3", "DropH3")] == ["Plus", "Tanh", "Tanh", "Dropout"]
 
 
+def test_layer_type_is_a_second_name():
+    assert build("layerSizes = 2:3:2 ; layerType = Tanh ; evalCriterion = SquareError")["H1"].operation == "Tanh"
+
+
+def test_logistic_gets_probabilities():
+    network = build("layerSizes = 1:1 ; evalCriterion = Logistic")
+    network["W0"].value = 2
+    loss = network.evaluate({"features": [1], "labels": [1]}, "Logistic")["Logistic"]
+    assert loss == pytest.approx(-np.log(sigmoid(2)))
+
+
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 

@@ -257,3 +257,12 @@ def test_exact_figures_weigh_queries_and_reference_tokens_rather_than_samples(de
 
 def test_only_ndcg_is_better_when_higher():
     assert {name for name, node in REGISTRY.items() if node.higher_is_better} == {"NDCG1Eval"}
+
+
+@DEVICES
+def test_the_exact_figure_of_a_weighted_logistic_is_the_weighted_mean(device):
+    minibatches = [[column([1]), column([p]), column([weight])] for p, weight in [(0.5, 3), (0.25, 1), (0.1, 0)]]
+    expected = -(3 * np.log(0.5) + np.log(0.25)) / 4
+    weighted = nodes.Logistic(*(nodes.Input(1) for _ in range(3)))
+    assert exact_figure(weighted, minibatches, device) == pytest.approx(expected)
+    assert value(nodes.Logistic, *minibatches[2], device=device) == 0

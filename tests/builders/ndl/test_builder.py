@@ -170,8 +170,14 @@ def test_a_misspelt_option_or_list_stops_the_run(text, meant):
         build(f"x = Input(1)\n{text}")
 
 
+@pytest.mark.parametrize("option", ["value = 3", "initFromFilePath = w.txt"])
+def test_a_first_value_without_its_init_stops_the_run(option):
+    with pytest.raises(CntkError, match="the parameter would be random"):
+        build(f"x = Parameter(1, {option})")
+
+
 def test_a_real_option_without_effect_is_pointed_out(capsys):
-    build("x = Parameter(1, value = 1, initOnCPUOnly = true)\nothers = (x)")
+    build("x = Parameter(1, init = uniform, value = 1, initOnCPUOnly = true)\nothers = (x)")
     assert capsys.readouterr().err.splitlines() == [
         "WARNING: net.ndl, line 1: the option 'value' of Parameter is not used.",
         "WARNING: net.ndl, line 2: the list 'others' is not used.",

@@ -256,6 +256,8 @@ def test_syntax_trees_are_cntks(path):
     [
         ("inputNodes = (x)", "nothing uses the field 'inputNodes'.*labelNodes"),
         ("evalNodes = (x : y)", "nothing uses the field 'evalNodes'.*evaluationNodes"),
+        ("w = ParameterTensor {2, value = 3}", "Write initValue in its place"),
+        ("w = Parameter (2, 2, init = 'uniform', initValue = 3)", "would leave initValue without effect"),
         ("outputNode = y", "nothing uses the field 'outputNode'"),
         ("c = ClassificationError (x, y, topn = 2)", "no optional argument 'topn'.*Did you mean 'topN'"),
         ("c = new ComputationNode { operation = 'OneHot' ; inputs = x ; numClass = 2 ; axsi = 0 }", "mean 'axis'"),

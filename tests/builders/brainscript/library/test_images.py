@@ -5,7 +5,7 @@ import pytest
 
 import cntklite
 from cntklite import CntkError, Network, nodes
-from tests.builders import test_ndl
+from tests.builders.ndl import test_builder as test_ndl
 from tests.support import build, write
 
 IMAGE = (7, 6, 2)
