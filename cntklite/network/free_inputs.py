@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cntklite.core.conversion import as_numbers
+from cntklite.core.errors import CntkError
 from cntklite.core.shape import TensorShape
 from cntklite.network.validation import evaluation_order, validate
 from cntklite.nodes.inputs import InputValue
@@ -62,6 +63,24 @@ def resized_graph(nodes: Iterable[ComputationNode], shapes: Shapes) -> dict[Comp
     for node, shape in shapes.items():
         copies[node].configure(shape=shape, freeAxes=())
     return copies
+
+
+def following_free_inputs(order: Sequence[ComputationNode]) -> dict[ComputationNode, set[int]]:
+    """The nodes with dimensions that follow a free input's, and those dimensions, counted from 0 in config order."""
+    free = free_inputs(order)
+    if not free:
+        return {}
+    doubled = {
+        node: tuple(size or 2 * old for size, old in zip(declared_sizes(node), node.shape, strict=True))
+        for node in free
+    }
+    copies = resized_graph(order, doubled)
+    try:
+        validate(list(copies.values()))
+    except CntkError:  # the network takes only some sizes, so what follows the inputs cannot be told
+        return {node: {axis - 1 for axis in node.free_axes} for node in free}
+    sizes = {node: zip(node.shape, copy.shape, strict=False) for node, copy in copies.items()}
+    return {node: {k for k, (old, new) in enumerate(pairs) if old != new} for node, pairs in sizes.items()}
 
 
 def fit_to_streams(roots: Sequence[ComputationNode], streams: Iterable[str], sample_shape: SampleShapes) -> None:

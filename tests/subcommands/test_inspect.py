@@ -11,7 +11,7 @@ import pytest
 import cntklite
 from cntklite import Network, nodes
 from tests.formats.trailers import without_trailer
-from tests.support import DATA, build, write
+from tests.support import DATA, ROOT, build, write
 from tests.terminal import command
 
 HOSTILE_NAMES = [
@@ -39,7 +39,9 @@ def test_the_summary(model):
     status, text, log = command("inspect", "model.dnn")
     assert (status, log) == (0, "")
     text = re.sub(" +", " ", text)
-    assert text.startswith("Format version: 30\nPrecision: float\nParameters: 27 learnable in 2 tensors, and 1 fixed")
+    assert text.startswith(
+        "Format version: 30 (binary)\nPrecision: float\nParameters: 27 learnable in 2 tensors, and 1 fixed"
+    )
     assert "\n x [4 x 2 x *] as an array (samples, 2, 4), sparse\n" in text
     assert "\nOutputs:\n z [3 x *] as an array (samples, 3)\n\nCriteria:\n ce [1] as an array (1)\n" in text
     assert "\n ce [1] CrossEntropyWithSoftmax (labels, z)\n" in text
@@ -53,6 +55,20 @@ def test_json_and_weights(model):
     with np.load("weights.npz") as weights:
         assert sum(array.size for array in weights.values()) == 28
         assert all(np.array_equal(array, model[name].value) for name, array in weights.items())
+
+
+def test_a_private_models_weights_stay_private(model):
+    Path("model.dnn").chmod(0o600)
+    command("inspect", "model.dnn", "--weights", "weights.npz")
+    assert Path("weights.npz").stat().st_mode & 0o777 == 0o600
+
+
+def test_what_a_model_was_trained_from():
+    data = f"dataDir={ROOT}/configs/data"
+    command(f"configFile={ROOT}/configs/digits.cntk", data, "command=train", "train=[SGD=[maxEpochs=2]]")
+    assert "\nTrained: 2 of 2 epochs, by the command train\n" in command("inspect", "output/digits/digits.dnn").out
+    training = json.loads(command("inspect", "output/digits/digits.dnn", "--json").out)["training"]
+    assert "0.9" in training["options"].values()
 
 
 def test_statistics_are_among_the_weights():
@@ -102,7 +118,7 @@ def test_help(subcommand, capsys):
         (["absent.dnn"], "the model 'absent.dnn' does not exist"),
         (["."], "cannot read the model '.'"),
         ([DATA / "simple-double.dnn.ckp"], "this is a checkpoint"),
-        (["model.dnn", "--weights", "model.dnn"], "is the model itself"),
+        (["model.dnn", "--weights", "model.dnn"], "would destroy the job's model"),
         ([], "required: MODEL"),
     ],
 )

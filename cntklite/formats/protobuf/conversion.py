@@ -14,8 +14,6 @@ from cntklite.formats.protobuf.operations import CONVERTERS
 from cntklite.formats.protobuf.operations.attributes import KNOWN_ATTRIBUTES
 from cntklite.formats.protobuf.operations.call import Call
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.nonlinearity import Pass
-from cntklite.nodes.reshaping import Reshape
 
 
 class Conversion:
@@ -61,7 +59,9 @@ class Conversion:
         if not is_known(node.shape):
             node.shape = self._stored_shapes.get(variable, node.shape)
         if variable.operation == "Input" and leaves.is_static(variable):
-            self._values[variable] = self._complete(Reshape(nodes.UnpackBatchAxis(node), node.shape), name)
+            self._values[variable] = self._complete(
+                nodes.Reshape(nodes.UnpackBatchAxis(node, nominalSize=1), node.shape), name
+            )
 
     def _complete(self, node: ComputationNode, stem: str = "") -> ComputationNode:
         """Names the nodes that a converter made on the way to this one, and works out their shapes."""
@@ -87,7 +87,7 @@ class Conversion:
     def _converted(self, variable: Variable) -> ComputationNode:
         function = variable.function
         if variable.operation in ALIASES:
-            return Pass(self._value_of(variable.inputs[0]))
+            return nodes.Pass(self._value_of(variable.inputs[0]))
         if variable.operation == "Input":
             return leaves.input_node(variable, self._axes, self._stand_in)
         if not function:

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from cntklite.core.errors import CntkError, UnsupportedError, quoted
 from cntklite.core.shape import MAX_ELEMENTS, MAX_RANK, describe
-from cntklite.core.types import Array
+from cntklite.core.types import Array, DType
 from cntklite.formats.other_files import LARGE_PROTOBUF
 from cntklite.formats.protobuf.schema import dictionary_class
 
@@ -25,7 +25,7 @@ MAX_VALUES = 2**22  # in all dictionaries and lists; a ResNet of 152 layers has 
 INFERRED, UNKNOWN, FREE = -1, -2, -3
 
 FLOAT, DOUBLE, HALF = 1, 2, 4
-_STORED_AS = {FLOAT: np.dtype("<f4"), DOUBLE: np.dtype("<f8"), HALF: np.dtype("<f4")}
+_STORED_AS: dict[int, DType] = {FLOAT: np.dtype("<f4"), DOUBLE: np.dtype("<f8"), HALF: np.dtype("<f4")}
 _INTEGER_TYPES = {5: "int8", 6: "int16"}
 _LARGE_HEADER = struct.Struct("<4sI")
 

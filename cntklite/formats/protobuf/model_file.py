@@ -24,7 +24,7 @@ def read(file: BufferedReader, location: Location) -> StoredModel:
     leaves = [variable.description for variable in graph.variables if variable.description and not variable.inputs]
     element_types = {description.get("data_type", int) for description in leaves}
     dtype = PRECISIONS["double" if DOUBLE in element_types else "float"]
-    return StoredModel(conversion.nodes, groups, dtype, graph.version, HALF in element_types)
+    return StoredModel(conversion.nodes, groups, dtype, graph.version, HALF in element_types, format_name="protobuf")
 
 
 def _convert(graph: Graph, file_size: int, location: Location) -> Conversion:

@@ -10,8 +10,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from cntklite.formats.protobuf.graph import ALIASES, Function, Graph, Variable
+from cntklite.nodes.inputs import INPUT_SUFFIX
 
-INPUT_SUFFIX = "_input"  # for an input that has the name of an output
 _LONGEST_NAME = 4096
 
 

@@ -40,14 +40,13 @@ def _reduce(call: Call) -> ComputationNode:
         call.attributes.get("reductionOpName", str),
         call.attributes.get("reductionKeepDimensions", bool, True),
     )
+    result = call.operand
     if whole := [axis for axis in axes if axis in (_EVERYTHING, _WHOLE_SAMPLE)]:
         total = nodes.ReduceElements(call.operand, kind, axis=whole[0], keepDimensions=keeps)
         result = total if keeps else nodes.Reshape(total, ())
     elif static := [axis for axis in axes if axis > 0]:
         kept = nodes.ReduceElements(call.operand, kind, axis=static)
         result = kept if keeps else nodes.Squeeze(kept, axes=static)
-    else:
-        result = call.operand
     for axis in (_EACH_SEQUENCE, _ALL_SAMPLES):
         if axis in axes:
             result = nodes.ReduceElements(result, kind, axis=axis)

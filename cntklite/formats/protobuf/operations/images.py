@@ -45,7 +45,7 @@ def convolution_settings(call: Call) -> dict[str, Any]:
 
 
 def _pooling(call: Call) -> ComputationNode:
-    settings = _windows(call) | {
+    settings: dict[str, Any] = _windows(call) | {
         "pool": _pool(call),
         "ceilOut": call.attributes.get("ceilOutDim", bool, False),
         "poolIncludePad": call.attributes.get("includePad", bool, False),
@@ -82,7 +82,8 @@ def _crop(call: Call) -> ComputationNode:
     offsets = call.attributes.listed("offset", int, [])
     if len(offsets) not in (0, 2):
         raise damaged(f"it has {len(offsets)} offsets; expected 2")
-    return nodes.Crop(*call.operands(2, 4), **dict(zip(("xOffset", "yOffset"), offsets, strict=False)))
+    inputs = call.operands(2, 4)
+    return nodes.Crop(*inputs, xOffset=offsets[0], yOffset=offsets[1]) if offsets else nodes.Crop(*inputs)
 
 
 def _batch_normalization(call: Call) -> ComputationNode:

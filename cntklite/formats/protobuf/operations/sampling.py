@@ -1,12 +1,14 @@
 """Converters for the operations that draw random numbers."""
 
+from typing import Any
+
 from cntklite import nodes
 from cntklite.formats.protobuf.dictionary import damaged
 from cntklite.formats.protobuf.operations.call import Call, Converter
 from cntklite.nodes.node import ComputationNode
 
 
-def _generator(call: Call) -> dict[str, int]:
+def _generator(call: Call) -> dict[str, Any]:
     """Format versions before 3 keep it elsewhere, or not at all. It decides no result that could be repeated."""
     return {key: call.attributes.get(key, int, 0) for key in ("rngSeed", "rngOffset")}
 
@@ -21,7 +23,7 @@ def _distribution(call: Call) -> ComputationNode:
     if len(numbers) != (expected := 1 if kind == "bernoulli" else 2):
         raise damaged(f"its distribution has {len(numbers)} arguments; expected {expected}")
     location, scale = numbers[0], numbers[-1] - numbers[0] if kind == "uniform" else numbers[-1]
-    settings: dict[str, object] = {"distribution": kind, "location": location, **_generator(call)}
+    settings: dict[str, Any] = {"distribution": kind, "location": location, **_generator(call)}
     if kind != "bernoulli":
         settings["scale"] = scale
     if not call.operands(0, 1):

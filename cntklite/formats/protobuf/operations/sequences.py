@@ -23,7 +23,7 @@ def _packed_index(call: Call) -> ComputationNode:
 
 def _unpack_sequence(call: Call) -> ComputationNode:
     padding = call.attributes.get("sequenceUnpackPaddingValue", float)
-    return nodes.UnpackSequence(call.operand, paddingValue=padding, mask=call.output == 1)
+    return nodes.UnpackSequence(call.operand, paddingValue=padding, mask=call.output == 1, nominalSize=call.stand_in)
 
 
 def _convolved_lengths(call: Call) -> ComputationNode:
@@ -68,7 +68,7 @@ CONVERTERS: dict[str, Converter] = {
     "ToBatch": plain(nodes.ToBatchAxis),
     "ToSequence": plain(nodes.ToSequence),
     "ToSequenceLike": plain(nodes.ToSequenceLike),
-    "UnpackBatch": lambda call: nodes.UnpackBatchAxis(call.operand),
+    "UnpackBatch": lambda call: nodes.UnpackBatchAxis(call.operand, nominalSize=call.stand_in),
     "UnpackSequence": _unpack_sequence,
     "Where": _where,
 }

@@ -1,5 +1,7 @@
 """Converters for the operations that move or pick the elements of a sample."""
 
+from typing import Any
+
 from cntklite import nodes
 from cntklite.formats.protobuf.dictionary import Axis, damaged
 from cntklite.formats.protobuf.operations.call import Call, Converter, plain
@@ -9,7 +11,7 @@ _PADDING_MODES = dict(enumerate(("constant", "reflect", "symmetric")))
 
 
 def _reshape(call: Call) -> ComputationNode:
-    bounds = {key: call.axis(key) for key in ("beginAxis", "endAxis") if key in call.attributes}
+    bounds: dict[str, Any] = {key: call.axis(key) for key in ("beginAxis", "endAxis") if key in call.attributes}
     return nodes.Reshape(call.operand, call.shape("newShape"), **bounds)
 
 
