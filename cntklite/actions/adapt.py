@@ -4,7 +4,7 @@ from cntklite.actions.job import Job
 from cntklite.actions.train import Train
 from cntklite.config.section import Section
 from cntklite.core.errors import located
-from cntklite.network.free_inputs import fit_to_streams
+from cntklite.network.free_inputs import fit_to_streams, free_inputs
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
@@ -53,7 +53,8 @@ class Adapt(Train):
             return super().feed(reader, options)
         self.log.line(f"Load reference Network From the original model file {self._path}.")
         original = self.new_network()
-        fit_to_streams(original.nodes, reader.dimensions, reader.sample_shape)
+        if free_inputs(original.nodes):
+            fit_to_streams(original.nodes, reader.dimensions, reader.sample_shape)
         return AdaptingFeed(reader, options.epoch_size, original, *self._reference_and_labels(original), self._weight)
 
     def _reference_and_labels(self, original: Network) -> tuple[ComputationNode, ComputationNode]:

@@ -9,7 +9,7 @@ from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.builders import find_builder
 from cntklite.config.section import Section
 from cntklite.core.errors import MissingFileError, located
-from cntklite.network.free_inputs import fit_to_streams
+from cntklite.network.free_inputs import fit_to_streams, free_inputs
 from cntklite.network.network import Network
 from cntklite.network.queries import find_query_ids
 from cntklite.nodes.node import ComputationNode
@@ -144,7 +144,8 @@ class Train(Action):
         self._reader.keep_queries_together(find_query_ids(nodes))
         self._reader.use_model_records(network.records)
         network.records.update(self._reader.model_records())
-        fit_to_streams(network.nodes, self._reader.dimensions, self._reader.sample_shape)
+        if free_inputs(network.nodes):  # otherwise the reader may not know its dimensions yet
+            fit_to_streams(network.nodes, self._reader.dimensions, self._reader.sample_shape)
         if self._cv_reader:
             prepare_for_measuring(self._cv_reader, nodes)
             self._cv_reader.use_model_records(network.records)

@@ -1,4 +1,4 @@
-"""The progress bar. It is the last line of a terminal, and does not exist where standard error is anything else."""
+"""Progress bars for long work. They exist only where standard error is a terminal."""
 
 import os
 import sys
@@ -6,75 +6,86 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cntklite.core.errors import printable
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
+
+    from cntklite.system.progress_bars import Bars
 
 _DELAY_SECONDS, _REDRAW_SECONDS = 0.5, 0.2  # so quick work shows no bar, and does not import rich
-_ERASE = "\r\x1b[K"
 
 
 class Task:
-    """Some work that has a bar. The innermost one is shown."""
+    """Some work that gets a bar once it has taken a while."""
 
     def __init__(self, title: str, unit: str) -> None:
         self.title, self.unit = title, unit
-        self.line = ""  # as last drawn
         self._due = time.monotonic() + _DELAY_SECONDS
-        self._start: tuple[float, float] | None = None  # the time and the amount at the first sight of the work
+        self._id: TaskID | None = None
+        self._done = 0.0
 
-    def is_due(self, done: float) -> bool:
-        now = time.monotonic()
-        self._start = self._start or (now, done)
-        return now >= self._due and now > self._start[0]
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
 
     def show(self, done: float, total: float, remark: str = "") -> None:
-        """Call it when `is_due` has said so."""
-        from cntklite.system.progress_line import render
+        """Draws the bar. Call it only when `is_due` has said so, since drawing takes longer than a small step."""
+        from cntklite.system.progress_bars import Bars
 
-        assert self._start is not None
-        if done < self._start[1]:  # the work has been set back
-            self._start = time.monotonic(), done
-            return
-        rate = (done - self._start[1]) / (time.monotonic() - self._start[0])
-        self.line = render(self.title, done, total, rate, self.unit, remark)
-        _draw(self.line)
-        self._due = time.monotonic() + _REDRAW_SECONDS
+        bars = _open.bars = _open.bars or Bars()
+        title, remark, done = printable(self.title), printable(remark), min(done, total)
+        if self._id is None:
+            self._id = bars.add_task(title, total=total, completed=int(done), unit=self.unit, remark=remark)
+        elif done < self._done:  # the work has been set back, so its speed is measured anew
+            bars.reset(self._id, completed=int(done))
+        else:
+            bars.update(self._id, description=title, total=total, completed=done, remark=remark, refresh=True)
+        self._done, self._due = done, time.monotonic() + _REDRAW_SECONDS
+
+    def close(self) -> None:
+        if (bars := _open.bars) and self._id is not None:
+            if len(bars.tasks) == 1:
+                bars.stop()
+                _open.bars = None
+            else:
+                bars.remove_task(self._id)
+                bars.refresh()
 
 
-class _Tasks(threading.local):
+class _OpenTasks(threading.local):
     def __init__(self) -> None:
-        self.open: list[Task] = []
-        self.shown = ""
+        self.tasks: list[Task] = []  # the innermost is last
+        self.bars: Bars | None = None  # while any of them is shown
 
 
-_tasks = _Tasks()
+_open = _OpenTasks()
 
 
 @contextmanager
 def task(title: str, unit: str) -> Iterator[Task | None]:
+    """Gives a Task for the work within it, or None where no bar can be shown."""
     if not (sys.stderr and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
         yield None
         return
-    _tasks.open.append(Task(title, unit))
+    _open.tasks.append(Task(title, unit))
     try:
-        yield _tasks.open[-1]
+        yield _open.tasks[-1]
     finally:
-        _tasks.open.pop()
-        _draw(_tasks.open[-1].line if _tasks.open else "")
+        _open.tasks.pop().close()
 
 
 def note_bytes_read(done: int, total: int) -> None:
-    """For parsers, which cannot know whether they are loading a file or only a chunk in the middle of an epoch."""
-    if _tasks.open and (innermost := _tasks.open[-1]).unit == "B" and innermost.is_due(done):
+    """Moves the bar of a file that is being loaded. A parser may also call it for a chunk, within an epoch."""
+    if _open.tasks and (innermost := _open.tasks[-1]).unit == "B" and innermost.is_due():
         innermost.show(done, total)
 
 
 def print_above(text: str) -> None:
-    """Writes a line to standard error."""
-    sys.stderr.write(f"{_ERASE}{text}\n{_tasks.shown}" if _tasks.shown else f"{text}\n")
-    sys.stderr.flush()
-
-
-def _draw(line: str) -> None:
-    if line or _tasks.shown:
-        sys.stderr.write(_ERASE + line)
+    """Writes a line to standard error, above any bars."""
+    if _open.bars:
+        _open.bars.print_above(text)
+    else:
+        sys.stderr.write(f"{text}\n")
         sys.stderr.flush()
-    _tasks.shown = line

@@ -65,9 +65,9 @@ class CriterionMeter:
             for number, batch in enumerate(reader.batches(inputs, size, 0, epoch_size, self._ranks.subset), 1):
                 for part in split(batch.streams, part_count, self._query_ids) if batch.streams else ():
                     self.sums.count(self.plan.run(part))
-                if bar and bar.is_due(done := max(self.sums.samples)):
+                if bar and bar.is_due():
                     total = epoch_size or reader.load(inputs).sample_count
-                    bar.show(done, total, format_briefly(self.sums.figures()))
+                    bar.show(max(self.sums.samples), total, format_briefly(self.sums.figures()))
                 yield number
         self._minibatch_count = number
         if not any(self._ranks.each(max(self.sums.samples))):

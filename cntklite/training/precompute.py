@@ -51,8 +51,8 @@ def precompute(network: Network, reader: Reader, size: int, epoch_size: int) -> 
                 plan.run(minibatch)
                 for source, tensor in answers.items():
                     moments[source].add(plan.read(tensor))
-                if bar and bar.is_due(done := max(found.count for found in moments.values())):
-                    bar.show(done, total)
+                if bar and bar.is_due():
+                    bar.show(max(found.count for found in moments.values()), total)
         for node in ready:
             found = moments[node.inputs[0]]
             if not found.count:

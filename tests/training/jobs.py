@@ -28,8 +28,11 @@ NOISY = """x = Input {3} ; normalised = BatchNormalizationLayer {disableRegulari
 EMBEDDED = "words = SparseInput {7} ; z = LinearLayer {2} (Tanh (EmbeddingLayer {4} (words)))"
 RECURRENT = """words = SparseInput {7} ; z = LinearLayer {2} (Dropout (h))
     h = Tanh (EmbeddingLayer {4} (words) + LinearLayer {4} (PastValue (4, h)))"""
+RANKED = f"""{LINEAR} ; query = Input {{1}}
+    ndcg = NDCG1Eval (Abs (Slice (0, 1, y)), Slice (0, 1, z), query, tag = 'eval')"""
 READER = """[ readerType = CNTKTextFormatReader ; file = frames.txt ; input = [ x = [ dim = 3 ; format = dense ]
-    y = [ dim = 2 ; format = dense ] ; words = [ dim = 7 ; format = sparse ] ] ]"""
+    y = [ dim = 2 ; format = dense ] ; words = [ dim = 7 ; format = sparse ]
+    query = [ dim = 1 ; format = dense ] ] ]"""
 IN_ORDER = "reader=[randomize=false]"
 VALIDATED = f"cvReader={READER}"
 TRUNCATED = "reader=[file=sequences.txt;truncated=true;truncationLength=2]"
@@ -37,7 +40,8 @@ TRUNCATED = "reader=[file=sequences.txt;truncated=true;truncationLength=2]"
 
 def write_data():
     lines = [
-        f"|x {a} {b} {c} |y {d} {e} |words {row**2 % 7}:1\n" for row, (a, b, c, d, e) in enumerate(np.hstack([X, Y]))
+        f"|x {a} {b} {c} |y {d} {e} |words {row**2 % 7}:1 |query {int(row**0.55)}\n"
+        for row, (a, b, c, d, e) in enumerate(np.hstack([X, Y]))
     ]
     Path("frames.txt").write_text("".join(lines))
     Path("sequences.txt").write_text("".join(f"{int(row**0.55)} {line}" for row, line in enumerate(lines)))

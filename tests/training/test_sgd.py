@@ -26,8 +26,8 @@ def train(sgd, *arguments, network=LINEAR):
     return cntklite.run(f"configFile={write('a.cntk', config)}", *arguments)[0]
 
 
-def by_hand(rates, momentum, l1=0, l2=0, limit=math.inf, by_norm=False, nesterov=False):
-    weights, velocity = START.copy(), 0
+def by_hand(rates, momentum, l1=0, l2=0, limit=math.inf, by_norm=False, nesterov=False, decay=0, averaging=1e-9):
+    weights, velocity, average, steps = START.copy(), 0, 0, 0
     for rate in rates:
         for x, y in zip(np.split(X, [4, 8]), np.split(Y, [4, 8]), strict=True):
             n, gradient = len(x), 2 * (x @ weights.T - y).T @ x
@@ -36,8 +36,11 @@ def by_hand(rates, momentum, l1=0, l2=0, limit=math.inf, by_norm=False, nesterov
             push = (1 - momentum**n) * rate * gradient
             velocity = momentum**n * velocity + push
             weights -= momentum**n * velocity + push if nesterov else velocity
+            weights *= 1 - rate * decay
             weights = np.sign(weights) * np.maximum(abs(weights) - rate * l1 * n, 0)
-    return weights
+            steps += 1
+            average += max(1 - math.exp(-n / averaging), 1 / steps) * (weights - average)
+    return average
 
 
 @DEVICES
@@ -57,12 +60,29 @@ def by_hand(rates, momentum, l1=0, l2=0, limit=math.inf, by_norm=False, nesterov
             by_hand([0.025] * 3, 0.9**0.25, limit=2, by_norm=True),
         ),
         ("learningRatesPerSample = 0.02:0", by_hand([0.02], 0.9**0.25)),  # ends early, and still leaves the model
+        (
+            "learningRatesPerMB = 0.1 ; weightDecay = 2 ; weightAveragingTimeConstant = 12",
+            by_hand([0.025] * 3, 0.9**0.25, decay=2, averaging=12),
+        ),
     ],
-    ids=["per-sample", "no-momentum", "time-constant", "nesterov", "regularised", "norm-clipped", "ended"],
+    ids=["per-sample", "no-momentum", "time-constant", "nesterov", "regularised", "norm-clipped", "ended", "averaged"],
 )
 def test_updates_follow_cntks_formulas(sgd, expected, device):
     train(sgd, f"deviceId={device}")
     np.testing.assert_allclose(cntklite.load_model("out/model")["W"].value.T, expected, atol=1e-6)
+
+
+def test_validation_judges_the_averaged_weights_that_are_saved():
+    cv_reader = "cvReader = [ readerType = UCIFastReader ; file = data.txt ; x = [ dim = 3 ] ; y = [ dim = 2 ] ]"
+    figure = train("learningRatesPerMB = 0.1 ; weightAveragingTimeConstant = 12", cv_reader).epochs[-1].validation["sq"]
+    assert figure.total == pytest.approx(np.square(X[:, :2] - X @ cntklite.load_model("out/model")["W"].value).sum())
+
+
+def test_training_traces_the_nodes_that_it_is_asked_to(capsys):
+    train("learningRatesPerMB = 0.1 ; traceNodeNamesReal = z")
+    assert capsys.readouterr().err.count("Trace --> z = Times") == 9
+    with pytest.raises(CntkError, match="no node called 'zz'"):
+        train("learningRatesPerMB = 0.1 ; traceNodeNamesReal = zz", "makeMode=false")
 
 
 def test_learning_rate_multipliers():

@@ -34,7 +34,7 @@ def trial_for(trainer: Trainer, feed: Feed, epoch: int, samples: int, interrupti
                 criterion = figures[trainer.criterion.name]
                 if criterion.samples > samples or not math.isfinite(criterion.total):
                     break
-                if bar and bar.is_due(criterion.samples):
+                if bar and bar.is_due():
                     bar.show(criterion.samples, samples, format_briefly(figures))
         figures = trainer.sums.figures()
         log.line(

@@ -46,10 +46,9 @@ class Watchers:
 
     def stepped(self, trainer: Trainer, epoch_samples: int) -> None:
         """Moves the progress bar, which spans all epochs."""
-        assert self.bar is not None
-        epoch, epochs = trainer.epoch, self._options.max_epochs
-        done = epoch * epoch_samples + min(max(trainer.sums.samples), epoch_samples)
-        if self.bar.is_due(done):
+        if self.bar and self.bar.is_due():
+            epoch, epochs = trainer.epoch, self._options.max_epochs
+            done = epoch * epoch_samples + min(max(trainer.sums.samples), epoch_samples)
             self.bar.title = f"Epoch {epoch + 1}/{epochs}"
             self.bar.show(done, epochs * epoch_samples, format_briefly(trainer.sums.figures()))
 

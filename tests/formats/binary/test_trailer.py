@@ -45,3 +45,11 @@ def test_records_that_are_no_json_object_are_refused_whatever_the_checksum(saved
     data += zlib.crc32(data).to_bytes(4, "little") + saved[4 - trailer.CHECKSUM_AND_END_SIZE :]
     with pytest.raises(CntkError, match="expected its records"):
         formats.load(Path(write("odd.dnn", data)))
+
+
+def test_a_setting_without_a_field_in_cntks_format_is_kept():
+    parameters = [nodes.Parameter(2) for _ in range(4)]
+    node = nodes.BatchNormalization(nodes.Input(2), *parameters, disableRegularization=True, name="normalised")
+    cntklite.Network(node).save("model.dnn")
+    loaded = cntklite.load_model("model.dnn")
+    assert (loaded["normalised"].disable_regularization, loaded.records) == (True, {})

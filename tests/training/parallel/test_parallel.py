@@ -10,6 +10,7 @@ import pytest
 import cntklite
 from cntklite import CntkError
 from cntklite.system import cores
+from cntklite.system.ranks import is_launched
 from cntklite.training.parallel.quantization import Codec
 from tests.support import GPU, write
 from tests.training import jobs
@@ -19,6 +20,7 @@ from tests.training.jobs import (
     IN_ORDER,
     LINEAR,
     NOISY,
+    RANKED,
     RECURRENT,
     TRUNCATED,
     VALIDATED,
@@ -49,6 +51,8 @@ TESTED = ["command=train:write:test", "test=[action=test;minibatchSize=10]", "wr
 AS_ONE_PROCESS = {
     "summed": ("L2RegWeight = 0.1 ; clippingThresholdPerSample = 1", SPREAD, VALIDATED),
     "tested": ("", SPREAD, *TESTED, "write=[outputNodeNames=z]"),
+    "ranked": ("", RANKED, *TESTED, "write=[outputNodeNames=z]"),
+    "in-parts": ("numSubminibatches = 2 ; weightAveragingTimeConstant = 30", EMBEDDED),
     "adam": ("gradUpdateType = Adam ; gaussianNoiseInjectStd = 0.01 ; minibatchSize = 2", LINEAR),
     "sparse": ("minibatchSize = 4", EMBEDDED, "parallelTrain=true"),
     "late": (f"dropoutRate = 0.2:0 ; {parallel('DataParallelSGD', more='parallelizationStartEpoch = 2')}", EMBEDDED),
@@ -81,6 +85,9 @@ def all_jobs(*more):
     for name, parts in INTERRUPTED.items():
         listed[f"unbroken-{name}"] = job(f"unbroken-{name}", *parts, *more), []
         listed[f"broken-{name}"] = job(f"broken-{name}", *parts, *more), [1, 2, 4]
+    listed["kept"] = job("adam", *AS_ONE_PROCESS["adam"], *more), []
+    listed["extended"] = job("short", "maxEpochs = 1", LINEAR, *more), []
+    listed["extended again"] = job("short", "", LINEAR, *more), []
     listed["logged"] = job("logged", ONE_BIT, LINEAR, "stderr=log", "doneFile=done", "metricsFile=metrics", *more), []
     return listed
 
@@ -104,12 +111,20 @@ def test_summed_gradients_give_what_one_process_does(launched, name):
     np.testing.assert_allclose(list(figures[name].values()), list(alone.values()), rtol=1e-7)
 
 
-def shares(size):
+@pytest.mark.usefixtures("data")
+def test_the_ranks_keep_or_extend_a_finished_model_together(launched):
+    folder, _, figures = launched
+    assert figures["kept"] == {}
+    cntklite.run(*job("long"))
+    np.testing.assert_allclose(weights(folder / "short"), weights("long"), atol=1e-8)
+
+
+def shares(size, ranks=RANKS):
     """For each minibatch, each rank's samples, and whether the epoch ends with it."""
     for _ in range(3):
         for start in range(0, len(X), size):
             rows = np.arange(start, min(start + size, len(X)))
-            own = [rows[len(rows) * rank // RANKS : len(rows) * (rank + 1) // RANKS] for rank in range(RANKS)]
+            own = [rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks] for rank in range(ranks)]
             yield own, start + size >= len(X)
 
 
@@ -117,21 +132,26 @@ def gradient(w, rows):
     return 2 * X[rows].T @ (X[rows] @ w - Y[rows])
 
 
-def test_one_bit_sums_follow_the_formulas(launched):
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize("ranks", [1, RANKS])
+def test_one_bit_sums_follow_the_formulas(launched, ranks):
     def rounded(errors):
         levels = np.array([[column[(column < 0) == (value < 0)].mean() for value in column] for column in errors])
         errors -= levels
         return levels
 
-    w, velocity, errors = np.zeros((3, 2)), 0, np.zeros((RANKS + 1, 3, 2))
-    for own, is_last in shares(9):  # with an empty share, the last bit would decide on which side an error of 0 is
-        errors[:RANKS] += [gradient(w, rows) for rows in own]
-        errors[RANKS] += sum(map(rounded, errors[:RANKS]))
+    w, velocity, errors = np.zeros((3, 2)), 0, np.zeros((ranks + 1, 3, 2))
+    for own, is_last in shares(
+        9, ranks
+    ):  # with an empty share, the last bit would decide on which side an error of 0 is
+        errors[:ranks] += [gradient(w, rows) for rows in own]
+        errors[ranks] += sum(map(rounded, errors[:ranks]))
         momentum = MOMENTUM ** sum(map(len, own))
-        velocity = momentum * velocity + (1 - momentum) * RATE * rounded(errors[RANKS])
+        velocity = momentum * velocity + (1 - momentum) * RATE * rounded(errors[ranks])
         w -= velocity
         errors *= not is_last
-    np.testing.assert_allclose(weights(launched[0] / "one-bit"), w.ravel(), atol=1e-9)
+    cntklite.run(*job("alone", f"{PLAIN} ; {BY_HAND['one-bit']}", LINEAR, IN_ORDER, "parallelTrain=true"))
+    np.testing.assert_allclose(weights("alone" if ranks == 1 else launched[0] / "one-bit"), w.ravel(), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +193,7 @@ def test_a_signal_to_one_rank_stops_all_and_changes_nothing(launched, name):
 
 def test_one_rank_writes_the_files_and_each_its_own_log(launched):
     folder, log, _ = launched
-    assert log.count("Written to written") == log.count("Final Results") - log.count("[Validate]") == 1
+    assert log.count("Written to written") == log.count("Final Results") - log.count("[Validate]") == 2
     assert "WARNING" not in log
     assert len((folder / "written.z").read_text().splitlines()) == len(X)
     assert len((folder / "metrics").read_text().splitlines()) == 3
@@ -215,9 +235,32 @@ def test_a_rank_without_mpi_leaves_no_other_waiting():
 
 
 @pytest.mark.usefixtures("data")
-@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"])
-def test_a_launcher_of_another_mpi_is_found_out(variable):
-    environment = {**os.environ, variable: "2"}
+def test_a_launcher_that_tells_only_mpi_its_count_is_seen():
+    done = launch(2, "-pmi-port", *CNTKLITE, *job("out", "maxEpochs = 1"))
+    assert done.returncode == 0, done.stderr
+    assert "(myRank = 0, numNodes = 2," in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"SLURM_NTASKS": "4"}, False),
+        ({"PMIX_RANK": "0", "SLURM_NTASKS": "4"}, True),
+        ({"PMIX_RANK": "0", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "1"}, False),
+        ({"PMIX_RANK": "0"}, True),
+    ],
+)
+def test_slurms_tasks_are_ranks_only_with_pmix(variables, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", variables)
+    assert is_launched() == expected
+
+
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize(
+    "variables", [{"OMPI_COMM_WORLD_SIZE": "2"}, {"MV2_COMM_WORLD_SIZE": "2"}, {"PMIX_RANK": "0", "SLURM_NTASKS": "2"}]
+)
+def test_a_launcher_of_another_mpi_is_found_out(variables):
+    environment = {**os.environ, **variables}
     done = subprocess.run([*CNTKLITE, *job("out")], env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "2 processes were launched" in done.stderr

@@ -11,7 +11,6 @@ import cntklite
 from cntklite import CntkError
 from cntklite.readers.text import text_file as text
 from cntklite.system import progress
-from cntklite.system.progress_line import render
 from tests.support import write
 from tests.training.jobs import LINEAR, VALIDATED, interrupt, job
 
@@ -83,19 +82,35 @@ class Terminal(io.StringIO):
         return True
 
     def screen(self):
-        """What is left to see."""
-        return "\n".join(line.rpartition("\r\x1b[K")[2] for line in self.getvalue().split("\n"))
+        """What is left to see after the codes that erase a line or go up one."""
+        lines, row = [""], 0
+        for piece in re.findall(r"\x1b\[[\d;?]*[A-Za-z]|\r|\n|[^\x1b\r\n]+", self.getvalue()):
+            if piece == "\n":
+                row += 1
+                lines += [""] if row == len(lines) else []
+            elif piece == "\x1b[1A":
+                row -= 1
+            elif piece == "\x1b[2K":
+                lines[row] = ""
+            elif piece.isprintable() or "\t" in piece:
+                lines[row] += piece
+        return "\n".join(lines).rstrip("\n") + "\n"
+
+
+@pytest.fixture
+def at_once(monkeypatch):
+    for name in ("_DELAY_SECONDS", "_REDRAW_SECONDS"):
+        monkeypatch.setattr(progress, name, 0)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "120")
 
 
 def without_times(log):
     return re.sub(r"(time|Time|Second) ?= ?[\d.e+-]+", "", log)
 
 
-def test_bars_come_and_go_on_a_terminal_and_leave_the_plain_log(monkeypatch, capsys):
-    for name in ("_DELAY_SECONDS", "_REDRAW_SECONDS"):
-        monkeypatch.setattr(progress, name, 0)
+def test_bars_come_and_go_on_a_terminal_and_leave_the_plain_log(at_once, monkeypatch, capsys):
     monkeypatch.setattr(text, "BLOCK_BYTES", 256)
-    monkeypatch.setenv("TERM", "xterm")
     network = LINEAR.replace("W * x", "W * MeanVarNorm (x)")
     arguments = job("out", "numMBsToShowResult = 2", network, VALIDATED, "traceLevel=1", "makeMode=false")
     cntklite.run(*arguments)
@@ -106,19 +121,23 @@ def test_bars_come_and_go_on_a_terminal_and_leave_the_plain_log(monkeypatch, cap
     assert without_times(terminal.screen()) == without_times(plain)
     shown = re.sub(r"\x1b\[[\d;]*m", "", terminal.getvalue())
     for bar in (
-        "Reading frames.txt .*B/s",
+        "Reading frames.txt .*(B|bytes)/s",
         "Precomputing .* 100%",
         "Evaluating .* sq ",
-        "Epoch 2/3 .* 66% .* left sq ",
+        "Epoch 2/3 .* 67% .* left sq ",
     ):
         assert re.search(bar, shown)
 
 
-@pytest.mark.parametrize("columns", [20, 60, 80, 200])
-def test_a_bar_is_one_line_that_fits(columns, monkeypatch):
+@pytest.mark.parametrize("columns", [20, 60, 200])
+def test_a_bar_is_one_line_that_fits_and_its_title_stays_text(columns, at_once, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
-    line = render("[red]\x1b[2J\n", 250, 1000, 12.5, " samples", "ce 0.1234  errs 5.00%")
-    assert line.isprintable()
-    assert len(line) < columns
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    with progress.task("[red]\x1b[2J\n{x}", " samples") as bar:
+        bar.show(250, 1000, "ce 0.1234  errs 5.00%")
+        (line,) = terminal.screen().splitlines()
+        assert terminal.getvalue().rfind("\x1b[?25h") > terminal.getvalue().rfind("\x1b[?25l")  # the cursor shows
+    assert len(line) <= columns
+    assert terminal.screen() == "\n"
     if columns == 200:
-        assert re.fullmatch(r"\[red]\\x1b\[2J\\n \S{8} +25% 12.5 samples/s 0:01:00 left ce 0.1234  errs 5.00%", line)
+        assert re.fullmatch(r"\[red]\\x1b\[2J\\n\{x} .* 25% 0 samples/s -:--:-- left ce 0.1234  errs 5.00%", line)
