@@ -55,7 +55,7 @@ def literal(value: Any) -> str:
 
 
 def row(node: type[ComputationNode]) -> str:
-    settings = sorted(node.declared_settings(), key=lambda setting: setting.default is not None)
+    settings = sorted(node.config_settings(), key=lambda setting: setting.default is not None)
     arguments = [
         *node.input_names,
         *(s.key if s.default is None else f"{s.key}={literal(s.default)}" for s in settings),
