@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cntklite.readers.api.data_iter import DataIter
     from cntklite.readers.api.data_reader import DataReader
     from cntklite.readers.systemds.cache_data_input import CacheDataInput
+    from cntklite.subcommands.init.fit import fit
 
 __all__ = [
     "CacheDataInput",
@@ -25,6 +26,7 @@ __all__ = [
     "MBLayout",
     "MatrixPool",
     "Network",
+    "fit",
     "load_model",
     "nodes",
     "run",
@@ -36,6 +38,7 @@ _MODULES = {
     "DataIter": "readers.api.data_iter",
     "DataReader": "readers.api.data_reader",
     "Eval": "evaluation.wrapper",
+    "fit": "subcommands.init.fit",
 }
 
 

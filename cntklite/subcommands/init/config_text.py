@@ -1,229 +1,165 @@
-"""The text of the config. What comes from the table goes only into comments, made fit for one line."""
+"""The text of the config that `init` writes. What comes from the table is escaped, so that it stays text."""
 
-import math
 import textwrap
-from collections.abc import Iterator
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from cntklite.core.errors import quoted
-from cntklite.subcommands.init.plan import TablePlan
-from cntklite.subcommands.init.table import Table
+from cntklite.readers.named_table.fitting import TablePlan, Wishes
+from cntklite.readers.named_table.options import KIND_OPTIONS, escaped
+from cntklite.subcommands.init.recipe import Recipe
 
-TRAINING_FILE, VALIDATION_FILE = "train.csv", "validation.csv"
+MODEL_FILE = "models/model.dnn"
 
-_MIN_EPOCH_SIZE = 2000  # a small table needs many sweeps, and each epoch saves a model
-_MAX_LISTED_NAMES = 6
+_MAX_LISTED_NUMBERS = 40  # the reader recognises the others, as init did
 
 _CONFIG = """\
-# Learns {label} of {data} from the other columns, by {task}.
-# From the folder that this file is in:
+# Learns {label} from the other columns of a table, by {task}. From the folder that this file is in:
 #
-#     cntklite configFile={config}
-#
-# To predict for another file with the same columns, whose labels may be empty:
-#
-#     cntklite configFile={config} command=predict predictFile=FILE
-{notes}
-command = train:validate:predict
+#     cntklite configFile={name}.cntk
+#     cntklite predict {name}-model/{model_file} NEW.csv --output predictions.csv
 
-# It has the label maps, {training_count} of the table's rows to train on, and {validation_count} that are held out.
-folder = "{folder}"
-modelPath = "$folder$/models/model.dnn"
-predictFile = "{predict_file}"
-deviceId = -1
+command = trial:validate:train{predict_command}
+file = {file}
+folder = "{name}-model"
+modelPath = "$folder$/{model_file}"
+trialModel = "$folder$/models/trial.model"
+{notation}deviceId = -1 ; traceLevel = 0
+# With true, a run goes on from the last saved epoch, and leaves a finished model alone.
+makeMode = false
 
-# Each command gives it a file. Columns count from 0 here.
+# Learns from most of the rows, for as long as that helps on the rows that are held out.
+trial = [
+    action = "train" ; modelPath = "$trialModel$"
+    rows = "training" ; heldOut = {recipe.held_out:g}
+    cvReader = [ readerType = "TableReader" ; rows = "heldOut" ]
+    maxEpochs = {recipe.max_epochs} ; epochSize = {recipe.trial_epoch_size}
+    EarlyStopping = [ nodeName = "{followed}" ; patience = {recipe.patience} ; keepBest = true ]
+]
+
+# Measures that model on the held-out rows.
+validate = [ action = "report" ; modelPath = "$trialModel$" ; rows = "heldOut" ]
+
+# Trains the final model on all rows, for as many epochs as the trial needed.
+train = [ action = "train" ; maxEpochsFrom = "$trialModel$" ; epochSize = {recipe.epoch_size} ]
+
+# Predicts for each row of the table, or of another one with command=predict predictFile=FILE.
+predict = [ action = "predict" ; outputFile = "$folder$/predictions.csv" ; outputPath = "$folder$/predicted.{output}" ]
+
 reader = [
 {reader}
 ]
 
-train = [
-    action = "train"
-    file = "$folder$/{training_file}"
-    # With true, a run goes on from the last saved epoch, and leaves a finished model alone.
-    makeMode = false
+BrainScriptNetworkBuilder = {{
+    # After a change to the table or its columns, the reader says which sizes it needs. slots may be larger.
+    numberCount = {recipe.number_count} ; slots = {recipe.slots} ; outputs = {outputs}
+    members = {recipe.members} ; width = {recipe.width} ; bins = {recipe.bins}
 
-    BrainScriptNetworkBuilder = {{
-{network}
-    }}
+    numbers = Input {{numberCount}}      # less their medians, and divided by the distance of their quartiles
+    ranks = Input {{numberCount}}        # from 0 to 1 among the training rows
+    categories = SparseInput {{slots}}   # a slot for each category, common word and gap
+    labels = Input {{outputs, tag = 'label'}}
 
-    SGD = [
-        maxEpochs = 20
-        # The samples in an epoch. 0 is one sweep of the data.
-        epochSize = {epoch_size}
-        minibatchSize = 32
-        learningRatesPerSample = {rate:g}*12:{later_rate:g}*5:{last_rate:g}
-        momentumPerMB = 0.9
-        # Raise these two if the validation figures are much worse than the training figures.
-        dropoutRate = {dropout:g}
-        L2RegWeight = {l2:.2g}
-        # This keeps an outlier from throwing the weights off.
-        clippingThresholdPerSample = 2
-        gradientClippingWithTruncation = false
-    ]
+    # Each number becomes a vector: itself, smoothly held within 3, and how far its rank has filled each bin.
+    clipped = ElementDivide (numbers, Sqrt (Constant (1) + numbers .* numbers .* Constant (1 / 9)))
+    positions = NewReshape (ranks, 1 : numberCount) .* Constant (bins) - BS.Constants.Range (bins)
+    filled = Clip (0, 1, positions) - Constant (0.5)
+    importance = ParameterTensor {{1 : numberCount, initValue = 1, learningRateMultiplier = 6}}
+    encoded = Splice (filled : NewReshape (clipped, 1 : numberCount)) .* importance
+    embedded = EmbeddingLayer {{32, init = 'normal', initValueScale = 0.01}} (categories)
+    x = Splice (FlattenDimensions (encoded, 1, 2) : embedded)
 
-    # Measured after each epoch.
-    cvReader = [
-        file = "$folder$/{validation_file}"
-{cv_reader}
-    ]
-]
+    # An ensemble with a column for each member. They share the matrices, but scale and shift values their own way.
+    own (rows, v) = v .* ParameterTensor {{rows : members, init = 'normal'}}
+    layer (rows, v) = LinearLayer {{rows, bias = false, mapRank = 1, init = 'xavier', initValueScale = 0.58}} (v) +
+                      ParameterTensor {{rows : members, initValue = 0}}
+    hidden (v) = Dropout (ReLU (layer (width, v)))
+    z = layer (outputs, own (width, hidden (hidden (own ((bins + 1) * numberCount + 32, x)))))
 
-validate = [
-    action = "test"
-    file = "$folder$/{validation_file}"
-]
+{criteria}
+}}
 
-# Writes a line for each row of predictFile to {folder}/predicted.{output}.
-predict = [
-{predict}
+SGD = [
+    gradUpdateType = "Adam" ; minibatchSize = {recipe.minibatch_size} ; learningRatesPerSample = {recipe.rate:g}
+    momentumPerMB = 0.9 ; varianceTimeConstant = {recipe.variance_samples}
+    # Raise these two if the held-out figures are much worse than those of training.
+    dropoutRate = {recipe.dropout:g} ; weightDecay = {recipe.weight_decay:g}
+    # The model that is measured and saved is the mean of the weights over about so many samples.
+    weightAveragingTimeConstant = {recipe.averaged_samples}
+    keepEpochModels = false
 ]
 """
 
-_PREDICT = """\
-action = "write"
-file = "$predictFile$"
-outputPath = "$folder$/predicted"
-format = [ {format} ]"""
-
-_PREDICT_UNLABELLED = """
-# The same for a file that lacks the label's column altogether.
-predictUnlabelled = [
-{predict}
-    reader = [
-{reader}
-    ]
-]
-"""
-
-_NETWORK = """\
-{inputs}
-
-model = Sequential (DenseLayer {{128, activation = ReLU}} : Dropout : LinearLayer {{{outputs}}})
-z = model ({joined})
-
-{criteria}"""
-
-_SCALING = """\
-# Mean 0 and deviation 1. The bounds are for a column that hardly varies in the training rows.
-scaled (v) = Clip (-10, 10, MeanVarNorm (v))"""
-
-_CLASSIFICATION = """\
-labels = Input {{{classes}, tag = 'label'}}
-ce = CrossEntropyWithSoftmax (labels, z, tag = 'criterion')
-errs = ClassificationError (labels, z, tag = 'evaluation')
-classes = Softmax (z, tag = 'output')"""
-
-_REGRESSION = """\
-# z learns the labels scaled to mean 0 and deviation 1. The other nodes are in the labels' own units.
-labels = Input {1, tag = 'label'}
-mean = Mean (labels)
-scale = InvStdDev (labels)
-scaledError = SquareError ((labels - mean) .* scale, z, tag = 'criterion')
-value = Plus (ElementDivide (z, scale), mean, tag = 'output')
-squaredError = SquareError (labels, value, tag = 'evaluation')
-absoluteError = ReduceSum (Abs (labels - value), tag = 'evaluation')"""
+_CRITERIA = {
+    "classification": """\
+# Each member learns by itself, and the prediction is their mean.
+logP = z - ReduceLogSum (z, axis = 1)
+ce = ElementTimes (ReduceSum (labels .* logP), Constant (-1 / members), tag = 'criterion')
+probabilities = NewReshape (ReduceMean (Exp (logP), axis = 2), outputs, tag = 'output')
+errs = ClassificationError (labels, probabilities, tag = 'evaluation')
+squaredError = SquareError (labels, probabilities, tag = 'evaluation')""",
+    "regression": """\
+# Each member learns by itself, and the prediction is their mean. The reader scales the labels to a deviation of 1.
+scaledError = ReduceMean ((z - labels) .* (z - labels), tag = 'criterion')
+value = ReduceMean (z, tag = 'output')
+error = (value - labels) .* labelUnit ; labelUnit = Input {1}
+squaredError = ElementTimes (error, error, tag = 'evaluation')
+absoluteError = Abs (error, tag = 'evaluation')""",
+    "ranking": """\
+# The labels are gains. The rows of a query compete, and the highest score should go to the highest gain.
+query = Input {1}
+score = ReduceMean (z, tag = 'output')
+lambdaRank = ExactLambdaRank (labels, score, query, tag = 'criterion')
+ndcg = NDCG1Eval (labels, score, query, tag = 'evaluation')""",
+}
 
 
-class Places(NamedTuple):
-    """Their names have nothing that means anything in a config."""
-
-    config: Path
-    folder: Path
-    predict_file: str
-
-
-class _Stream(NamedTuple):
-    name: str
-    columns: range
-    categories: int = 0
-
-
-def map_name(table: Table, column: int) -> str:
-    return "labels.txt" if column == table.label else f"column{column + 1}.txt"
-
-
-def config_text(table: Table, plan: TablePlan, places: Places, notes: list[str]) -> str:
-    inputs, training_count = list(_inputs(table, plan)), int(plan.training_rows.sum())
-    labels = _Stream("labels", range(table.label, table.label + 1), len(plan.classes))
-    reader = _reader(table, [*inputs, labels])
-    form = 'type = "category" ; labelMappingFile = "$folder$/labels.txt"' if plan.classes else _precision(plan)
-    predict = _indented(_PREDICT.format(format=form), 1)
-    is_unlabelled_alike = all(stream.columns.start < table.label for stream in inputs)
-    if not is_unlabelled_alike:
-        notes = ["For a file without the label's column, use command=predictUnlabelled.", *notes]
-    rate = 0.005 if plan.classes else 0.002
-    text = _CONFIG.format(
-        label=table.describe(table.label),
-        data=quoted(Path(table.file.name).name),
-        task=plan.task,
-        config=places.config,
-        notes="#\n" * bool(notes) + "".join(f"# {note}\n" for note in notes),
-        folder=places.folder,
-        predict_file=places.predict_file,
-        training_file=TRAINING_FILE,
-        validation_file=VALIDATION_FILE,
-        training_count=training_count,
-        validation_count=plan.validation_rows.sum(),
-        reader=_indented(reader, 1),
-        cv_reader=_indented(reader, 2),
-        network=_indented(_network(inputs, plan), 2),
-        epoch_size=0 if training_count >= _MIN_EPOCH_SIZE else _MIN_EPOCH_SIZE,
-        rate=rate,
-        later_rate=rate / 4,
-        last_rate=rate / 20,
-        dropout=0.1 if plan.classes else 0,
-        l2=min(0.01, 0.5 / training_count) if plan.classes else min(0.03, 10 / training_count),
-        output="classes" if plan.classes else "value",
-        predict=predict,
+def config_text(plan: TablePlan, wishes: Wishes, file: str, name: str, *, predicts: bool = True) -> str:
+    """`name` has nothing that means anything in a config."""
+    target = plan.target
+    return _CONFIG.format(
+        label=quoted(target.name),
+        task=target.task,
+        name=name,
+        model_file=MODEL_FILE,
+        predict_command=":predict" if predicts else "",
+        file=escaped(file),
+        notation="".join(f'{key} = "{value}"\n' for key, value in wishes.notation._asdict().items() if value),
+        recipe=Recipe.for_table(plan),
+        followed="lambdaRank" if target.query else "squaredError",
+        output="classes" if target.classes else "value",
+        reader=textwrap.indent("\n".join(_reader_lines(plan, wishes)), "    "),
+        outputs=len(target.classes) or 1,
+        criteria=textwrap.indent(_CRITERIA[target.task], "    "),
     )
-    if is_unlabelled_alike:
-        return text
-    return text + _PREDICT_UNLABELLED.format(predict=predict, reader=_indented(_reader(table, inputs, shifts=True), 2))
 
 
-def _indented(text: str, levels: int) -> str:
-    return textwrap.indent(text, "    " * levels)
+def _reader_lines(plan: TablePlan, wishes: Wishes) -> Iterator[str]:
+    table, target = plan.table, plan.target
+    yield f'readerType = "TableReader" ; header = {str(table.has_header).lower()}'
+    query = f" ; queryColumn = {escaped(target.query)}" if target.query else ""
+    yield f'label = {escaped(target.name)} ; task = "{target.task}"{query}'
+    for kind, key in KIND_OPTIONS.items():
+        names = [name for name, its_kind in plan.kinds.items() if its_kind == kind]
+        if kind == "number" and len(names) > _MAX_LISTED_NUMBERS:
+            yield f"# It has {len(names)} columns of numbers. The reader guesses the kind of any that is not listed."
+            kept = {table.named(text, "a column to keep") for text in wishes.keep}
+            names = [name for name in names if name in kept]
+        yield from _listing(key, names)
+    reasons: dict[str, list[str]] = {}
+    for name, reason in plan.left_out.items():
+        reasons.setdefault(reason, []).append(quoted(name))
+    for reason, names in reasons.items():
+        yield f"# {names[0]} {reason}" + (f", as do {len(names) - 1} more." if names[1:] else ".")
+    yield from _listing("ignoredColumns", [*plan.left_out, *plan.ignored])
 
 
-def _precision(plan: TablePlan) -> str:
-    """About six digits of the largest label."""
-    return f'precisionFormat = ".{max(2, 5 - math.floor(math.log10(plan.largest_label or 1)))}"'
-
-
-def _inputs(table: Table, plan: TablePlan) -> Iterator[_Stream]:
-    """A stream can only take neighbouring columns."""
-    runs = [[column for _, column in run] for _, run in groupby(enumerate(plan.numeric), lambda at: at[1] - at[0])]
-    for number, run in enumerate(runs, 1):
-        yield _Stream(f"features{number}" if len(runs) > 1 else "features", range(run[0], run[-1] + 1))
-    for column, names in plan.categories.items():
-        yield _Stream(f"column{column + 1}", range(column, column + 1), len(names))
-
-
-def _reader(table: Table, streams: list[_Stream], *, shifts: bool = False) -> str:
-    marks = zip(("customDelimiter", "customDecimalPoint"), table.reader_marks(), strict=True)
-    lines = ['readerType = "UCIFastReader"', *(f'{key} = "{mark.decode()}"' for key, mark in marks if mark)]
-    for name, columns, categories in streams:
-        options = f"start = {columns.start - (shifts and columns.start > table.label)} ; dim = {len(columns)}"
-        if categories:
-            options += f' ; labelMappingFile = "$folder$/{map_name(table, columns.start)}"'
-        elif columns.start == table.label:
-            options += ' ; labelType = "regression"'
-        if table.header:
-            names = [quoted(table.names[column]) for column in columns[:_MAX_LISTED_NAMES]]
-            lines.append("# " + ", ".join(names) + ", ..." * (len(columns) > len(names)))
-        lines.append(f"{name} = [ {options} ]")
-    return "\n".join(lines)
-
-
-def _network(inputs: list[_Stream], plan: TablePlan) -> str:
-    declarations = [f"{name} = Input {{{categories or len(columns)}}}" for name, columns, categories in inputs]
-    parts = [stream.name if stream.categories else f"scaled ({stream.name})" for stream in inputs]
-    return _NETWORK.format(
-        inputs="\n".join(declarations + ["", _SCALING] * bool(plan.numeric)),
-        joined=parts[0] if len(parts) == 1 else f"Splice ({' : '.join(parts)})",
-        outputs=len(plan.classes) or 1,
-        criteria=_CLASSIFICATION.format(classes=len(plan.classes)) if plan.classes else _REGRESSION,
-    )
+def _listing(key: str, names: Sequence[str]) -> Iterator[str]:
+    line = f"{key} = ("
+    for place, name in enumerate(map(escaped, names)):
+        if place and len(line) + len(name) > 110:
+            yield f"{line} :"
+            line = f"    {name}"
+        else:
+            line += f" : {name}" if place else f" {name}"
+    if names:
+        yield f"{line} )"
