@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from typing import NamedTuple
 
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.actions.job_files import check_outputs, protect_inputs, redirect_log
@@ -40,26 +41,33 @@ _ACTIONS = {
 _UNSUPPORTED_ACTIONS = ("convertdbn", "devtest", "exportdbn", "SVD", "writeWordAndClass")
 
 
+class Command(NamedTuple):
+    """A command as it is seen before it runs, with the sections that it will open."""
+
+    section: Section
+    places: list[Place]
+
+
 def run_commands(arguments: Sequence[str], log: Log | None = None) -> list[CommandResult]:
     with _job(arguments, log or Log()) as job:
         root, log = job.root, job.log
         log.timestamping = root.boolean("timestamping", False)
         done_file = root.path("doneFile") if root.text("doneFile", "") else None
-        places = _protect_files(job)
+        commands = _protect_files(job)
         redirect_log(root, log, job.ranks.rank)
         # A slip in a late command should not wait until the training before it has ended.
         for config, name in _steps(root):
             _action_class(config, name)
         root.usage.forget_sections()
-        _check_settings(job, places)
+        _check_settings(job, commands)
 
         results = []
-        for index, command in enumerate(commands := list(places)):
-            job.later_commands = commands[index + 1 :]
+        for index, name in enumerate(listed_commands(root)):
+            job.later_commands = [command.section for command in commands[index + 1 :]]
             current_workspace().model_gates.clear()
-            protect_inputs(places[command], is_in_use=True)
-            config = root.section(command.name)
-            results += [_run_action(config, name, job) for name in config.texts("action", ["train"])]
+            protect_inputs(commands[index].places, is_in_use=True)
+            config = root.section(name)
+            results += [_run_action(config, action, job) for action in config.texts("action", ["train"])]
         if done_file and job.ranks.is_main:
             with atomic_write(done_file) as file:
                 file.write(f"Successfully finished at {time.strftime('%Y/%m/%d %H:%M:%S')}\n".encode())
@@ -80,21 +88,19 @@ def _run_action(config: Section, name: str, job: Job) -> CommandResult:
     return result
 
 
-def _protect_files(job: Job) -> dict[Section, list[Place]]:
-    """Protects the inputs of all the config's commands. Returns this run's commands, with the sections they open."""
+def _protect_files(job: Job) -> list[Command]:
+    """Protects the inputs of all the config's commands, and returns those of this run."""
     root = job.unobserved_root
-    names = set()
-    for command in all_commands(root):
-        names.add(command.name.lower())
-        protect_inputs(places_in(command), is_in_use=False)
-    listed = [root.section(name) for name in listed_commands(root) if name.lower() in names]
-    return {command: places_in(command) for command in listed}
+    commands = {section.name.lower(): Command(section, places_in(section)) for section in all_commands(root)}
+    for command in commands.values():
+        protect_inputs(command.places, is_in_use=False)
+    return [commands[name.lower()] for name in listed_commands(root) if name.lower() in commands]
 
 
-def _check_settings(job: Job, places: dict[Section, list[Place]]) -> None:
-    opened = [place for each in places.values() for place in each]
-    audit(job.unobserved_root, opened, job.log)
-    check_outputs([Place(TOP, job.unobserved_root), *opened])
+def _check_settings(job: Job, commands: list[Command]) -> None:
+    places = [place for command in commands for place in command.places]
+    audit(job.unobserved_root, places, job.log)
+    check_outputs([Place(TOP, job.unobserved_root), *places])
 
 
 def check_commands(arguments: Sequence[str], *, strict: bool) -> None:

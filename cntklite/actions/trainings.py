@@ -91,7 +91,7 @@ def _start_alike(first: Section, second: Section, sketch: Sketch) -> bool:
     if any(map(has_random_weights, networks)):
         return has_random_weights(networks[0])
     values = [np.sort(np.concatenate([node.elements for node in _learned(network)])) for network in networks]
-    return np.array_equal(*values)
+    return np.array_equal(values[0], values[1])
 
 
 def _learned(network: Network) -> list[LearnableParameter]:

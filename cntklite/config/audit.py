@@ -38,7 +38,7 @@ class _Audit:
             for entry in place.section.entries():
                 if not homes(entry.key):
                     self._refuse_slip(place, entry)
-                elif not self._is_variable(place, entry):
+                elif entry.is_from_command_line and not self._is_variable(place, entry):
                     self._refuse_shadowed(place, entry)
         for entry in self._root.entries():
             self._check_top_level(entry)
@@ -79,7 +79,7 @@ class _Audit:
 
     def _refuse_shadowed(self, place: Place, entry: Entry) -> None:
         readers = self._readers_of(entry.key, place)
-        if not (entry.is_from_command_line and readers) or any(self._sees(each, place, entry.key) for each in readers):
+        if not readers or any(self._sees(each, place, entry.key) for each in readers):
             return
         holders = [holder for each in readers if (holder := each.section.holder(entry.key))]
         # A section may repeat the value, or have its own from the command line too.
@@ -110,6 +110,8 @@ class _Audit:
             self._log.warn(f"{name} has no effect, because none of this run's commands uses it.", COMMAND_LINE)
 
     def _within(self, place: Place) -> list[Place]:
+        if place.kind == TOP:
+            return self._places
         return [inner for inner in self._places if place.section in inner.section.chain()]
 
     def _readers_of(self, key: str, place: Place) -> list[Place]:

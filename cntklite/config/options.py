@@ -123,11 +123,30 @@ _OPTIONS = {
 }
 
 _ACTION_ALIASES = {"trainRNN": "train", "eval": "test", "dumpNode": "dumpNodes", "dumpnode": "dumpNodes"}
-ACTIONS = ("train", "adapt", "test", "cv", "write", "bnstat", "edit", "plot", "dumpNodes", "createLabelMap")
-ACTIONS += ("predict", "report")
+ACTIONS = (
+    "train",
+    "adapt",
+    "test",
+    "cv",
+    "write",
+    "bnstat",
+    "edit",
+    "plot",
+    "dumpNodes",
+    "createLabelMap",
+    "predict",
+    "report",
+)
 # Without such a section, its options are not looked for further out.
-OPTIONAL_SECTIONS = ("format", "AutoAdjust", "EarlyStopping", "ParallelTrain", "DataParallelSGD", "ModelAveragingSGD")
-OPTIONAL_SECTIONS += ("BlockMomentumSGD",)
+OPTIONAL_SECTIONS = (
+    "format",
+    "AutoAdjust",
+    "EarlyStopping",
+    "ParallelTrain",
+    "DataParallelSGD",
+    "ModelAveragingSGD",
+    "BlockMomentumSGD",
+)
 
 # The options that name files, and what each file is to the job.
 INPUT_FILES = {

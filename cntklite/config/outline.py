@@ -1,13 +1,15 @@
 """The sections that a config's commands will open, found without running any of them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from cntklite.config.options import READER, action_kind, subsections_of
+from cntklite.config.options import READER, action_kind, homes, subsections_of
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
 
+_SGD = re.compile(r"(?i)\bSGD\s*=")
 _LISTS = ("deserializers", "transforms")
 
 
@@ -19,6 +21,7 @@ class Place(NamedTuple):
 
 
 def listed_commands(root: Section) -> list[str]:
+    """The names of the commands that this run is to carry out, in order."""
     return root.texts("command", ["train"])
 
 
@@ -26,7 +29,9 @@ def all_commands(root: Section) -> Iterator[Section]:
     """The commands of the config, whether or not this run lists them. One that cannot be parsed is left out."""
     listed = {name.lower() for name in listed_commands(root)}
     for entry in root.entries():
-        if entry.key.lower() in listed or entry.looks_like_command:
+        # A command with no action trains.
+        trains = entry.is_section and (entry.key.lower() == "train" or _SGD.search(entry.value.text))
+        if entry.key.lower() in listed or entry.looks_like_command or (trains and not homes(entry.key)):
             with suppress(CntkError):
                 yield root.section(entry.key)
 

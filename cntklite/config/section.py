@@ -89,6 +89,7 @@ class Section:
         self.name, self.parent, self.location = name, parent, source.location()
         self.usage: Usage = parent.usage if parent else Usage()
         self._source = source
+        self._keeps_undefined: bool = parent._keeps_undefined if parent else False
         self._holder = parent  # the section that it is written in, which may be further out than its parent
         self._entries: dict[str, Entry] = {}
         self._substituted = 0
@@ -131,8 +132,13 @@ class Section:
         return section
 
     def unobserved(self) -> "Section":
-        """A copy of the top level whose options can be looked at without counting as used."""
-        return Section(self._source)
+        """A copy of the top level whose options can be looked at without counting as used.
+
+        An undefined variable stays as it is written, because a command that this run does not list may need it.
+        """
+        copy = Section(self._source)
+        copy._keeps_undefined = True
+        return copy
 
     def has(self, key: str) -> bool:
         return self._find(key) is not None
@@ -304,6 +310,8 @@ class Section:
 
         def look_up(name: str, match: re.Match[str]) -> str:
             found = self._find(name, is_option=False)
+            if not found and self._keeps_undefined:
+                return match[0]
             if not found:
                 known = [key for section in self.chain() for key in section.own_keys()]
                 message = f"the variable ${name}$ is not defined. Define it at the top level, or on the command line."

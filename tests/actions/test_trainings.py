@@ -89,3 +89,10 @@ def test_trace_level_1_lists_every_node(capsys):
     write_job()
     run("traceLevel=1")
     assert "Validating --> z = Times (W, features) : [2 x 2], [2 x *] -> [2 x *]\n" in capsys.readouterr().err
+
+
+def test_a_training_counts_though_it_has_no_action_and_this_run_lacks_its_variables():
+    write_job(top=BUILDER, fit="traceLevel = $level$")
+    write("job.cntk", Path("job.cntk").read_text().replace("action = train ;", ""))
+    run("level=0")
+    assert run("command=score")[0].figures["errs"].total == 0
