@@ -73,9 +73,6 @@ def _run_subcommand(name: str, *arguments: str) -> None:
     from cntklite.subcommands.parser import Parser
 
     module = import_module(f"cntklite.subcommands.{SUBCOMMANDS[name].module}")
-    if not hasattr(module, "add_arguments"):
-        module.init(arguments)
-        return
     parser = Parser(name, SUBCOMMANDS[name].summary)
     module.add_arguments(parser)
     try:
