@@ -78,14 +78,14 @@ def free_axes(order: Sequence[ComputationNode]) -> dict[ComputationNode, set[int
 
 
 class ResizingNetwork(CompiledNetwork):
-    """Hands each minibatch to a plan that was recorded for its sizes."""
+    """The plan for the nominal sizes, which hands any other minibatch to a plan that was recorded for its sizes."""
 
     def __init__(self, recording: Recording, backend: Backend, record: Callable[[], Recording]) -> None:
         super().__init__(recording, backend)
         self._record, self._unpacking = record, _unpacking_nodes(recording.order)
         self._plans: dict[Sizes, CompiledNetwork] = {}  # the one that ran last is last
-        self._last: CompiledNetwork | None = None
-        self._last_sizes: Sizes = tuple(node.nominal_size for node in self._unpacking)
+        self._last: CompiledNetwork | None = None  # None is this plan itself
+        self._last_sizes = self._nominal_sizes = tuple(node.nominal_size for node in self._unpacking)
         self._outcomes: dict[Sizes, Sizes] = {}  # from the sizes that the inputs showed, to all that they led to
 
     @property
@@ -93,17 +93,16 @@ class ResizingNetwork(CompiledNetwork):
         return self._last.executable if self._last else super().executable
 
     def read(self, kept: Tensor) -> Array:
-        assert self._last is not None
-        return self._last.read(self._last.answers[self.answers.index(kept)])
+        return self._last.read(self._last.answers[self.answers.index(kept)]) if self._last else super().read(kept)
 
     def run(self, minibatch: Minibatch) -> dict[str, MBLayout]:
         """The sizes on axes that the network makes are guessed at first. The run itself finds any that is wrong."""
         shown = self._measured({node.axis or "": minibatch[node.name].layout for node in self.inputs})
         sizes = self._outcomes.get(shown) or self._completed(shown, self._last_sizes)
         while True:
-            self._last = self._plan_for(sizes)
+            self._last = None if sizes == self._nominal_sizes else self._plan_for(sizes)
             try:
-                layouts = self._last.run(minibatch)
+                layouts = self._last.run(minibatch) if self._last else super().run(minibatch)
             except SizeChanged as changed:
                 sizes = self._completed(self._measured(changed.layouts), sizes)
             else:

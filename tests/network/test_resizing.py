@@ -83,7 +83,7 @@ def test_training_and_testing_match_the_same_network_without_unpacking():
                     error = SquareError (y, ReduceSum ({largest}), tag = "criterion") }} ]
             test = [ action = test ; minibatchSize = 5 ]"""
         Path("job.cntk").write_text(config)
-        return cntklite.run("configFile=job.cntk")["test"]["error"]
+        return cntklite.run("configFile=job.cntk")[-1].figures["error"].total
 
     unpacked = figures("a", "ReduceMax (UnpackSequence (h, paddingValue = -2), axis = 2)")
     assert unpacked == pytest.approx(figures("b", "ReduceElements (h, 'Max', axis = -2)"), rel=1e-5)

@@ -75,8 +75,8 @@ def sequences(case, shape):
 def unpacked(case, node):
     """Each step's share of its sequence, as attention works it out."""
     x = sequences(case, case.shape(2))
-    padded = nodes.UnpackSequence(nodes.Exp(x), paddingValue=case.pick(0, 0.5))
-    mask = nodes.ReduceElements(nodes.UnpackSequence(x, mask=True), "Mean")
+    padded = nodes.UnpackSequence(nodes.Exp(x), paddingValue=case.pick(0, 0.5), nominalSize=4)
+    mask = nodes.ReduceElements(nodes.UnpackSequence(x, mask=True, nominalSize=4), "Mean")
     total = nodes.ReduceElements(padded, "Sum", axis=len(x.declared_shape) + 1)
     return nodes.ToSequenceLike(nodes.ElementTimes(padded, nodes.Plus(nodes.Reciprocal(total), mask)), x)
 
@@ -90,7 +90,7 @@ def to_sequence(case, node):
 
 def across_samples(case, node):
     x = sequences(case, (2,))
-    samples = nodes.UnpackBatchAxis(nodes.ReduceElements(x, "Mean", axis=-2))
+    samples = nodes.UnpackBatchAxis(nodes.ReduceElements(x, "Mean", axis=-2), nominalSize=3)
     products = nodes.Times(samples, nodes.Tanh(nodes.TransposeTimes(samples, samples)))
     return nodes.ReconcileDynamicAxis(nodes.ToBatchAxis(products), x)
 
