@@ -37,10 +37,11 @@ class Column:
     has_strays: bool = False  # whether training met cells that it could not read, and took them for gaps
 
     @staticmethod
-    def fitted(name: str, kind: Kind, values: Values, unit: str = "", has_strays: bool = False) -> "Column":
+    def fitted(name: str, kind: Kind, values: Values, outcomes: Array, unit: str, has_strays: bool) -> "Column":
         if isinstance(values, Distinct):
             return Column(name, kind, vocabulary=(Words if kind == "text" else Categories).fitted(values))
-        return Column(name, kind, list(map(Scaling.fitted, _numbers_of(values, kind))), None, unit, has_strays)
+        scalings = [Scaling.fitted(numbers, outcomes) for numbers in _numbers_of(values, kind)]
+        return Column(name, kind, scalings, None, unit, has_strays)
 
     @staticmethod
     def of_record(record: Mapping[str, Any]) -> "Column":

@@ -17,7 +17,8 @@ _KNOTS = 33  # of the curve from a value to its rank
 _LARGEST_SCALED = 1e4  # far beyond what a network tells apart, and its square is still a float
 _LARGEST_VALUE = 1e150  # its square is still a double
 _MIN_ROWS_OF_CATEGORY = 2
-_MIN_ROWS_OF_VALUE, _MAX_VALUES = 10**9, 256
+_MIN_ROWS_OF_VALUE, _MIN_VALUES, _MAX_VALUES = 3, 16, 256
+_JAGGED = 4  # a quarter of the jumps must be over 2 standard errors. By chance, a twentieth are.
 _NOT_ASCII, _UNDECODED = re.compile(r"[^\0-\x7f]+"), re.compile(r"[\udc80-\udcff]")
 
 
@@ -41,23 +42,27 @@ class Scaling:
     median: float
     spread: float  # 0 for a column that never varied
     knots: list[float]  # rising values, whose ranks are evenly spaced
-    values: list[float]  # those so common that each has a slot of its own
+    values: list[float]  # common ones that act as categories, and have a slot each
     has_gaps: bool  # if so, the last slot marks a gap
 
     @staticmethod
-    def fitted(numbers: Array) -> "Scaling":
-        known = numbers[np.abs(numbers) < _LARGEST_VALUE]
+    def fitted(numbers: Array, outcomes: Array) -> "Scaling":
+        """`outcomes` has a row of numbers that stand for each row's label."""
+        are_known = np.abs(numbers) < _LARGEST_VALUE
+        known = numbers[are_known]
         has_gaps = bool(np.isnan(numbers).any())
         if not len(known):
             return Scaling(0.0, 0.0, [0.0], [], has_gaps)
         lowest, lower, median, upper, highest = np.quantile(known, [0, 0.25, 0.5, 0.75, 1]).tolist()
-        values, counts = np.unique(known, return_counts=True)
+        values, places, counts = np.unique(known, return_inverse=True, return_counts=True)
         # A value that fills most rows, as 0 often does, must leave the others ranks to differ by.
         weights = np.minimum(counts, np.quantile(counts, 0.9))
         shares = np.cumsum(weights) - weights / 2
         knots = np.unique(np.interp(np.linspace(shares[0], shares[-1], _KNOTS), shares, values))
         common = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
         common = np.sort(common[counts[common] >= _MIN_ROWS_OF_VALUE])
+        if len(common) < _MIN_VALUES or not _is_jagged(places, common, outcomes[are_known]):
+            common = common[:0]
         spread = upper - lower or (highest - lowest) / 2
         return Scaling(median, spread, knots.tolist(), values[common].tolist(), has_gaps)
 
@@ -86,6 +91,22 @@ class Scaling:
 
     def _filled(self, numbers: Array) -> Array:
         return np.where(np.isnan(numbers), self.median, numbers)
+
+
+def _is_jagged(places: Array, common: Array, outcomes: Array) -> bool:
+    """Whether the label jumps between neighbouring values far more than chance allows, as it does between codes.
+
+    `places` numbers each row's value in rising order, and `common` lists the values to compare.
+    """
+    counts = np.bincount(places)
+    means = np.stack([np.bincount(places, each) for each in outcomes.T], axis=1) / counts[:, None]
+    are_common = np.isin(places, common)
+    noise = ((outcomes - means[places])[are_common] ** 2).sum() / (are_common.sum() - len(common))
+    means, counts = means[common], counts[common]
+    # A value is compared with the mean of its two neighbours, which a steady trend leaves equal to it.
+    bends = ((means[1:-1] - (means[:-2] + means[2:]) / 2) ** 2).sum(axis=1)
+    by_chance = noise * (1 / counts[1:-1] + (1 / counts[:-2] + 1 / counts[2:]) / 4)
+    return bool(noise and np.quantile(bends / by_chance, 0.75) > _JAGGED)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from cntklite.readers.named_table.labels import (
     QueryNumbers,
     fitted_target,
     held_out_rows,
+    outcomes_of,
     read_labels,
     unfitted_target,
 )
@@ -144,13 +145,11 @@ class TablePlan:
     def fit(self, share: float, seed: int) -> TableEncoding:
         """Fits every transform to the rows that have a label and are not held out."""
         training, units = self.labels.are_known & ~self.held_out(share, seed), self._reader.numbers.units
-        columns = [
-            Column.fitted(
-                name, kind, of_rows(self.values[name], training), units.get(name, ""), name in self._with_strays
-            )
-            for name, kind in self.kinds.items()
-        ]
         target = fitted_target(self.target, self.labels.values[training], units.get(self.target.name, ""))
+        outcomes, columns = outcomes_of(target, self.labels.values[training]), []
+        for name, kind in self.kinds.items():
+            values, has_strays = of_rows(self.values[name], training), name in self._with_strays
+            columns.append(Column.fitted(name, kind, values, outcomes, units.get(name, ""), has_strays))
         table = self.table
         origin = Origin(
             names=table.names,

@@ -75,6 +75,14 @@ def fitted_target(target: Target, values: Array, unit: str) -> Target:
     return replace(target, mean=float(values.mean()), deviation=float(values.std()) or 1.0, unit=unit)
 
 
+def outcomes_of(target: Target, values: Array) -> Array:
+    """A row of numbers for each label: its rank, or whether it is each of the most common classes."""
+    if not target.classes:
+        return np.sort(values).searchsorted(values)[:, None] / len(values)
+    outcomes: Array = values[:, None] == np.argsort(-np.bincount(values), kind="stable")[:4]
+    return outcomes.astype(float)
+
+
 def held_out_rows(labels: Labels, target: Target, share: float, seed: int) -> Array:
     """A flag for each row. The choice is random, since tables are often sorted, and the same on every run.
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, get_args
 
 from cntklite.actions.runner import run_commands
-from cntklite.core.errors import CntkError, quoted
+from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.network.network import Network
 from cntklite.preprocessing.cells import texts_of
 from cntklite.preprocessing.notation import Notation
@@ -19,6 +19,13 @@ from cntklite.system.files import encode
 from cntklite.system.log import Log
 from cntklite.system.workspace import new_workspace
 from cntklite.tabular.prediction import WarningsLog
+
+
+class _SilentLog(WarningsLog):
+    """Training would only repeat the warnings of planning."""
+
+    def warn(self, message: str, location: Location | None = None) -> None:
+        pass
 
 
 def fit(
@@ -55,11 +62,9 @@ def fit(
             wishes = wishes._replace(notation=notation._replace(decimal=decimal or plan.notation.decimal or "point"))
         (folder / "fit.cntk").write_bytes(encode(config_text(plan, wishes, str(data), "fit", predicts=False)))
         del plan  # training reads the table again
-        log = Log()
-        log.uses_stderr = verbose
         with new_workspace() as workspace:
             workspace.enter(folder)
-            run_commands(["configFile=fit.cntk", *options], log)
+            run_commands(["configFile=fit.cntk", *options], Log() if verbose else _SilentLog())
         return Network.Load(folder / "fit-model" / MODEL_FILE, device="cpu")
 
 

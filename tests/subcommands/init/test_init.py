@@ -71,7 +71,7 @@ def test_a_table_without_a_header_goes_by_position():
     train([[row[3], *row[:3]] for row in ROWS], "1")
     for text in ("no,90,5,red\n,5,90,red\n", "90,5,red\n5,90,red\n"):
         assert column(predict(text)) == ["yes", "no"]
-    with pytest.raises(CntkError, match="found 2 columns. The model's table had no header"):
+    with pytest.raises(CntkError, match=r"found 2 columns. The model's table had no header"):
         predict("90,5\n5,90\n")
 
 
@@ -95,7 +95,7 @@ def test_the_config_can_be_checked_and_edited(capsys):
     assert "is not used" not in capsys.readouterr().err
     config = Path("t.cntk")
     config.write_text(config.read_text().replace(' : "debt" )', ' )\n    ignoredColumns = "debt"'))
-    with pytest.raises(CntkError, match="the reader gives 1 numbers for each sample of '(numbers|ranks)'"):
+    with pytest.raises(CntkError, match=r"the reader gives 1 numbers for each sample of '(numbers|ranks)'"):
         cntklite.run("configFile=t.cntk", *briefly(1))
     config.write_text(config.read_text().replace("numberCount = 2", "numberCount = 1"))
     cntklite.run("configFile=t.cntk", *briefly(1))
