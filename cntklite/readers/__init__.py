@@ -19,6 +19,7 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
     """
     if config.has_own("readers"):
         raise config.unsupported("readers", "A reader made of readers")
+    config.ignore("randomize")  # which is right to have no effect on writing
     in_file_order = purpose == "write" or (purpose == "test" and not config.has_own("randomize"))
     reader_class = configured_class(
         "reader", config, "readerType", COMPOSITE if config.has_own("deserializers") else None

@@ -9,7 +9,7 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.base.block_reader import BlockReader
-from cntklite.readers.base.deserializer import Deserializer, InMemorySequences, listed_sections
+from cntklite.readers.base.deserializer import Deserializer, InMemorySequences
 from cntklite.readers.batching.chunks import Chunks, compact
 from cntklite.readers.batching.sequences import Sequences
 from cntklite.readers.registry import configured_class
@@ -39,7 +39,9 @@ class CompositeDataReader(BlockReader):
             raise sizing[1].config.error("input", f"'{sizing[0].sizing_stream}' defines the minibatch size already.")
 
     def _configured_deserializers(self) -> list[Deserializer]:
-        sections = listed_sections(self.config, "deserializers", may_be_empty=False)
+        sections = self.config.listed_sections("deserializers")
+        if not sections:
+            raise self.config.error("deserializers", "deserializers is empty; expected ( [ type = ... ] ).")
         deserializers: list[Deserializer] = []
         for section in sections:
             section.ignore("module", "composable")

@@ -184,4 +184,4 @@ def main(name: str, seconds: str = "600", seed: str = "0") -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if len(sys.argv) > 1 else __doc__)
+    sys.exit(main(*sys.argv[1:]) if sys.argv[1:2] and sys.argv[1] in TARGETS else __doc__)

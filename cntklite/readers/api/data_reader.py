@@ -39,6 +39,7 @@ class DataReader:
             options = options.section("reader")
         dtype = PRECISIONS[options.choice("precision", list(PRECISIONS), "float")]
         self._reader = create_reader(options, dtype, log)
+        options.usage.refuse_slips()
         for message, location in options.usage.unread(misspelt_only=True):
             log.warn(message, location)
         self._reader.require_files()

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cntklite.config.grammar import parse_array
 from cntklite.config.section import Section
-from cntklite.core.errors import Location, quoted
+from cntklite.core.errors import Location
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array
 from cntklite.readers.batching.chunks import Chunks
@@ -60,19 +59,6 @@ class Deserializer(ABC):
     def finished(self, corpus: Timeline, streams: Collection[str]) -> Timeline:
         """Adds any work that is left until a minibatch is due, to the corpus that has what `open` last gave."""
         return corpus
-
-
-def listed_sections(config: Section, key: str, *, may_be_empty: bool) -> list[Section]:
-    """Returns the sections in a value such as ( [ ... ] : [ ... ] )."""
-    source, sections, end = config.source(key), [], 0
-    items = parse_array(source)
-    if not ((items or may_be_empty) and source.text.startswith(("(", "[", "{"))):
-        raise config.error(key, f"{key} is {quoted(source.text)}; expected ( [ type = ... ] : [ type = ... ] ).")
-    for item in items if all(item.startswith(("[", "{")) for item in items) else [source.text]:
-        start = source.text.index(item, end)
-        end = start + len(item)
-        sections.append(Section(source.slice(start, end), key, config))
-    return sections
 
 
 def chunk_starts(sizes: Array, chunk_bytes: int) -> Array:

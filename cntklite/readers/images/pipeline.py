@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from cntklite.config.section import Section
 from cntklite.core.errors import quoted
 from cntklite.core.types import Array, DType
-from cntklite.readers.base.deserializer import listed_sections
 from cntklite.readers.images.colors import Color, Intensity, Mean
 from cntklite.readers.images.cropping import Crop
 from cntklite.readers.images.draws import MersenneTwister32
@@ -31,7 +30,7 @@ class Pipeline:
     @staticmethod
     def listed(stream: Section, dtype: DType) -> "Pipeline":
         steps, is_planar = [], False
-        for section in listed_sections(stream, "transforms", may_be_empty=True):
+        for section in stream.listed_sections("transforms"):
             kind = section.choice("type", [*_IN_FIXED_ORDER, "Transpose", "Cast"])
             section.ignore("module", "precision", "seed")
             if is_planar and kind != "Cast":

@@ -148,22 +148,22 @@ class ImageFiles:
         member = _MEMBER.unpack_from(self._members, row * _MEMBER.size) if self._members else ()
         return member if any(member) else ()
 
-    def _file(self, row: int) -> bytes:
-        path = self._path(row) if self.is_own_file(row) else self._path(row).partition(_IN_CONTAINER)[0]
+    def _file(self, row: int, member: tuple[int, ...]) -> bytes:
+        path = self._path(row).partition(_IN_CONTAINER)[0] if member else self._path(row)
         return self._respelt.get(path, path)
 
     def is_own_file(self, row: int) -> bool:
-        return not self._member(row)
+        return not (self._members and self._member(row))
 
     def files(self) -> list[Path]:
         """Returns each image file and zip container that exists, once. Call `locate` first."""
-        paths = dict.fromkeys(map(self._file, range(len(self._starts) - 1)))
+        paths = dict.fromkeys(self._file(row, self._member(row)) for row in range(len(self._starts) - 1))
         return [Path(os.fsdecode(path)) for path in paths if _is_file(path)]
 
     def read(self, row: int) -> bytes:
         member = self._member(row)
         try:
-            descriptor = os.open(self._file(row), os.O_RDONLY)
+            descriptor = os.open(self._file(row, member), os.O_RDONLY)
             try:
                 if member:
                     return _unpacked(descriptor, *member)

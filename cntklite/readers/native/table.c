@@ -69,6 +69,33 @@ static int64_t find_class(const Labels *labels, const char *name, int64_t length
     return UNUSED;
 }
 
+/* Counts the fields after the one that ends at `*at`, and moves that to the line's end. Returns -1 at a quote. */
+INLINE int64_t count_later_fields(const Table *table, const char **at)
+{
+    int64_t count = 0;
+    uint64_t follows_blank = 0;
+    for (const char *next = *at;; next += VECTOR_BYTES) {
+        const Bytes bytes = load_bytes(next);
+        uint64_t starts;
+        if (table->blanks_split) {
+            const Comparison blanks = (bytes == ' ') | (bytes == '\t') | (bytes == '\r');
+            starts = (bits_of(blanks) << 1 | follows_blank) & bits_of(~blanks);
+            follows_blank = bits_of(blanks) >> (VECTOR_BYTES - 1);
+        } else {
+            starts = bits_of(bytes == (unsigned char)table->delimiter);
+        }
+        const uint64_t stops = bits_of((bytes == '\n') | (bytes == '"'));
+        if (stops) {
+            const int length = __builtin_ctzll(stops);
+            if (next[length] == '"')
+                return -1;
+            *at = next + length;
+            return count + __builtin_popcountll(starts & ((UINT64_C(1) << length) - 1));
+        }
+        count += __builtin_popcountll(starts);
+    }
+}
+
 /* Returns where it stopped reading the row, or NULL if the row is not plain. */
 static const char *parse_row(const Cursor *cursor, const Table *table, const char *at)
 {
@@ -94,19 +121,25 @@ static const char *parse_row(const Cursor *cursor, const Table *table, const cha
                 return NULL;
         }
         const bool has_all = column + 1 >= table->min_fields;
-        if (has_all && !table->max_fields && ends_field(table, *at))
-            return at;
+        if (column + 1 == table->columns && ends_field(table, *at)) {
+            if (has_all && (*at == '\n' || !table->max_fields))
+                return at;
+            const bool has_one_separator = !table->blanks_split || table->delimiter == NO_DELIMITER;
+            const int64_t later = has_one_separator ? count_later_fields(table, &at) : -1;
+            if (later >= 0) {
+                /* A delimiter that only ends the line makes no column. */
+                const bool ends_with_delimiter = later == 1 && at[at[-1] == '\r' ? -2 : -1] == table->delimiter;
+                const int64_t count = table->columns + later;
+                return count >= table->min_fields && (count <= table->max_fields || ends_with_delimiter) ? at : NULL;
+            }
+        }
         const char *next = skip_padding(table, at);
-        if (!next && has_all && *skip_blanks(at) == '\n') /* the tabs only end the line */
-            return at;
         if (!next || !(ends_field(table, *at) || ends_field(table, *next)))
             return NULL;
         if (*next == '\n')
             return has_all ? next : NULL;
-        if (column + 1 == table->max_fields) {
-            const bool only_ends_line = *next == table->delimiter && *skip_blanks(next + 1) == '\n';
-            return only_ends_line && table->max_fields == table->columns ? next : NULL;
-        }
+        if (column + 1 == table->max_fields)
+            return NULL;
 
         const char separator = *next == table->delimiter ? *next : *at;
         if (!(at = *next == table->delimiter ? skip_padding(table, next + 1) : next))

@@ -48,7 +48,7 @@ def choose_dialect(lines: list[bytes], dialects: Sequence[Dialect] = (), columns
     best = max(fits.values(), key=sum)
     rows = [line for line, count in zip(scored, best, strict=True) if count]
     if not rows:
-        return next(iter(fits))
+        return _most_regular(lines, list(fits))  # so that the error names the cell that is wrong
     tied = _settle_ties([dialect for dialect in fits if sum(fits[dialect]) == sum(best)], rows, columns)
     dialect = _most_regular(rows, tied) if len(tied) > 1 else tied[0]
 

@@ -39,9 +39,9 @@ def find_heading(lines: list[bytes], dialect: Dialect, columns: Columns) -> Head
 def _is_faulty_row(cells: list[bytes], dialect: Dialect, columns: Columns, *, follows_header: bool) -> bool:
     """Returns whether a line with no usable value is a row all the same. Skipping it would shift the later ones."""
     values = columns.numeric_cells(cells)
-    if not (values and any(cells)):
-        return False
     has_other_number = any(columns.is_number(cell, dialect) for cell in columns.other_cells(cells))
+    if not (values and any(cells)):  # only labels are wanted, or the row is empty
+        return has_other_number
     if all(is_missing(cell) or _FAULTY_NUMBER.fullmatch(cell) for cell in values):
         return any(values) or follows_header or has_other_number  # or it is a title that a spreadsheet has padded
     # A header gives its columns different names.

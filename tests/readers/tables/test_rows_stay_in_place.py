@@ -63,6 +63,7 @@ def test_each_value_comes_from_its_own_column(data, options):
         ("id,x,y\n17,NA,NA\n18,1,2", "", "line 2: found 'NA'"),
         ("id,x,y\nann,,\nbob,1,2", "", "line 2: found ''"),
         ("id,x,y\n17,lost,broken\n18,1,2", "", "line 2: found 'lost'"),
+        ("id,x,y\n", "", "line 1: found 'x'"),
         ("17,,\n18,1,2", "", "line 1: found ''"),
         ("ann ? nan\nbob 1 2", "", "line 1: found '?'"),
         ("ann,12%,1e999\nbob,1,2", "", "line 1: found '12%'"),
@@ -91,6 +92,13 @@ def test_an_empty_row_is_skipped_unless_it_needs_a_prediction(data, line, how, m
     assert read(data, 0, options, "test") == [[1, 2], [3, 4]]
     with pytest.raises(CntkError, match=rf"data\.txt, line {line}: the row has no values"):
         read(data, 0, options, "write")
+
+
+def test_an_unknown_label_in_the_first_row_is_no_header_where_only_labels_are_read():
+    write("labels.txt", "oak\nelm")
+    write("data.txt", "fir 1\noak 2")
+    with pytest.raises(CntkError, match="line 1: found the label 'fir'"):
+        read_again("readerType = UCIFastReader ; file = data.txt ; x = [ labelMappingFile = labels.txt ]", "test")
 
 
 def test_a_blank_line_is_an_empty_row_only_in_a_table_of_one_column():
