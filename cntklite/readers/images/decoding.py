@@ -66,11 +66,7 @@ def decoded(data: bytes, channels: int, *, obeys_exif: bool) -> Array:
     """Returns an image's bytes as planes of blue, green and red, or as one plane of gray."""
     name = _format(data)
     try:
-        if name == "Png":
-            data = _without_metadata(data)
-        elif name == "Ppm":
-            data = _with_opencv_range(data)
-        image = _opener(name)(io.BytesIO(data))
+        image = _opener(name)(io.BytesIO(_with_opencv_range(data) if name == "Ppm" else data))
         if image.width * image.height > MAX_PIXELS:
             raise BadImage(f"is {image.width} x {image.height}, which is past the limit of {MAX_PIXELS} pixels")
         if channels == 1:
@@ -80,6 +76,8 @@ def decoded(data: bytes, channels: int, *, obeys_exif: bool) -> Array:
     except BadImage:
         raise
     except Exception as error:  # Pillow's plugins raise many kinds on damaged files
+        if name == "Png" and len(bare := _without_metadata(data)) < len(data):
+            return decoded(bare, channels, obeys_exif=obeys_exif)
         raise BadImage(f"is damaged: {str(error).rstrip('.') or type(error).__name__}") from None
     return _upright(pixels, image.info["exif"]) if obeys_exif and name == "Jpeg" and "exif" in image.info else pixels
 

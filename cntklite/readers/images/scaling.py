@@ -110,11 +110,17 @@ def _resized(image: Array, down: _Filter, across: _Filter) -> Array:
         return _resized_bytes(image, down, across)
     channels, (height, taps), width = len(image), down.indices.shape, len(across.indices)
     result, scratch = np.empty((channels, height, width), np.uint8), (ctypes.c_int32 * (taps * channels * width))()
-    size = Resize(channels=channels, height=height, width=width, taps=taps)
-    size.channel_stride, size.row_stride, size.column_stride = image.strides
+    size = _packed_size(channels, image.strides, height, width, taps)
     source, target = ctypes.c_void_p(image.ctypes.data), ctypes.c_void_p(result.ctypes.data)
-    library.resize_image(ctypes.byref(size), source, down.table, across.table, scratch, target)
+    library.resize_image(size, source, down.table, across.table, scratch, target)
     return result
+
+
+@lru_cache(2048)
+def _packed_size(channels: int, strides: tuple[int, ...], height: int, width: int, taps: int) -> bytes:
+    size = Resize(channels=channels, height=height, width=width, taps=taps)
+    size.channel_stride, size.row_stride, size.column_stride = strides
+    return bytes(size)
 
 
 def _resized_bytes(image: Array, down: _Filter, across: _Filter) -> Array:

@@ -30,6 +30,15 @@ class Columns:
         """The number of cells that a row must have."""
         return max([*self.numeric[-1:], *(label.column for label in self.labels)]) + 1
 
+    @cached_property
+    def _wanted(self) -> set[int]:
+        return {*self.numeric, *(label.column for label in self.labels)}
+
+    @property
+    def are_all_checked(self) -> bool:
+        """Whether every cell up to the last wanted one must be a number or a known label."""
+        return len(self._wanted) == self.count and not any(label.grows for label in self.labels)
+
     def is_number(self, cell: bytes, dialect: Dialect) -> bool:
         return to_number(cell, self.dtype, dialect.decimal_point) is not None
 
@@ -38,8 +47,7 @@ class Columns:
 
     def other_cells(self, cells: list[bytes]) -> list[bytes]:
         """Returns the cells in columns that are not wanted."""
-        wanted = {*self.numeric, *(label.column for label in self.labels)}
-        return [cell for column, cell in enumerate(cells) if column not in wanted]
+        return [cell for column, cell in enumerate(cells) if column not in self._wanted]
 
     def fitting_cells(self, line: bytes, dialect: Dialect) -> int:
         """Returns how many of the wanted columns hold what they should."""

@@ -41,10 +41,12 @@ def choose_dialect(lines: list[bytes], dialects: Sequence[Dialect] = (), columns
         return _most_regular(lines, dialects)
     scored = lines[:: len(lines) // _SCORED_LINES + 1]
     some_columns = replace(columns, numeric=columns.numeric[:: len(columns.numeric) // _SCORED_COLUMNS + 1])
-    fits = {
-        dialect: [some_columns.fitting_cells(line, dialect) for line in scored]
-        for dialect in _with_marks_in(lines, dialects)
-    }
+    fits: dict[Dialect, list[int]] = {}
+    for dialect in _with_marks_in(lines, dialects):
+        fits[dialect] = [some_columns.fitting_cells(line, dialect) for line in scored]
+        is_perfect = sum(fits[dialect]) == len(scored) * (len(some_columns.numeric) + len(columns.labels))
+        if is_perfect and dialect == Dialect() and columns.are_all_checked:
+            return dialect  # the usual case, in which a blank inside a cell would have shown
     best = max(fits.values(), key=sum)
     rows = [line for line, count in zip(scored, best, strict=True) if count]
     if not rows:

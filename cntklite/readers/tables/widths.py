@@ -34,8 +34,9 @@ class RowWidths:
         self._usual_values = 0
         if is_exact or not counts:
             return
-        usual_row = rows[widths.index(self._usual)]
-        self._usual_values, self._filled = self._values_after_wanted(usual_row), self._filled_width(usual_row)
+        if self._usual > columns.count:
+            usual_row = rows[widths.index(self._usual)]
+            self._usual_values, self._filled = self._values_after_wanted(usual_row), self._filled_width(usual_row)
         is_regular = 2 * counts[self._usual] >= counts.total()
         if is_regular and self._usual_values:
             self.min_fields = self._usual

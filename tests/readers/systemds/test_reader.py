@@ -193,6 +193,7 @@ def test_it_trains_on_classes_from_1_and_predicts_without_them():
         reader = [ readerType = SystemDSReader ; features = [ file = X.bin ]
                    labels = [ file = y.bin ; labelDim = 2 ] ]
         train = [
+            action = train
             SimpleNetworkBuilder = [
                 layerSizes = 2:2 ; trainingCriterion = CrossEntropyWithSoftmax ; evalCriterion = ClassificationError
             ]
@@ -200,7 +201,8 @@ def test_it_trains_on_classes_from_1_and_predicts_without_them():
         ]
         predict = [ action = write ; outputPath = out ; format = [ type = category ] ]
     """
-    cntklite.run(config)
+    write("run.cntk", config)
+    cntklite.run("configFile=run.cntk", "command=train")
     Path("y.bin").unlink()
-    cntklite.run(config, "command=predict")
+    cntklite.run("configFile=run.cntk", "command=predict")
     assert (np.loadtxt("out.HLast") == (points[:, 0] > 0)).mean() > 0.95
