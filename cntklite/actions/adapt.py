@@ -10,12 +10,10 @@ from cntklite.network.validation import evaluation_order
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.readers.base.reader import Reader
-from cntklite.system.workspace import is_same_file
 from cntklite.training.adaptation import AdaptingFeed, require_like
 from cntklite.training.feed import Feed
 from cntklite.training.options import SGDOptions
 from cntklite.training.origin.record import noting_options
-from cntklite.training.storage.model_files import ModelFiles
 
 
 class Adapt(Train):
@@ -32,11 +30,6 @@ class Adapt(Train):
         if self._weight > 1:
             problem = f"adaptationRegWeight is {self._weight:g}; expected a number from 0 to 1."
             raise sgd.error("adaptationRegWeight", problem)
-        files = ModelFiles(sgd.path("modelPath"), sgd.integer("maxEpochs", 0))
-        numbered = [files.numbered(number) for number in files.numbers() if 0 < number < files.max_epochs]
-        if any(is_same_file(self._path, path) for path in (files.path, *numbered)):
-            problem = "origModelFileName is modelPath or one of its epochs' models, which adapting would overwrite."
-            raise config.error("origModelFileName", problem)
 
     def starting_line(self) -> str:
         return f"Load Network From the original model file {self._path}."

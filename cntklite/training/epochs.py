@@ -123,18 +123,18 @@ class Epochs:
         trainer.end_epoch()
         if not any(figure.samples for figure in sums.figures().values()):
             raise CntkError(
-                f"epoch {epoch + 1} has no sample to train on. With minibatchMode=full, a minibatchSize of "
-                f"{trainer.settings.minibatch_size} needs as many in an epoch, which has {samples}."
+                f"epoch {epoch + 1} has no sample to train on. Its {samples} samples are fewer than one sequence, or "
+                f"with minibatchMode=full than the minibatchSize of {trainer.settings.minibatch_size}."
             )
         has_diverged, training = self._has_diverged(), sums.figures()
         progress.samples_seen += training[trainer.criterion.name].samples
         log.trained(training, progress.samples_seen)
-        validation = self._validate(run.cv_reader) if run.cv_reader and not has_diverged else {}
+        validation = self.validate(run.cv_reader) if run.cv_reader and not has_diverged else {}
         if validation:
             log.validated(validation)
         return Outcome(EpochFigures(epoch + 1, training, validation), has_diverged, log.seconds)
 
-    def _validate(self, reader: Reader) -> Figures:
+    def validate(self, reader: Reader) -> Figures:
         run = self._run
         meter = self._meter = self._meter or CriterionMeter(
             self.network, self.nodes, run.ranks, run.options.rule.splitting

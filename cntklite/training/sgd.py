@@ -95,6 +95,15 @@ class SGD:
         trainer.start_epoch(first_epoch, options.for_epoch(first_epoch))  # what cannot train fails before any save
         if self._storage and is_new:
             self._storage.save_start(network)
+        if self._stopper and first_epoch:
+            self._catch_up(self._stopper, first_epoch)
+
+    def _catch_up(self, stopper: EarlyStopper, epochs_done: int) -> None:
+        """Where early stopping knows no figure yet, later epochs must beat the model that the run goes on from."""
+        if any(change.startswith("SGD.EarlyStopping.nodeName ") for change in self._start.changed_options):
+            self.progress.record = TrainingState().record
+        if self.run.cv_reader and not self.progress.record[1]:
+            stopper.note_epoch(self.progress, EpochFigures(epochs_done, {}, self.epochs.validate(self.run.cv_reader)))
 
     def _precompute(self, network: Network) -> None:
         """A model that the user gave to start from is not overwritten, so it may need this each time it is loaded."""

@@ -36,6 +36,11 @@ from tests.training.jobs import (
 pytestmark = pytest.mark.usefixtures("data")
 
 RANDOM = "dropoutRate = 0.3 ; L2RegWeight = 0.01 ; gaussianNoiseInjectStd = 0.001"
+STORED_RUNS = {  # the folders of tests/data, and the options that they were trained with
+    "interrupted-v2": RANDOM,
+    "interrupted-rmsprop-v2": "gradUpdateType = RmsProp ; rms_gamma = 0.5 ; normWithAveMultiplier = false",
+    "interrupted-v3": f"{RANDOM} ; weightAveragingTimeConstant = 20",
+}
 SEARCHED = "AutoAdjust = [ autoAdjustLR = before ; autoAdjustMinibatch = true ; numSamples4Search = 10 ]"
 
 
@@ -151,12 +156,22 @@ def test_a_run_that_replaces_a_finished_one_can_be_resumed(steps):
     assert model_bytes("out") == model_bytes("unbroken")
 
 
-def test_a_released_partial_epoch_goes_on(capsys):
-    shutil.copytree(DATA / "interrupted-v2", "out")
+@pytest.mark.parametrize("name", STORED_RUNS)
+def test_a_released_partial_epoch_goes_on(name, capsys):
+    shutil.copytree(DATA / name, "out")
     for folder in ("out", "unbroken"):
-        cntklite.run(*job(folder, RANDOM, NOISY))
-    assert "Resuming Epoch[ 2 of 3] after minibatch 2." in capsys.readouterr().err
+        cntklite.run(*job(folder, STORED_RUNS[name], NOISY))
+    log = capsys.readouterr().err
+    assert "Resuming Epoch[ 2 of 3] after minibatch 2." in log
+    assert "WARNING" not in log
+    assert "other options" not in log
     np.testing.assert_allclose(weights("out"), weights("unbroken"), atol=1e-9)
+
+
+def test_a_released_run_that_was_replacing_a_finished_one_goes_on():
+    shutil.copytree(DATA / "interrupted-v2", "out")
+    shutil.copy(DATA / "simple-double.dnn", "out/model")
+    assert [figures.epoch for figures in cntklite.run(*job("out", RANDOM, NOISY))[0].epochs] == [2, 3]
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,11 @@ def require(condition: object, problem: str) -> None:
 
 
 def require_same_models(first: str, second: str) -> None:
-    models = [{path.name: path.read_bytes() for path in Path(folder).iterdir() if path.suffix != ".ckp"}
-              for folder in (first, second)]  # fmt: skip
+    """Checkpoints hold the time of their writing, and the untrained model a checksum of its path."""
+    models = [
+        {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.suffix not in (".ckp", ".0")}
+        for folder in (first, second)
+    ]
     require(models[0] == models[1], f"the files in {first} and {second} differ")
 
 

@@ -1,6 +1,6 @@
 """CNTK's binary model format, versions 1 to 31."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from io import BufferedReader
 from pathlib import Path
 from types import MappingProxyType
@@ -46,10 +46,9 @@ class StoredModel(NamedTuple):
     format_name: str = "binary"
 
 
-def save(path: Path, model: StoredModel, copy_of: Iterable[Path] = ()) -> None:
-    """Writes a model, which is no more readable than the files in `copy_of`."""
+def save(path: Path, model: StoredModel) -> None:
     nodes = sorted(model.nodes, key=lambda node: node.name.lower())
-    with atomic_write(path, "model", copy_of=copy_of) as file:
+    with atomic_write(path, "model") as file:
         sealing = trailer.SealingWriter(file)
         writer = BinaryWriter(cast(BinaryIO, sealing), model.dtype)
 

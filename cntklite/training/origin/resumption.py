@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from cntklite.core.errors import CntkError, printable
+from cntklite.core.errors import CntkError, MissingFileError, printable
 from cntklite.network.network import Network
 from cntklite.training.origin.checksums import network_checksum, value_checksum
 from cntklite.training.origin.record import TrainingRecord, option_changes, read_record
@@ -105,14 +105,25 @@ class Resumption:
         request = self._request
         if record.precision != request.precision:
             return [f"precision was {record.precision} and is now {request.precision}"]
-        first, changes = self._first, []
+        try:
+            return self._network_changes(model, record) or request.data_changes(record, model.network)
+        except MissingFileError as error:
+            error.message += f" It is needed to tell whether '{model.path}' was trained from it. {self._as_it_is}"
+            raise
+
+    def _network_changes(self, model: _Stored, record: TrainingRecord) -> list[str]:
+        first = self._first
         if record.start == "builder" and first and not first.record:
-            changes = [f"'{first.path}' is a new model to start from"]
-        elif record.start == "builder":
-            changes = request.builder_changes(record, model.network)
-        elif record.start == "model.0" and first and network_checksum(first.network) != record.network:
-            changes = [f"the model '{first.path}' that it started from has changed"]
-        return changes or request.data_changes(record, model.network)
+            return [f"'{first.path}' is a new model to start from"]
+        if record.start == "builder":
+            return self._request.builder_changes(record, model.network)
+        if record.start == "model.0" and first and network_checksum(first.network) != record.network:
+            return [f"the model '{first.path}' that it started from has changed"]
+        return []
+
+    @property
+    def _as_it_is(self) -> str:
+        return f"To use the model as it is, leave '{self._request.command}' out of the commands."
 
     def _refusal(self, model: _Stored, record: TrainingRecord) -> CntkError:
         files, max_epochs, changes = self._files, self._request.max_epochs, self._changes(model)
@@ -127,7 +138,8 @@ class Resumption:
         return CntkError(
             printable(
                 f"the model '{model.path}' was trained{by} from something else: {'; '.join(changes)}. To start again, "
-                f"{restart} or give another modelPath. To fine-tune it, copy it to NEW.0 and give modelPath=NEW."
+                f"{restart} or give another modelPath. To fine-tune it, copy it to NEW.0 and give modelPath=NEW. "
+                f"{self._as_it_is}"
             )
         )
 

@@ -42,8 +42,8 @@ class TrainingState:
     curves: list[tuple[int, dict[str, float], dict[str, float]]] = field(default_factory=list)  # only for a plot
 
 
-def save_checkpoint(path: Path, progress: TrainingState, learner: Learner, like: Path) -> None:
-    """Writes a NumPy .npz file, which is as private as the file `like`."""
+def save_checkpoint(path: Path, progress: TrainingState, learner: Learner) -> None:
+    """Writes a NumPy .npz file with the learner's state and the run's."""
     entries: dict[str, Any] = {
         "checkpoint_version": CHECKPOINT_VERSION,  # first, so that the model reader can say what the file is
         "progress": json.dumps(vars(progress)),
@@ -58,7 +58,7 @@ def save_checkpoint(path: Path, progress: TrainingState, learner: Learner, like:
         entries[f"weights_{index}"] = node.elements
     if learner.block_velocity is not None:
         entries["block_velocity"] = learner.block_velocity
-    with atomic_write(path, "checkpoint", copy_of=[like]) as file:
+    with atomic_write(path, "checkpoint") as file:
         np.savez(file, **entries)
 
 

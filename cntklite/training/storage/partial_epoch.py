@@ -78,7 +78,7 @@ class PartialEpoch(NamedTuple):
         if self.ranks.is_main:
             settings = trainer.settings
             about = {"origin": self._origin(), "rate": settings.learning_rate, "size": settings.minibatch_size}
-            with atomic_write(self.files.partial, "checkpoint", copy_of=[self.files.path]) as file:
+            with atomic_write(self.files.partial, "checkpoint") as file:
                 np.savez(file, checkpoint_version=CHECKPOINT_VERSION, partial=json.dumps(about), **entries)
 
     def resume(self, trainer: Trainer, log: Log) -> bool:

@@ -3,7 +3,6 @@
 import time
 from pathlib import Path
 
-from cntklite.formats.binary import model_file
 from cntklite.network.network import Network
 from cntklite.system.files import atomic_write, check_output, flush_to_disk, read_bytes
 from cntklite.system.log import Log
@@ -37,19 +36,19 @@ class Storage:
         _remove(files.checkpoint(0), "checkpoint")
         own, place = network_checksum(network, draws_weights=True), value_checksum(str(files.numbered(0)))
         network.records[RECORD_KEY] = self._record._replace(own_checksum=own, path_checksum=place).as_json()
-        self._write(network, files.model(0))
+        network.Save(files.model(0))
 
     def save_epoch(self, epochs_done: int, network: Network, learner: Learner, progress: TrainingState) -> None:
         files = self._files
         # The model goes last: a run resumes from the newest one, so all that belongs to it must exist.
-        save_checkpoint(files.checkpoint(epochs_done), progress, learner, like=self._files.path)
+        save_checkpoint(files.checkpoint(epochs_done), progress, learner)
         self._stamp(network, epochs_done)
         with learner.averaged_weights():
             if files.model(epochs_done) == files.path:
                 self._copy_best_models(progress, unsaved=network)
             if self._options.keeps_epoch_models:
                 self._log.line(f"SGD: Saving checkpoint model '{files.model(epochs_done)}'")
-            self._write(network, files.model(epochs_done))
+            network.Save(files.model(epochs_done))
         if time.monotonic() - self._flushed_at > _SECONDS_WORTH_FLUSHING:  # the machine itself may go down
             flush_to_disk(files.checkpoint(epochs_done))
             flush_to_disk(files.model(epochs_done))
@@ -66,7 +65,7 @@ class Storage:
             self._remove_epoch(later)
         self._log.line(f"SGD: revoke back to and update checkpoint file for epoch {epochs_done}")
         _remove(self._files.partial, "checkpoint")
-        save_checkpoint(self._files.checkpoint(epochs_done), progress, learner, like=self._files.path)
+        save_checkpoint(self._files.checkpoint(epochs_done), progress, learner)
 
     def choose_final_model(self, epochs_done: int, network: Network, progress: TrainingState) -> None:
         """Makes a numbered model the final one, for a run whose last epoch has not saved that."""
@@ -76,12 +75,13 @@ class Storage:
         chosen = Network.Load(source, precision=network.precision, device=network.backend)
         chosen.records.update(network.records)
         self._stamp(chosen, epochs_done)
-        self._write(chosen, self._files.path)
+        chosen.Save(self._files.path)
         _remove(self._files.partial, "checkpoint")
 
     def clean_up(self) -> None:
         """With keepEpochModels=false, leaves only the final model, and one that the user gave to start from."""
         if not self._options.keeps_epoch_models:
+            flush_to_disk(self._files.path)
             for number in reversed(self._files.numbers()):
                 if number <= self._files.max_epochs and (number or self._record.start == "builder"):
                     self._remove_epoch(number)
@@ -90,11 +90,6 @@ class Storage:
     def _stamp(self, network: Network, epochs_done: int) -> None:
         network.records[RECORD_KEY] = self._record._replace(epochs=epochs_done).as_json()
 
-    def _write(self, network: Network, path: Path) -> None:
-        """If the user has made the final model private, the models that lead to its successor are private too."""
-        stored = model_file.StoredModel(network.nodes, network.groups, network.dtype, records=network.records)
-        model_file.save(path, stored, copy_of=[self._files.path])
-
     def _copy_best_models(self, progress: TrainingState, unsaved: Network | None = None) -> None:
         """These come before the final model, since a run is over once that exists. It may be one of them."""
         files = self._files
@@ -102,7 +97,7 @@ class Storage:
             source, target = files.numbered(epoch), files.best(name)
             if unsaved and epoch == files.max_epochs:
                 source = files.path
-                self._write(unsaved, target)
+                unsaved.Save(target)
             else:
                 _copy(source, target, "model")
             self._log.line(f"Best epoch for criterion '{name}' is {epoch} and model {source} copied to {target}")
@@ -127,7 +122,7 @@ class Storage:
 
 def _copy(source: Path, target: Path, role: str) -> None:
     data = read_bytes(source, role)
-    with atomic_write(target, role, copy_of=[source]) as file:
+    with atomic_write(target, role) as file:
         file.write(data)
 
 

@@ -167,7 +167,7 @@ def test_an_adapted_model_is_refused_once_its_original_has_changed():
     assert epochs_of(*job("out", "", LINEAR, adapt)) == []
     cntklite.run(*job("base", "maxEpochs = 4"))
     assert_refused(job("out", "", LINEAR, adapt), "the network has changed")
-    with pytest.raises(CntkError, match="which adapting would overwrite"):
+    with pytest.raises(CntkError, match="would overwrite"):
         cntklite.run(*job("base", "", LINEAR, adapt.replace("model]", "model.2]")))
 
 
@@ -219,6 +219,30 @@ def test_a_run_that_stopped_early_does_not_pass_for_one_with_other_options():
     with pytest.raises(CntkError, match="no epoch left"):
         cntklite.run(*job("out", f"{STOPS_EARLY} ; maxEpochs = 20 ; L2RegWeight = 1"))
     assert epochs_of(*job("out", f"{STOPS_EARLY} ; maxEpochs = 20 ; EarlyStopping = [ patience = 2 ]")) == [4]
+
+
+def test_going_on_without_a_checkpoint_keeps_the_best_model_until_a_better_one_comes():
+    sgd = f"{STOPS_EARLY} ; keepEpochModels = false"
+    cntklite.run(*job("out", sgd, LINEAR, VALIDATED))
+    best = weights("out")
+    assert epochs_of(*job("out", f"{sgd} ; maxEpochs = 20", LINEAR, VALIDATED)) == [3]
+    np.testing.assert_array_equal(weights("out"), best)
+
+
+def test_a_model_whose_data_is_gone_cannot_be_vouched_for():
+    cntklite.run(*job("out"))
+    Path("frames.txt").unlink()
+    assert_refused(job("out"), r"'frames\.txt' does not exist.*leave 'train' out of the commands")
+
+
+def test_a_chain_of_trainings_and_edits_is_kept_when_it_is_run_again():
+    write("grow.mel", "m = LoadModel(base/model)\nSetDefaultModel(m)\nV = Parameter(2, 2, init=uniform)\n"
+        "deeper = Times(V, z)\nSetNodeInput(sq, 1, deeper)\nSaveModel(m, out/model.0)\n")  # fmt: skip
+    before = job("base", "modelPath = base/model", RANDOM)[1].replace("train =", "before =")
+    arguments = job("out", "", LINEAR, before, "grow=[action=edit;editPath=grow.mel]", "command=before:grow:train")
+    assert epochs_of(*arguments) == [1, 2, 3]
+    assert "V" in cntklite.load_model("out/model")
+    assert epochs_of(*arguments) == []
 
 
 def test_a_later_command_may_go_on_from_an_earlier_ones_model():
