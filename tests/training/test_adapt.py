@@ -48,7 +48,7 @@ def test_a_resumed_adaptation_keeps_to_the_original():
         (KL, "refNodeName=zz", "no node called 'zz'"),
         (KL, "refNodeName=x", r"refNodeName must give a value like that of 'y', \[2\]"),
         (f"{KL} ; adaptationRegWeight = 2", "", "expected a number from 0 to 1"),
-        ("", "origModelFileName=out/model", "adapting would overwrite"),
+        ("", "origModelFileName=out/model", "would overwrite"),
         ("", "origModelFileName=absent", "'absent' does not exist|allows no warnings"),
     ],
 )

@@ -81,13 +81,12 @@ def _file_checksum(path: Path) -> str:
 class DataChecksums:
     """Reads each data file once. The large ones are begun at once on a thread, while the network is being built."""
 
-    def __init__(self, readers: Iterable[Reader]) -> None:
+    def __init__(self, paths: Iterable[Path]) -> None:
         self._known: dict[Path, str] = {}
         large = []
         with suppress(OSError):
-            paths = [path for reader in readers for path in reader.source_files()]
             large = [path for path in paths if path.is_file() and path.stat().st_size > _BLOCK_BYTES]
-        self._thread = threading.Thread(target=lambda: [self._of_file(path) for path in large], daemon=True)
+        self._thread = threading.Thread(target=self._of_files, args=(large,), daemon=True)
         self._thread.start()
 
     def of_reader(self, reader: Reader, inputs: Callable[[], Mapping[str, int]]) -> list[tuple[str, str]]:
@@ -100,9 +99,12 @@ class DataChecksums:
         if any(path.is_fifo() or path.is_char_device() or path.is_socket() for path in sources):
             return [("the data in the pipe", _samples_checksum(reader, inputs()))]
         checksums = [(f"the file '{path}'", self._of_file(path)) for path in sources]
-        if named := [self._of_file(path) for path in reader.named_files()]:
+        if named := self._of_files(reader.named_files()):
             checksums.append((f"a file that '{reader.path}' names", value_checksum(named)))
         return checksums
+
+    def _of_files(self, paths: Iterable[Path]) -> list[str]:
+        return [self._of_file(path) for path in paths]
 
     def _of_file(self, path: Path) -> str:
         if path not in self._known:

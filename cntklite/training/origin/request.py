@@ -7,9 +7,11 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
+from cntklite.config.options import INPUT_FILES
 from cntklite.core.errors import quoted
 from cntklite.network.network import Network
 from cntklite.readers.base.reader import Reader
+from cntklite.system.files import input_path
 from cntklite.training.origin.checksums import DataChecksums, network_checksum, value_checksum
 from cntklite.training.origin.record import Options, TrainingRecord, option_changes
 
@@ -32,7 +34,14 @@ class Request:
     _data: dict[str, list[tuple[str, str]]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self._checksums = DataChecksums(self.readers.values())
+        sources = [path for reader in self.readers.values() for path in reader.source_files()]
+        self._checksums = DataChecksums(sources)
+        places = {place for path in sources for place in (path, path.parent)}  # a folder may hold a file's parts
+        self.reader_options = {
+            name: value
+            for name, value in self.reader_options.items()
+            if not (name.rpartition(".")[2] in INPUT_FILES and input_path(value) in places)  # their content counts
+        }
 
     @cached_property
     def built(self) -> Network:

@@ -110,6 +110,17 @@ def test_a_label_map_counts_as_data_also_when_the_reader_has_written_it():
     assert_refused(job("out", "", LINEAR, reader), r"'map\.txt' has changed")
 
 
+def test_a_data_file_may_be_renamed_whatever_option_names_it():
+    def arguments(name):
+        write(name, "1,2,3\n3,2,1\n")
+        write("labels.csv", "1,0\n0,1\n")
+        streams = "data_shape = 3 ; label_shape = 2 ; data_name = x ; label_name = y"
+        reader = f"readerType = CSVIter ; data_csv = {name} ; label_csv = labels.csv ; {streams}"
+        return job("out", "", LINEAR, f"train = [ reader = [ {reader} ] ]")
+
+    assert [epochs_of(*arguments(name)) for name in ("a.csv", "b.csv")] == [[1, 2, 3], []]
+
+
 def test_an_image_that_a_map_file_names_counts_as_data():
     write("a.pgm", b"P5 3 1 255 abc")
     write("map.txt", "a.pgm\t1\n")
