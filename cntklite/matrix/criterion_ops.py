@@ -57,7 +57,6 @@ def hardmax(columns: Tensor) -> Tensor:
     result = marks.reshape(columns.shape) + spoilt
     if parts := marks.buffer.sparse:
         result.buffer.sparse = parts._replace(values=parts.values + spoilt.reshape(parts.values.shape))
-    result.buffer.hot_index = marks.buffer.hot_index
     return result
 
 
@@ -80,18 +79,28 @@ def lambda_rank(gain: Tensor, score: Tensor, query: Tensor, *, with_lambdas: boo
     return Ranking(*outputs)
 
 
+def tokens_of(x: Tensor) -> Tensor:
+    """The class of each frame: its largest element, or the index that OneHot got, which is negative if out of range."""
+    index = x.buffer.hot_index
+    if index is None or not x.is_whole:
+        return ops.argmax(x)
+    return ops.select(index < x.size, index, NO_LABEL).reshape((1,))
+
+
 def edit_distance(
     first: Tensor, second: Tensor, penalties: tuple[float, float, float], *, squash: bool, ignored: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
-    """The edits, and the tokens that are left of `first`, each summed over the sequences. A NaN makes the edits NaN.
+    """The edits, and the tokens that are left of `first`, each summed over the sequences.
 
+    Tokens truncate to integers. One that is NaN makes the edits NaN, and a negative one makes both sums NaN.
     The penalties, for substitution, deletion and insertion, choose the alignment; its edits then count 1 each.
     """
     program = first.program
 
     def record() -> list[Tensor]:
         inputs = [
-            *(ops.select(is_nan(tokens), 0, tokens) for tokens in (first, second)),
+            first.whole(),
+            second.whole(),
             *_sequences(first),
             program.state(np.array(penalties, np.float32)),
             program.state(np.array([*ignored, -1], INDEX)),  # no token is -1, which marks the end
@@ -101,7 +110,7 @@ def edit_distance(
         return program.emit(Op.EDIT_DISTANCE, inputs, results, squash=squash)
 
     sums, _ = program.once((Op.EDIT_DISTANCE, first, second, penalties, squash, *ignored), record)
-    return sums.slice(0, 0, 1) + ops.total(nan_or_zero(first + second)), sums.slice(0, 1, 2)
+    return sums.slice(0, 0, 1), sums.slice(0, 1, 2)
 
 
 def ctc(log_probabilities: Tensor, tokens: Tensor, *, blank: int, delay: int, with_posteriors: bool) -> Alignment:

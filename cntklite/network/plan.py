@@ -107,8 +107,8 @@ class CompiledNetwork:
             window = layout.window
         self._staged = self._continued(window) if window else self._whole
         self._staged.run(layouts, fed, self._check_alignment)
-        for node, show, kept in self._watched:
-            show(self.read(kept), layouts[node.axis] if node.axis else None)
+        for watched, show, kept in self._watched:
+            show(self.read(kept), layouts[watched.axis] if watched.axis else None)
         return layouts
 
     def repeater(self, minibatch: Minibatch, results: Mapping[str, Tensor]) -> Callable[[], dict[str, Array]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cntklite.core.shape import UNKNOWN_SHAPE, describe, is_known
 from cntklite.matrix import criterion_ops, ops
 from cntklite.matrix.program import Program
-from cntklite.matrix.requirements import require_exact_positions
+from cntklite.matrix.requirements import forbid, require_exact_positions
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, Ratio, register
 from cntklite.nodes.parameters import Constant, LearnableParameter
@@ -91,7 +91,7 @@ class EditDistanceError(RatioCriterion):
     tokens_to_ignore = Setting("tokensToIgnore", INDICES, ())
 
     def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
-        first, second = (ops.argmax(x) for x in self.flat(inputs))
+        first, second = map(criterion_ops.tokens_of, self.flat(inputs))
         penalties = (self.sub_pen, self.del_pen, self.ins_pen)
         edits, tokens = criterion_ops.edit_distance(
             first, second, penalties, squash=self.squash_inputs, ignored=self.tokens_to_ignore
@@ -100,8 +100,10 @@ class EditDistanceError(RatioCriterion):
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
         require_exact_positions(self.error, inputs[0].size, program.dtype)
-        for index, tokens in enumerate(self.flat(inputs)):
-            self.require_labelled_classes(tokens, index)
+        if any(x.buffer.hot_index is not None for x in inputs):
+            names = " or ".join(f"'{node.name}'" for node in self.inputs)
+            problem = f"a token in {names} names no class; expected numbers from 0 to {inputs[0].size - 1}."
+            forbid(self.error, {problem: criterion_ops.is_nan(self.exact_figure(inputs).denominator)})
         return super().ForwardProp(program, inputs)
 
 

@@ -38,11 +38,11 @@ class Criterion(ComputationNode):
         """The compared inputs as vectors, so that [1 x 3] and [3] meet element by element."""
         return [x.reshape((x.size,)) for x in inputs[: len(self.compared_inputs())]]
 
-    def require_labelled_classes(self, labels: Tensor, input_index: int = 0) -> None:
+    def require_labelled_classes(self, labels: Tensor) -> None:
         """Refuses an index that OneHot has no class for. Its row of zeros would cost nothing, or pass for class 0."""
         if (index := labels.buffer.hot_index) is not None and labels.is_whole:
             problem = (
-                f"{{count}} of the minibatch's labels in '{self.inputs[input_index].name}' name no class; "
+                f"{{count}} of the minibatch's labels in '{self.inputs[0].name}' name no class; "
                 f"expected numbers from 0 to {labels.size - 1}."
             )
             forbid(self.error, {problem: ops.select(index >= 0, index >= labels.size, 1)})

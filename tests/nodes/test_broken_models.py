@@ -29,6 +29,7 @@ def outcome(description, device, precision="float", **data):
         "ClassificationError (y, Hardmax (z))",
         "EditDistanceError (y, z)",
         "EditDistanceError (z, y, subPen = 2)",
+        "EditDistanceError (y, Hardmax (z))",
         "SumElements (Hardmax (z))",
         "SumElements (Parameter (2, 3) * Hardmax (z))",
     ],
@@ -107,7 +108,7 @@ def test_a_choice_among_one_class_is_refused_but_its_model_still_predicts(node):
 def test_a_label_outside_the_classes_is_refused(node, device):
     network = build(f"i = Input {{1}} ; z = Input {{3}} ; y = OneHot (i, 3) ; c = {node} (y, z)").CopyTo(device=device)
     for index in (3, -1, np.nan):
-        with pytest.raises(CntkError, match=r"1 of the minibatch's labels in 'y' name no class; expected .* 0 to 2"):
+        with pytest.raises(CntkError, match=r"in 'y'.* names? no class; expected .* 0 to 2"):
             network.evaluate({"i": [0, index], "z": LABELS}, "c")
     assert network.evaluate({"i": [0, 2], "z": np.eye(3)[[0, 2]]}, "c")["c"] < 1.2
 

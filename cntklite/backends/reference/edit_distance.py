@@ -32,6 +32,11 @@ def _count_edits(first: list[int], second: list[int], penalties: Array) -> int:
 
 def _edit_distance(call: Call) -> None:
     first, second, order, starts, penalties, ignored, _ = call.inputs
+    both = np.concatenate([first, second])
+    if not (both >= 0).all():
+        call.write(np.array([np.nan, np.nan if (both < 0).any() else 0]))
+        return
+    first, second = np.trunc(first), np.trunc(second)
 
     def tokens(ids: Array) -> list[int]:
         kept = [token for token, _ in groupby(ids)] if call.instruction.settings["squash"] else ids

@@ -94,11 +94,15 @@ def network_of_roots(
         axis.name = axis.name or f"{node.name}.dynamicAxis"
         node.configure(dynamicAxis=axis.name)
     network = Network.assemble(members, groups, factory.context.precision, factory.context.backend)
+    _require_several_classes(factory, members)
+    return network
+
+
+def _require_several_classes(factory: NodeFactory, members: Collection[ComputationNode]) -> None:
     for scores, axis, where in factory.class_axes:
         if scores in members and axis > 0 and padded(scores.shape, axis)[axis - 1] == 1:
             found = f"{scores.describe_all([scores])} has one output along axis {axis}"
             raise CntkError(f"{found}, so every answer would count as right. Name the axis of the classes.", where)
-    return network
 
 
 def scores_of_classes(factory: NodeFactory, record: Record) -> ComputationNode:

@@ -2,6 +2,7 @@
  *
  * Sequences are taken by rank: the frames of a time step are sorted by length, so neighbours need about the same work.
  */
+#include <math.h>
 #include <stdatomic.h>
 
 #include "levenshtein.h"
@@ -152,14 +153,36 @@ static void compare_shares(const void *job, int64_t begin, int64_t end, Workspac
         compare_share((Comparison *)job, share);
 }
 
+static bool are_all_tokens(const real *first, const real *second, int64_t count)
+{
+    int has_other = 0;
+    for (int64_t frame = 0; frame < count; frame++)
+        has_other |= !(first[frame] >= 0) | !(second[frame] >= 0);
+    return !has_other;
+}
+
+static bool has_negative(const real *ids, int64_t count)
+{
+    for (int64_t frame = 0; frame < count; frame++)
+        if (ids[frame] < 0)
+            return true;
+    return false;
+}
+
 EXPORT void kernel_edit_distance(const Call *call)
 {
     enum { COST_OF_A_FRAME = 16 };
+    const real *first = call->operand[FIRST], *second = call->operand[SECOND];
+    real *result = call->operand[RESULT];
+    if (!are_all_tokens(first, second, call->frames)) {
+        result[0] = NAN;
+        result[1] = has_negative(first, call->frames) || has_negative(second, call->frames) ? NAN : 0;
+        return;
+    }
     Comparison comparison = {call, operand_length(call, SEQUENCE_STARTS) - 1};
     comparison.shares =
         smaller(divide_up(comparison.sequences, PAIRS), worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
     team_run(call, compare_shares, &comparison, comparison.shares, comparison.shares);
-    real *result = call->operand[RESULT];
     result[0] = (real)comparison.edits;
     result[1] = (real)comparison.reference_length;
 }

@@ -1,5 +1,5 @@
 /* Edit distance between two token sequences. A block takes one sequence of the minibatch at a time. */
-#include "common.cuh"
+#include "ranking.cuh"
 
 const Index END_OF_IGNORED = -1;
 
@@ -18,7 +18,7 @@ struct Sequence {
     Index length;
     bool squash;
 
-    __device__ Index token(Index step) const { return (Index)ids[frames[step]]; }
+    __device__ Index token(Index step) const { return ids[frames[step]] >= 0 ? (Index)ids[frames[step]] : 0; }
 
     /* Repeats merge before ignored tokens drop out, so an ignored token keeps two equal ones apart. */
     __device__ bool keeps(Index step) const
@@ -94,7 +94,7 @@ __device__ inline Index count_edits(Tokens first, Tokens second, Penalties penal
 }
 
 /* Leaves each block's edits and reference tokens for sum_pairs. `tokens` has 3 and `cells` 6 for each frame. */
-extern "C" __global__ void edit_distance(const Range *, const real *first_ids, const real *second_ids,
+extern "C" __global__ void edit_distance(const Range *frames, const real *first_ids, const real *second_ids,
                                          const Index *order, const Index *starts, const Penalties *penalties,
                                          const Index *ignored, Index *tokens, const Range *all_starts, double *pairs,
                                          Cell *cells, Index squash)
@@ -107,8 +107,15 @@ extern "C" __global__ void edit_distance(const Range *, const real *first_ids, c
         edits += count_edits(first, second, *penalties, cells + 6 * start);
         reference_length += first.count;
     }
+    Index nans = 0, negatives = 0;
+    FOR_EACH(frame, 0, frames->end) {
+        nans += first_ids[frame] != first_ids[frame] || second_ids[frame] != second_ids[frame];
+        negatives += first_ids[frame] < 0 || second_ids[frame] < 0;
+    }
+    nans = whole_block().sum(nans);
+    negatives = whole_block().sum(negatives);
     if (threadIdx.x == 0) {
-        pairs[2 * blockIdx.x] = (double)edits;
-        pairs[2 * blockIdx.x + 1] = (double)reference_length;
+        pairs[2 * blockIdx.x] = nans || negatives ? not_a_number() : (double)edits;
+        pairs[2 * blockIdx.x + 1] = negatives ? not_a_number() : (double)reference_length;
     }
 }

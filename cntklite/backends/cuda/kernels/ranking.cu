@@ -1,8 +1,6 @@
 /* Which score is best: argmax, the rank of a label, and NDCG@1. */
 #include "ranking.cuh"
 
-__device__ inline real not_a_number() { return __int_as_float(0x7FC00000); }
-
 extern "C" __global__ void argmax(const Range *frames, const real *scores, real *positions, Index width, Index runs,
                                   Index team_size)
 {

@@ -1,6 +1,8 @@
 #pragma once
 #include "team.cuh"
 
+__device__ inline real not_a_number() { return __int_as_float(0x7FC00000); }
+
 struct Candidate {
     real score;
     Index position;
