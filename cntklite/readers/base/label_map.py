@@ -1,6 +1,6 @@
 """Label mapping files, which give each label of a column its class."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,9 @@ def read_label_mapping(path: Path, named_at: Location | None) -> list[str]:
     return list(labels)
 
 
-def write_label_mapping(path: Path, labels: Iterable[bytes], data_files: Sequence[Path] = ()) -> None:
-    """Writes a file that is no more readable than the data files that the labels come from."""
-    with atomic_write(path, "label mapping file", copy_of=data_files) as file:
+def write_label_mapping(path: Path, labels: Iterable[bytes], data_file: Path) -> None:
+    """Writes a file that is no more readable than the data file that the labels come from."""
+    with atomic_write(path, "label mapping file", copy_of=[data_file]) as file:
         file.writelines(label + b"\n" for label in labels)
 
 

@@ -73,7 +73,7 @@ class Reader(ABC):
         threads = config.integer("numCPUThreads", 0, lowest=-(2**31))
         self.threads = min(thread_count(threads), _MAX_THREADS)
         self._corpus: Timeline | None = None
-        self._query_ids: dict[str, int] = {}
+        self._query_ids: set[tuple[str, int]] = set()
 
     @property
     @abstractmethod
@@ -110,13 +110,13 @@ class Reader(ABC):
     def use_model_records(self, records: Mapping[str, object]) -> None:  # noqa: B027 (most readers need none)
         """Takes the records of the model that the reader is about to serve."""
 
-    def keep_queries_together(self, ids: Mapping[str, int] | Iterable[tuple[str, int]]) -> None:
+    def keep_queries_together(self, ids: Iterable[tuple[str, int]]) -> None:
         """From now on, neither shuffling nor a minibatch parts adjacent rows with the same query id.
 
         `ids` has the name of each input that holds such ids, and the place of the id in its sample.
         """
-        if dict(ids) != self._query_ids:
-            self._query_ids, self._corpus = dict(ids), None
+        if (query_ids := set(ids)) != self._query_ids:
+            self._query_ids, self._corpus = query_ids, None
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
@@ -172,17 +172,17 @@ class Reader(ABC):
             query_ids = self._query_streams()
             if self._corpus is None or not wanted.issubset(self._corpus.stream_names()):
                 self._corpus = None  # or both would be in memory at once
-                corpus = self._read(wanted | set(query_ids))
+                corpus = self._read(wanted | {stream for stream, _ in query_ids})
                 if query_ids:
                     self._group_by_query(corpus, query_ids)
                 self._corpus = corpus
         return self._corpus
 
-    def _query_streams(self) -> dict[str, int]:
-        places = {name.lower(): place for name, place in self._query_ids.items()}
-        return {stream: places[stream.lower()] for stream in self.dimensions if stream.lower() in places}
+    def _query_streams(self) -> list[tuple[str, int]]:
+        by_name = {name.lower(): name for name in self.dimensions} if self._query_ids else {}
+        return [(by_name[name.lower()], place) for name, place in sorted(self._query_ids) if name.lower() in by_name]
 
-    def _group_by_query(self, corpus: Timeline, ids: Mapping[str, int]) -> None:
+    def _group_by_query(self, corpus: Timeline, ids: list[tuple[str, int]]) -> None:
         if self.truncation_length and corpus.has_sequences:
             raise self.config.error("truncated", "truncated=true would cut queries apart; expected truncated=false.")
         with located(Location(str(self.path))):

@@ -1,6 +1,6 @@
 """Finds the queries in a corpus: runs of rows whose ids truncate to the same integer, as ranking nodes take them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from cntklite.readers.batching.timeline import Timeline
 _SEQUENCES_AT_ONCE = 4096
 
 
-def group_by_query(corpus: Timeline, ids: Mapping[str, int]) -> Groups | None:
+def group_by_query(corpus: Timeline, ids: Iterable[tuple[str, int]]) -> Groups | None:
     """Returns the groups that keep each query whole, or None if no query reaches from one sequence into the next.
 
     `ids` has each stream that holds query ids, and the place of the id in its sample.
     """
     is_first = np.ones(corpus.sequence_count + 1, bool)
-    for stream, place in ids.items():
+    for stream, place in ids:
         is_first[:-1] &= _starts_query(corpus, stream, place)
     if is_first.all():
         return None

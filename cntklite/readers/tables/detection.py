@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ def is_missing(cell: bytes) -> bool:
     return _MISSING.fullmatch(cell) is not None
 
 
-def usual_width(rows: Iterable[Sequence[bytes]]) -> int:
+def usual_width(rows: Iterable[Sized]) -> int:
     """Returns the most common number of cells in a row. Of two that are as common, the larger wins."""
     widths = Counter(map(len, rows))
     return max(widths, key=lambda width: (widths[width], width), default=0)

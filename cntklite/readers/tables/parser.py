@@ -17,8 +17,6 @@ from cntklite.readers.text.growing import GrowingArray
 from cntklite.readers.text.text_file import Mark, TextFile, marked_lines
 from cntklite.system.log import Log
 
-__all__ = ["LabelColumn", "TableParser"]
-
 _SAMPLED_LINES = 100  # to choose a dialect by, and the most that a title and a header may take
 _SAMPLED_BLOCKS = 8
 _FILLED_LINE = re.compile(rb"^[ \t\r]*+[^\n]++", re.MULTILINE)

@@ -22,7 +22,6 @@ from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.core.types import Array, DType
 from cntklite.readers.native import library as native
 from cntklite.readers.native.structures import OVERHANG, SPARE_VALUES, Cursor
-from cntklite.readers.text.numbers import to_number as to_number
 from cntklite.readers.text.threads import in_order
 from cntklite.system.files import decode, require_file
 from cntklite.system.progress import note_bytes_read

@@ -129,7 +129,7 @@ class UCIFastReader(Reader):
         numeric = TableStreams(self._numeric, {}, self.dtype).numeric_columns()  # which tell a header from data
         TableParser(file, numeric, labels, self._dialects, self.log).count_rows()
         for path, classes in found.items():
-            write_label_mapping(path, classes, [self.path])
+            write_label_mapping(path, classes, self.path)
             self.log.line(f"Wrote {len(classes)} labels to the mapping file '{path}'.")
 
     def _rows(self, streams: TableStreams) -> Rows:
