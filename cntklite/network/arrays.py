@@ -11,6 +11,7 @@ from cntklite.core.errors import CntkError
 from cntklite.core.layout import MBLayout
 from cntklite.core.minibatch import SparseRows, Stream, joined_rows
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.nodes.inputs import STATIC_AXIS
 from cntklite.nodes.node import ComputationNode
 
 
@@ -36,6 +37,8 @@ def to_stream(node: ComputationNode, data: Any, dtype: DType, layout: MBLayout |
         if columns.shape[0] != layout.column_count:
             raise node.error(f"the data has {columns.shape[0]} rows; the layout has {layout.column_count} columns.")
         return Given(Stream(columns[layout.columns], layout), False)
+    if node.axis == STATIC_AXIS and as_numbers(data, None, node.error).shape == node.shape[::-1]:
+        data = np.expand_dims(data, 0)
     if _is_sequences(node, data):
         sequences = [_rows(node, sequence, dtype, is_sequence=True) for sequence in data]
         layout = MBLayout([sequence.shape[0] for sequence in sequences])

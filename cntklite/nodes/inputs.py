@@ -14,6 +14,7 @@ from cntklite.nodes.settings import SHAPE, TEXT, Setting
 DEFAULT_AXIS = "*"
 INPUT_SUFFIX = "_input"  # ends the name of an input that, in a protobuf model, shares its name with an output
 NO_SEQUENCE_AXIS = "__noSequenceAxis"  # starts the name of an axis whose sequences are single samples
+STATIC_AXIS = f"{NO_SEQUENCE_AXIS}.static"  # of a protobuf model's input that has no batch axis, and so one sample
 
 
 def is_without_time(axis: str) -> bool:

@@ -65,3 +65,18 @@ def test_ctc_with_as_many_tokens_as_frames_takes_linear_memory():
         network.gradients("ctc", data, ["z"])["z"][0], softmax - data["tokens"][0] / 2, atol=1e-9
     )
     assert network.query([network["z"]], network["ctc"]).plan.executable.arena.nbytes < 3000 * length
+
+
+@pytest.mark.parametrize("precision", ["float", "double"])
+def test_every_place_in_a_wide_row_is_ranked_and_searched_for_nan(backends, precision):
+    width = 75  # whole vectors of each instruction set, and a rest
+    description = f"y = Input {{{width}}} ; z = Input {{{width}}}"
+    network = build(f"{description} ; best = ClassificationError (y, z) ; some = ClassificationError (y, z, topN = 40)")
+    scores = np.random.default_rng(0).integers(3, size=(1, width)).astype(float)
+    ranks = np.argsort(np.argsort(-scores[0], kind="stable"))
+    for copy in (network.CopyTo(precision=precision, device=backend) for backend in backends):
+        for place, label in enumerate(np.eye(width)[:, None]):
+            errors = copy.evaluate({"y": label, "z": scores}, ["best", "some"])
+            assert (errors["best"], errors["some"]) == (ranks[place] >= 1, ranks[place] >= 40)
+            errors = copy.evaluate({"y": label[:, ::-1], "z": np.where(label, np.nan, scores)}, ["best", "some"])
+            assert np.isnan([errors["best"], errors["some"]]).all()

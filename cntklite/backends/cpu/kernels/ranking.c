@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "team.h"
+#include "vectors.h"
 
 real first_maximum(const real *scores, int64_t count)
 {
@@ -38,17 +39,42 @@ EXPORT void kernel_argmax(const Call *call)
     share_out(call, argmax_runs, scores->runs * call->frames, 2 * scores->width);
 }
 
+enum { STRIDE = 2 * LANES, PREFETCH_DISTANCE = 2048 / sizeof(real) };
+
+/* For each lane, how many scores were ahead, and whether any was NaN. */
+typedef struct {
+    mask ahead, has_nan;
+} Counts;
+
+/* Without the prefetch, looking for NaNs slows a row that comes from memory by a fifth. */
+ALWAYS_INLINE void count_stride(Counts *counts, const real *scores, real own, bool ties_are_ahead)
+{
+    __builtin_prefetch(scores + PREFETCH_DISTANCE);
+    const vector low = *(const vector *)scores, high = *(const vector *)(scores + LANES);
+    counts->ahead -= ties_are_ahead ? (low >= own) + (high >= own) : (low > own) + (high > own);
+    counts->has_nan |= (low != low) | (high != high);
+}
+
+/* How many scores beat the one at `position`, or equal it and come earlier. NaN if any score is. */
 static real rank_of(const real *scores, int64_t count, int64_t position)
 {
     const real own = scores[position];
-    uint32_t ahead = 0, has_nan = own != own;
-    for (int64_t index = 0; index < position; index++) {
-        ahead += scores[index] >= own;
-        has_nan |= scores[index] != scores[index];
-    }
-    for (int64_t index = position + 1; index < count; index++) {
+    const int64_t own_stride = position - position % STRIDE;
+    Counts counts = {0};
+    int64_t index = 0, ahead = 0, has_nan = 0;
+    for (; index < own_stride; index += STRIDE)
+        count_stride(&counts, scores + index, own, true);
+    for (; index + STRIDE <= count; index += STRIDE)
+        count_stride(&counts, scores + index, own, false);
+    for (; index < count; index++) {
         ahead += scores[index] > own;
         has_nan |= scores[index] != scores[index];
+    }
+    for (index = own_stride; index < position; index++)
+        ahead += scores[index] == own;
+    for (int lane = 0; lane < LANES; lane++) {
+        ahead += counts.ahead[lane];
+        has_nan |= counts.has_nan[lane];
     }
     return has_nan ? NAN : (real)ahead;
 }
