@@ -137,7 +137,7 @@ def fuzz_init() -> Any:
     except cntklite.CntkError as error:
         assert [path.name for path in Path().iterdir()] == ["t.csv"]
         return str(error)
-    return cntklite.run("configFile=t.cntk", "train=[SGD=[maxEpochs=1;epochSize=0]]", "numCPUThreads=1")
+    return cntklite.run("configFile=t.cntk", "trial=[maxEpochs=1]", "numCPUThreads=1")
 
 
 def fuzz_images() -> Any:
