@@ -88,26 +88,31 @@ class _Audit:
             raise shadowed_error(entry.key, holders[0].written_path(), holders[0].where(entry.key))
 
     def _check_top_level(self, entry: Entry) -> None:
-        key, name = entry.key.lower(), quoted(entry.key)
-        if key in self._commands or key in self._variables_in_use:
+        key = entry.key.lower()
+        if key in self._commands or key in self._variables_in_use or self._readers_of(key, self._places[0]):
             return
-        if homes(key):
-            is_in_optional_section = set(homes(key)) <= set(options.OPTIONAL_SECTIONS)
-            # Such a section is absent only if the one that would hold it is there.
-            is_wanted = any(self._readers_of(home, self._places[0]) for home in homes(key))
-            if is_in_optional_section and is_wanted and not self._readers_of(key, self._places[0]):
-                self._log.warn(misplaced_message(entry.key), entry.location)
+        if self._lacks_its_section(key):
+            self._log.warn(misplaced_message(entry.key), entry.location)
         elif not entry.is_from_command_line or key in self._names_in_values:
             return
-        elif entry.is_section and entry.location == COMMAND_LINE and not entry.looks_like_command:
-            commands = ", ".join(listed_commands(self._root))
-            problem = f"the config has no section {name}, so this changes nothing. The commands are: {commands}."
-            # A script may pass one override to several configs. But `train=[...]` is meant for the one that trains.
-            if options.action_kind(key) in ACTIONS or self._root.section(key).has_own("SGD"):
-                raise CntkError(problem, COMMAND_LINE)
+        elif entry.is_section and entry.location == COMMAND_LINE and not (homes(key) or entry.looks_like_command):
+            self._report_absent_section(entry)
+        elif homes(key) or entry.is_override:
+            problem = f"{quoted(entry.key)} has no effect, because none of this run's commands uses it."
             self._log.warn(problem, COMMAND_LINE)
-        elif entry.is_override:
-            self._log.warn(f"{name} has no effect, because none of this run's commands uses it.", COMMAND_LINE)
+
+    def _lacks_its_section(self, key: str) -> bool:
+        """Whether the option belongs only in optional sections, of which this run could have had one."""
+        is_wanted = any(self._readers_of(home, self._places[0]) for home in homes(key))
+        return is_wanted and set(homes(key)) <= set(options.OPTIONAL_SECTIONS)
+
+    def _report_absent_section(self, entry: Entry) -> None:
+        commands = ", ".join(listed_commands(self._root))
+        problem = f"the config has no section {quoted(entry.key)} to change. The commands are: {commands}."
+        # A script may pass one override to several configs. But `train=[...]` is meant for the one that trains.
+        if options.action_kind(entry.key.lower()) in ACTIONS or self._root.section(entry.key).has_own("SGD"):
+            raise CntkError(problem, COMMAND_LINE)
+        self._log.warn(problem, COMMAND_LINE)
 
     def _within(self, place: Place) -> list[Place]:
         if place.kind == TOP:

@@ -97,6 +97,8 @@ def test_an_override_that_only_other_commands_use_is_pointed_out(capsys):
     assert not capsys.readouterr().err
     audited("rows2=b", top=top)
     assert "'rows2' has no effect" in capsys.readouterr().err
+    audited("outputNodeNames=z")
+    assert "'outputNodeNames' has no effect" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("text", ["fit=[SGD=[autoAdjustLR=searchBeforeEpoch]]", "autoAdjustLR=searchBeforeEpoch"])
