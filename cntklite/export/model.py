@@ -11,20 +11,21 @@ from onnx import ModelProto, helper
 from cntklite.core.errors import CntkError
 from cntklite.core.graph import ordered_components
 from cntklite.core.types import Array
-from cntklite.export import images, layers, onnx_file, packing, reductions, sequences
-from cntklite.export.cells import Wanted, export_cell
-from cntklite.export.free_sizes import DependsOnSize, Rehearsal
-from cntklite.export.graph import Graph, Shared, Value
-from cntklite.export.loops import Loop, Values
+from cntklite.export import onnx_file
+from cntklite.export.building.free_sizes import DependsOnSize, Rehearsal
+from cntklite.export.building.graph import Graph, Shared, Value
+from cntklite.export.building.scope import Exporter, Scope, refusal
+from cntklite.export.building.state import CarriedState
 from cntklite.export.outputs import readers_of
 from cntklite.export.ports import Ports
-from cntklite.export.recorded import export_recorded
-from cntklite.export.rnn_stack import export_stack
-from cntklite.export.scope import Exporter, Scope, refusal
-from cntklite.export.selections import gathered_end, selected_end
+from cntklite.export.recurrence.cells import Wanted, export_cell
+from cntklite.export.recurrence.loops import Loop, Values
+from cntklite.export.recurrence.rnn_stack import export_stack
+from cntklite.export.sequence_use import gathered_end, selected_end
 from cntklite.export.stand_ins import with_two_sizes
-from cntklite.export.state import CarriedState
 from cntklite.export.streaming import require_streamable
+from cntklite.export.translators import images, layers, packing, reductions, sequences
+from cntklite.export.translators.recorded import export_recorded
 from cntklite.network.free_inputs import free_inputs
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from cntklite.core.types import Array
-from cntklite.export.graph import MAX_SMALL_CONSTANT
+from cntklite.export.building.graph import MAX_SMALL_CONSTANT
 from cntklite.system.files import atomic_write, check_output
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit

@@ -5,17 +5,14 @@ from collections.abc import Mapping, Sequence
 from onnx import ValueInfoProto
 
 from cntklite.core.types import INDEX
-from cntklite.export.graph import Value
-from cntklite.export.scope import Axis, Scope
-from cntklite.export.selections import has_lengths_from_data, works_along_time
-from cntklite.matrix import per_sequence
-from cntklite.nodes.inputs import DEFAULT_AXIS, NO_SEQUENCE_AXIS, InputValue
+from cntklite.export.building.graph import Value
+from cntklite.export.building.scope import Axis, Scope
+from cntklite.export.sequence_use import has_lengths_from_data, works_along_time
+from cntklite.nodes.inputs import DEFAULT_AXIS, InputValue, is_without_time
 from cntklite.nodes.node import ComputationNode
-from cntklite.nodes.packing import ToBatchAxis, ToSequence, ToSequenceLike, UnpackBatchAxis
+from cntklite.nodes.packing import ToSequence, ToSequenceLike, UnpackBatchAxis
 from cntklite.nodes.sequences import axis_of
 
-# How the names start of those axes that have one frame for each sequence.
-_AXES_WITHOUT_TIME = (NO_SEQUENCE_AXIS, per_sequence.axis_for("").removesuffix(")"), f"{ToBatchAxis.operation}(")
 _READERS_OF_SAMPLES = (ToSequence, ToSequenceLike, UnpackBatchAxis)
 
 
@@ -36,7 +33,7 @@ class Ports:
         self._axes_with_time = {
             axis
             for axis, maker in axis_makers.items()
-            if not axis.startswith(_AXES_WITHOUT_TIME) and not (axis in of_samples and isinstance(maker, InputValue))
+            if not is_without_time(axis) and not (axis in of_samples and isinstance(maker, InputValue))
         }
         self._inputs: list[InputValue] = []
         self._length_inputs: list[ValueInfoProto] = []

@@ -1,4 +1,4 @@
-"""Copies of a network in which the free dimensions have sizes that can be told apart. See `free_sizes`."""
+"""Copies of a network in which the free dimensions have sizes that can be told apart. See `building.free_sizes`."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress

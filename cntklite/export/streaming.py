@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cntklite.export.scope import refusal
-from cntklite.export.selections import selected_end, works_along_time
+from cntklite.export.building.scope import refusal
+from cntklite.export.sequence_use import selected_end, works_along_time
 from cntklite.nodes.inputs import InputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import PastValue

@@ -4,7 +4,7 @@ import pytest
 
 from cntklite.export.model import export
 from tests.export.running import LENGTHS, operators, random_inputs, run, session_for, with_random_weights
-from tests.support import assert_close, build, job_for
+from tests.support import assert_close, build, job_for, write
 
 PARTS = """
     x = Input {3} ; other = Input {2}
@@ -80,7 +80,29 @@ def test_brainscript(expected, description):
     check(build(f"{PARTS}\n{description} ; outputNodes = ({'z' if ' z = ' in description else 'y'})"), expected)
 
 
-def test_a_delay_for_each_gate_as_in_ndl():
+NDL = """
+    load = macros ; run = network
+    macros = [
+        Stable(v) = Scale(Exp(Parameter(1, 1)), v)
+        Sum(x, h) = Plus(Plus(Times(Parameter(2, 3), x), Parameter(2, 1)), Times(Parameter(2, 2), Stable(h)))
+        Gate(x, h, c) = Sigmoid(Plus(Sum(x, h), DiagTimes(Parameter(2, 1), Stable(c))))
+    ]
+    network = [
+        x = Input(3)
+        dh = PastValue(2, y) ; dc = PastValue(2, ct)
+        ct = Plus(ElementTimes(Gate(x, dh, dc), dc), ElementTimes(Gate(x, dh, dc), Tanh(Sum(x, dh))))
+        y = ElementTimes(Gate(x, dh, ct), Tanh(ct))
+        OutputNodes = (y)
+    ]
+"""
+
+
+def test_ndl():
+    job = job_for(f"NDLNetworkBuilder = [networkDescription = {write('lstm.ndl', NDL)}]")
+    check(job.build(job.root), "LSTM")
+
+
+def test_simple_network_builder_with_a_delay_for_each_gate():
     criteria = "trainingCriterion = SquareError ; evalCriterion = SquareError"
     job = job_for(f"SimpleNetworkBuilder = [rnnType = LSTM ; layerSizes = 3:2:4 ; {criteria}]")
     check(job.build(job.root), "LSTM")

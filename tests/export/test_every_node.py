@@ -5,8 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from cntklite import CntkError
-from cntklite.export.formulas import FORMULAS
 from cntklite.export.model import export
+from cntklite.export.translators.formulas import FORMULAS
 from cntklite.matrix import instructions
 from tests.export.running import run, session_for
 from tests.nodes.cases import OPERATIONS, make

@@ -1,15 +1,13 @@
 """One exported graph serves every size of an input's free dimensions."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest
 
-from cntklite import Network, nodes
+from cntklite import CntkError, Network, load_model, nodes
 from cntklite.export.model import export
 from tests.export.running import run, session_for, with_random_weights
-from tests.support import assert_close
+from tests.support import DATA, assert_close
 from tests.terminal import command
 
 
@@ -69,15 +67,22 @@ def test_sizes_that_must_agree_are_checked():
         run(session, {"a": [[[5, 7]]], "b": [[[1, 2, 3]]]})
 
 
-def test_what_changes_with_the_size_needs_a_shape(monkeypatch):
+def test_what_changes_with_the_size_is_refused():
     network = network_for(lambda x: convolved(x, 5, 4), (16, 16), freeAxes=(1, 2))
-    monkeypatch.setattr(Network, "Load", lambda *_, **__: network)
-    refused = command("export", "model.dnn", "out.onnx")
-    assert re.search(r"node 'y' \(Convolution\).*every size of a free dimension; fix it with --shape", refused.err)
-    assert "expected (2, any, any)" in command("export", "model.dnn", "out.onnx", "--shape", "x=3,9,11").err
-    assert "Input x: (batch, 2, 9, 11)" in command("export", "model.dnn", "out.onnx", "--shape", "x=2,9,11").err
-    inputs = {"x": list(np.random.default_rng(0).normal(size=(2, 1, 2, 9, 11)))}
-    assert_close(run(session_for(onnx.load("out.onnx")), inputs), network.evaluate(inputs), 1e-5)
+    with pytest.raises(CntkError, match=r"node 'y' \(Convolution\).*size of a free dimension; fix it with --shape"):
+        export(network, [network["y"]])
+
+
+def test_the_command_fixes_a_shape():
+    path = DATA / "protobuf" / "coverage" / "free_dimensions.model"
+    assert "Input x: (batch, 2, x_dim2, x_dim3)" in command("export", path, "out.onnx").err
+    assert "expected (2, any, any)" in command("export", path, "out.onnx", "--shape", "x=3,9,11").err
+    assert "expected a name and sizes" in command("export", path, "out.onnx", "--shape", "x").err
+    log = command("export", path, "out.onnx", "--shape", "x=2,9,11").err
+    assert "Input x: (batch, 2, 9, 11)\nInput v: (batch, v_dim1, 3)" in log
+    rng = np.random.default_rng(0)
+    inputs = {"x": [rng.normal(size=(2, 2, 9, 11))], "v": [rng.normal(size=(2, 4, 3))]}
+    assert_close(run(session_for(onnx.load("out.onnx")), inputs), load_model(path).evaluate(inputs), 1e-5)
 
 
 def test_weights_that_fit_one_size_fix_it():

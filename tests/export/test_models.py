@@ -1,5 +1,6 @@
 """Whole models, through the command."""
 
+import json
 import re
 import sys
 from collections import Counter
@@ -214,6 +215,21 @@ def test_errors(arguments, message):
     assert status == 1
     assert re.fullmatch(f"EXCEPTION occurred: .*{message}.*\n", log)
     assert [path.read_bytes() for path in Path().iterdir()] == [data]
+
+
+def test_a_private_model_gives_a_private_file():
+    (model := Path("model.dnn")).write_bytes((DATA / "simple-double.dnn").read_bytes())
+    model.chmod(0o600)
+    exported(model)
+    assert Path("out.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_tables_encoding_travels_with_the_graph():
+    network = Network(nodes.Tanh(nodes.Input(2)))
+    network.records["table"] = {"columns": ["a", "b"]}
+    network.save("model.dnn")
+    (entry,) = exported("model.dnn").metadata_props
+    assert (entry.key, json.loads(entry.value)) == ("cntklite.table", network.records["table"])
 
 
 def test_a_missing_package_is_named(monkeypatch):

@@ -1,17 +1,20 @@
 """Models that CNTK's Python API saved give, in ONNX Runtime, what CNTK computed."""
 
+import json
+
 import pytest
 
 import cntklite
 from cntklite.export.model import export
 from cntklite.formats.protobuf.naming import INPUT_SUFFIX
 from tests.export.running import operators, run, session_for
-from tests.support import SHARED, assert_close, golden_value, needs_shared, shared_json
+from tests.support import DATA, SHARED, assert_close, golden_value
 
+FOLDERS = [DATA / "protobuf" / "coverage", *(SHARED / "golden").glob("v2_models")]
 CASES = {
-    case["id"]: (SHARED / "golden" / folder / case["file"], case)
-    for folder in ("v2_coverage", "v2_models")
-    for case in shared_json(f"golden/{folder}/v2_models.json", {"cases": []})["cases"]
+    case["id"]: (folder / case["file"], case)
+    for folder in FOLDERS
+    for case in json.loads((folder / "v2_models.json").read_text())["cases"]
     if case["file"].endswith(".model")
 }
 REFUSED = {
@@ -27,7 +30,6 @@ def as_sequences(value):
     return value if isinstance(value, list) else [value]
 
 
-@needs_shared
 @pytest.mark.parametrize("name", CASES)
 def test_onnx_runtime_gives_cntks_values(name):
     path, case = CASES[name]

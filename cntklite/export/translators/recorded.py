@@ -8,9 +8,9 @@ import numpy as np
 
 from cntklite.core.shape import dense_strides
 from cntklite.core.types import INDEX, Array, DType
-from cntklite.export.formulas import FORMULAS
-from cntklite.export.graph import Graph, Shape, Value
-from cntklite.export.scope import Scope, counting, refusal
+from cntklite.export.building.graph import Graph, Shape, Value
+from cntklite.export.building.scope import Scope, counting, refusal
+from cntklite.export.translators.formulas import FORMULAS
 from cntklite.matrix.instructions import Instruction, Map, MatMul, Op, Step
 from cntklite.matrix.passes.schedule import live_instructions
 from cntklite.matrix.program import Program

@@ -8,9 +8,9 @@ from onnx import ValueInfoProto, numpy_helper
 
 from cntklite.core.graph import order_within
 from cntklite.core.types import DType
-from cntklite.export.graph import Graph, Value
-from cntklite.export.scope import Scope, refusal
-from cntklite.export.sequences import History, boundary, initial_steps, reaches_a_step
+from cntklite.export.building.graph import Graph, Value
+from cntklite.export.building.scope import Scope, refusal
+from cntklite.export.translators.sequences import History, boundary, initial_steps, reaches_a_step
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
 

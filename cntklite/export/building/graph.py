@@ -13,8 +13,8 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper
 
 from cntklite.core.types import INDEX, Array, DType
-from cntklite.export.free_sizes import Formula, Pair, Rehearsal, SeenDimensions
-from cntklite.export.operators import Operator, merged, needed_for
+from cntklite.export.building.free_sizes import Formula, Pair, Rehearsal, SeenDimensions
+from cntklite.export.building.operators import Operator, merged, needed_for
 
 Shape = tuple[int, ...]
 
@@ -122,6 +122,7 @@ class Graph:
         return result
 
     def before_reshaping(self, x: Operand) -> str:
+        """Names what a value was before any Reshapes that led to it."""
         name = self.name(x)
         return self._reshaped_from.get(name, name)
 
@@ -139,6 +140,7 @@ class Graph:
         self._operators.append(Operator("Identity", [self.name(x)], [name], {}, name))
 
     def name(self, x: Operand) -> str:
+        """Names an operand, and adds it to the graph if it is a constant."""
         if isinstance(x, str):
             return x
         if isinstance(x, Value):
@@ -236,7 +238,7 @@ class Graph:
             return self.reshaped(x, shape)
         if isinstance(x.contents, str):
             return Value(self.op("Transpose", x, perm=[0, *(k + 1 for k in order)]), shape, x.has_frames)
-        label = x.label and f"{x.label}/transposed{''.join(map(str, order))}"
+        label = x.label and f"{x.label}/{'x'.join(map(str, x.shape))}_transposed{''.join(map(str, order))}"
         return Value(x.contents.reshape(x.shape).transpose(order), shape, False, label)
 
     def aligned(self, x: Value, rank: int) -> Value:

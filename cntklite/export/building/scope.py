@@ -11,8 +11,8 @@ import numpy as np
 
 from cntklite.core.errors import CntkError, UnsupportedError
 from cntklite.core.types import INDEX
-from cntklite.export.graph import Graph, Operand, Shape, Value
-from cntklite.export.state import CarriedState
+from cntklite.export.building.graph import Graph, Operand, Shape, Value
+from cntklite.export.building.state import CarriedState
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.sequences import axis_of
 

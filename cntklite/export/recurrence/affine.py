@@ -14,8 +14,8 @@ from functools import reduce
 import numpy as np
 
 from cntklite.core.types import Array, DType
-from cntklite.export.graph import Value
-from cntklite.export.recorded import NodeRecording, positions_of
+from cntklite.export.building.graph import Value
+from cntklite.export.translators.recorded import NodeRecording, positions_of
 from cntklite.matrix.instructions import Instruction, Map, MatMul
 from cntklite.matrix.tensor import Buffer, Tensor
 from cntklite.nodes.node import ComputationNode

@@ -7,7 +7,7 @@ that a caller starts a sequence with a row of zeros, whatever the model.
 import math
 from dataclasses import dataclass
 
-from cntklite.export.graph import Graph, Operand, Shape
+from cntklite.export.building.graph import Graph, Operand, Shape
 
 
 @dataclass

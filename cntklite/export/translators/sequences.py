@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cntklite.core.types import INDEX
-from cntklite.export.graph import Graph, Value
-from cntklite.export.recorded import export_recorded
-from cntklite.export.scope import Axis, Exporter, Scope, counting, longest_of, refusal
-from cntklite.export.selections import selected_end
+from cntklite.export.building.graph import Graph, Value
+from cntklite.export.building.scope import Axis, Exporter, Scope, counting, longest_of, refusal
+from cntklite.export.sequence_use import selected_end
+from cntklite.export.translators.recorded import export_recorded
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
 from cntklite.nodes.sequences import GatherPacked, PackedIndex, ReconcileDynamicAxis, ScatterPacked, Where, axis_of

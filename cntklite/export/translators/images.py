@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cntklite.core.types import INDEX
-from cntklite.export.free_sizes import DependsOnSize
-from cntklite.export.graph import Graph, Shape, Value
-from cntklite.export.scope import Exporter, Scope, counting, refusal
+from cntklite.export.building.free_sizes import DependsOnSize
+from cntklite.export.building.graph import Graph, Shape, Value
+from cntklite.export.building.scope import Exporter, Scope, counting, refusal
 from cntklite.matrix.image_ops import SlidingWindow, Windows
 from cntklite.nodes.images.convolution import Convolution
 from cntklite.nodes.images.cropping import Crop

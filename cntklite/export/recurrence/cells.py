@@ -11,12 +11,21 @@ import numpy as np
 
 from cntklite.core.graph import ordered_components
 from cntklite.core.types import Array
-from cntklite.export.affine import ACTIVATIONS, Activation, Affine, Algebra, Atom, Product, Unrecognised, as_matrix
-from cntklite.export.cell_operators import CellOperator, run_cell
-from cntklite.export.graph import Value
-from cntklite.export.loops import Export, Loop, Values
-from cntklite.export.selections import End
-from cntklite.export.sequences import initial_state, initial_steps
+from cntklite.export.building.graph import Value
+from cntklite.export.recurrence.affine import (
+    ACTIVATIONS,
+    Activation,
+    Affine,
+    Algebra,
+    Atom,
+    Product,
+    Unrecognised,
+    as_matrix,
+)
+from cntklite.export.recurrence.cell_operators import CellOperator, run_cell
+from cntklite.export.recurrence.loops import Export, Loop, Values
+from cntklite.export.sequence_use import End
+from cntklite.export.translators.sequences import initial_state, initial_steps
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.recurrent import DelayedValue
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cntklite.core.types import INDEX
-from cntklite.export.graph import Graph, Value
-from cntklite.export.scope import Axis, Exporter, Scope, longest_of
+from cntklite.export.building.graph import Graph, Value
+from cntklite.export.building.scope import Axis, Exporter, Scope, longest_of
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.packing import (
     ToBatchAxis,

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from cntklite.export.graph import Value
-from cntklite.export.recorded import REDUCTIONS, export_recorded
-from cntklite.export.scope import Exporter, Scope
+from cntklite.export.building.graph import Value
+from cntklite.export.building.scope import Exporter, Scope
+from cntklite.export.translators.recorded import REDUCTIONS, export_recorded
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.reductions import ReduceElements
 from cntklite.nodes.settings import listed

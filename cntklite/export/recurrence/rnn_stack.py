@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntklite.core.types import Array
-from cntklite.export.cell_operators import CellOperator, run_cell
-from cntklite.export.graph import Value
-from cntklite.export.scope import Axis, Scope, refusal
-from cntklite.export.selections import works_along_time
+from cntklite.export.building.graph import Value
+from cntklite.export.building.scope import Axis, Scope, refusal
+from cntklite.export.recurrence.cell_operators import CellOperator, run_cell
+from cntklite.export.sequence_use import works_along_time
 from cntklite.nodes.rnn_stack import OptimizedRNNStack
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cntklite.backends.reference.formulas import SMALLEST_LOG, SMALLEST_LOG_ARGUMENT
-from cntklite.export.graph import Graph
+from cntklite.export.building.graph import Graph
 
 Formula = Callable[..., str]
 

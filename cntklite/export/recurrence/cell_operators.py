@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cntklite.core.types import Array
-from cntklite.export.graph import Operand, Value
-from cntklite.export.scope import Axis, Scope
+from cntklite.export.building.graph import Operand, Value
+from cntklite.export.building.scope import Axis, Scope
 
 
 class CellOperator(NamedTuple):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from cntklite.export.graph import Value
-from cntklite.export.recorded import export_recorded
-from cntklite.export.scope import Exporter, Scope, counting, refusal
+from cntklite.export.building.graph import Value
+from cntklite.export.building.scope import Exporter, Scope, counting, refusal
+from cntklite.export.translators.recorded import export_recorded
 from cntklite.nodes.filling import ConstantLike
 from cntklite.nodes.linear_algebra import Times
 from cntklite.nodes.node import ComputationNode

@@ -1,0 +1,1 @@
+"""Turns recurrences into ONNX's LSTM, GRU or RNN, or failing those into a Scan."""

@@ -1,0 +1,1 @@
+"""Turns one node at a time into ONNX operators."""
