@@ -33,7 +33,7 @@ conformance: $(VENV)/.tools
 	PATH="$(abspath $(BIN)):$$PATH" CNTKLITE=$(abspath $(BIN)/cntklite) $(BIN)/python tools/checks/conformance.py
 
 docs: $(VENV)/.installed
-	$(BIN)/python tools/generate/node_reference.py > docs/nodes.md
+	$(BIN)/python tools/generate/node_reference.py > docs/reference/nodes.md
 
 clean:
 	rm -rf $(VENV) build output *.egg-info

@@ -11,7 +11,7 @@ import cntklite
 from cntklite.nodes.node import REGISTRY
 from tests.support import ROOT, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -64,4 +64,4 @@ def test_links_lead_somewhere(page):
 
 def test_the_node_reference_is_current():
     page = runpy.run_path(str(ROOT / "tools/generate/node_reference.py"))["page"]()
-    assert (ROOT / "docs/nodes.md").read_text() == page, "run `make docs`"
+    assert (ROOT / "docs/reference/nodes.md").read_text() == page, "run `make docs`"

@@ -1,4 +1,4 @@
-"""Turns the output of run.py into the table of docs/performance.md, and draws the README's chart.
+"""Turns the output of run.py into the table of docs/reference/performance.md, and draws the README's chart.
 
 python tools/benchmark/report.py RESULTS.jsonl docs/speed.png
 """

@@ -1,4 +1,4 @@
-"""Prints docs/nodes.md from the nodes' own declarations."""
+"""Prints docs/reference/nodes.md from the nodes' own declarations."""
 
 import inspect
 import math
