@@ -39,7 +39,7 @@ EXPORT void kernel_argmax(const Call *call)
     share_out(call, argmax_runs, scores->runs * call->frames, 2 * scores->width);
 }
 
-enum { STRIDE = 2 * LANES, PREFETCH_DISTANCE = 2048 / sizeof(real) };
+enum { STRIDE = 2 * LANES, PER_CACHE_LINE = 64 / sizeof(real), PREFETCH_DISTANCE = 32 * PER_CACHE_LINE };
 
 /* For each lane, how many scores were ahead, and whether any was NaN. */
 typedef struct {
@@ -49,7 +49,8 @@ typedef struct {
 /* Without the prefetch, looking for NaNs slows a row that comes from memory by a fifth. */
 ALWAYS_INLINE void count_stride(Counts *counts, const real *scores, real own, bool ties_are_ahead)
 {
-    __builtin_prefetch(scores + PREFETCH_DISTANCE);
+    for (int line = 0; line < STRIDE; line += PER_CACHE_LINE)
+        __builtin_prefetch(scores + PREFETCH_DISTANCE + line);
     const vector low = *(const vector *)scores, high = *(const vector *)(scores + LANES);
     counts->ahead -= ties_are_ahead ? (low >= own) + (high >= own) : (low > own) + (high > own);
     counts->has_nan |= (low != low) | (high != high);
@@ -61,7 +62,8 @@ static real rank_of(const real *scores, int64_t count, int64_t position)
     const real own = scores[position];
     const int64_t own_stride = position - position % STRIDE;
     Counts counts = {0};
-    int64_t index = 0, ahead = 0, has_nan = 0;
+    int64_t index = 0;
+    real_bits ahead = 0, has_nan = 0;
     for (; index < own_stride; index += STRIDE)
         count_stride(&counts, scores + index, own, true);
     for (; index + STRIDE <= count; index += STRIDE)
