@@ -19,6 +19,9 @@ class Report(Test):
 
     def run(self, result: CommandResult) -> None:
         reader, network = self._reader(), self.job.load(self.config)
+        if self.job.root.texts("command", []) == [self.config.name] and self.config.has("predictFile"):
+            problem = f"'{self.config.name}' does not read predictFile. To score another table, give it as file=."
+            self.log.warn(problem, self.config.where("predictFile"))
         self.job.report_unread()
         result.figures = self.measure(network, reader)
 

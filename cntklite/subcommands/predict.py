@@ -4,6 +4,7 @@ import argparse
 from contextlib import ExitStack
 from pathlib import Path
 
+from cntklite.backends import select_backend
 from cntklite.network.network import Network
 from cntklite.preprocessing.dates import DATE_ORDERS
 from cntklite.preprocessing.notation import Notation
@@ -36,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    log, predictor = Log(), Predictor(Network.Load(arguments.model, device="cpu"))
+    backend = select_backend("cpu", -1)  # on all cores but the one that reads the table
+    log, predictor = Log(), Predictor(Network.Load(arguments.model, device=backend))
     with ExitStack() as files:
         matched = files.enter_context(open_matched(arguments.data, predictor.encoding, given_notation(arguments), log))
         write: Write = write_stdout

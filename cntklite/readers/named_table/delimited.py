@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, repeat
 from typing import TextIO
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.layout import starts_of
 from cntklite.preprocessing.cells import name_key
-from cntklite.readers.named_table.grid import SAMPLED_ROWS, GridTable, Lines
+from cntklite.readers.named_table.grid import SAMPLED_ROWS, Block, GridTable, Lines
 from cntklite.readers.named_table.header import REMARK, Expected, Row
 from cntklite.readers.tables.detection import choose_dialect
 from cntklite.readers.text.text_file import MAX_LINE_BYTES
@@ -51,23 +51,46 @@ class DelimitedTable(GridTable):
         if head and head[0].count("\0") > len(head[0]) // 4:
             raise CntkError("the file is not text; expected a table in UTF-8, or Unicode text.", Location(source))
         self.delimiter = _delimiter(head or [""], expected)
-        lines: Iterator[str] = chain(head, file)
+        self._lines: Iterator[str] = chain(head, file)
         if self.delimiter == " ":
-            lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
-        self._reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+            self._lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in self._lines)
+        self._lines_read = 0
         super().__init__(source, expected, log)
 
-    def _next_lines(self, count: int) -> Lines:
-        first, rows = self._reader.line_num + 1, list[Row]()
+    def _next_block(self, count: int) -> Lines | Block:
+        """Lines without quotes need no parser, and cutting them all at once takes a quarter of the time."""
+        lines, width = list(islice(self._lines, count)), len(self.names)
+        if cells := self._plain_cells(lines):
+            may_repeat_header = self._header and self._header[0] in cells[::width]
+            if not (may_repeat_header or self._may_be_footer(cells[-width:])):
+                self._lines_read += len(lines)
+                return Block(cells, np.arange(self._lines_read - len(lines), self._lines_read) + 1)
+        return self._next_lines(count, lines)
+
+    def _plain_cells(self, lines: list[str]) -> list[str]:
+        """The cells of lines that have no quotes, and each the table's number of cells. Otherwise nothing."""
+        mark, width = self.delimiter, len(self.names)
+        if mark == " " or width == 1 or set(map(str.count, lines, repeat(mark))) != {width - 1}:
+            return []
+        if lines[0].count(f"{mark} ") == width - 1:
+            mark += " "
+        text = mark.join(map(str.rstrip, lines, repeat("\r\n")))
+        cells = [] if '"' in text else text.split(mark)
+        return cells if len(cells) == width * len(lines) else []
+
+    def _next_lines(self, count: int, ahead: Iterable[str] = ()) -> Lines:
+        reader = csv.reader(chain(ahead, self._lines), delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        first, rows = self._lines_read + 1, list[Row]()
         try:
-            rows.extend(islice(self._reader, count))
+            rows.extend(islice(reader, count))
         except csv.Error as error:
             problem = (
                 f"cannot read this row: {error}. A cell that starts with a quote must end with one, "
                 "and a quote inside it is written twice."
             )
             raise CntkError(problem, Location(self.source, first + sum(map(_line_count, rows)))) from None
-        if self._reader.line_num + 1 - first == len(rows):
+        self._lines_read += reader.line_num
+        if reader.line_num == len(rows):
             return Lines(rows, np.arange(first, first + len(rows)))
         return Lines(rows, first + starts_of(np.array(list(map(_line_count, rows))))[:-1])
 

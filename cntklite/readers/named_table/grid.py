@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -35,6 +35,17 @@ class Lines(NamedTuple):
         return Lines(self.rows + later.rows, np.concatenate([self.numbers, later.numbers])) if self.rows else later
 
 
+class Block(NamedTuple):
+    """Rows of data with the table's number of cells, end to end."""
+
+    cells: list[str]
+    numbers: Array
+
+    @staticmethod
+    def of(rows: Iterable[Row], numbers: Array) -> "Block":
+        return Block(list(chain.from_iterable(rows)), numbers)
+
+
 class GridTable(Table):
     has_lines = True
 
@@ -53,21 +64,33 @@ class GridTable(Table):
     def _next_lines(self, count: int) -> Lines:
         """Reads so many more rows, or fewer at the end."""
 
+    def _next_block(self, count: int) -> Lines | Block:
+        """Reads as `_next_lines` does, but may give rows that are all regular as a Block."""
+        return self._next_lines(count)
+
     def batches(self, places: Mapping[str, int]) -> Iterator[Rows]:
+        width = len(self.names)
+        for cells, numbers in self._blocks():
+            if cells:
+                yield Rows(self.source, {name: cells[place::width] for name, place in places.items()}, numbers)
+
+    def _blocks(self) -> Iterator[Block]:
         held, at_end = self._head, False  # rows at the bottom wait, in case they are no part of the table
         while not at_end:
             count = max(self.rows_at_once, len(held.rows))  # so that a long wait takes linear time
-            lines = self._next_lines(count)
+            lines = self._next_block(count)
+            if isinstance(lines, Block):
+                yield from (self._regular(held), lines)
+                held = held.part(0, 0)
+                continue
             at_end, lines = len(lines.rows) < count, held.then(lines)
             end = len(lines.rows)
             while end and self._may_be_footer(lines.rows[end - 1]):
                 end -= 1
             if at_end:
                 end = self._end_of_data(lines, end)
-            held, lines = lines.part(end), self._regular(lines.part(0, end))
-            if lines.rows:
-                cells, step = list(chain.from_iterable(lines.rows)), len(lines.rows[0])
-                yield Rows(self.source, {name: cells[place::step] for name, place in places.items()}, lines.numbers)
+            held = lines.part(end)
+            yield self._regular(lines.part(0, end))
 
     def _may_be_footer(self, row: Row) -> bool:
         filled = [cell for cell in row if cell.strip()]
@@ -89,11 +112,11 @@ class GridTable(Table):
         is_row = len(footer) == 1 and not notes and len(lines.rows[footer[0]]) >= len(self.names)
         return footer[0] + 1 if is_row else end
 
-    def _regular(self, lines: Lines) -> Lines:
-        """The rows that have data, all with the same number of cells."""
+    def _regular(self, lines: Lines) -> Block:
+        """The rows that have data."""
         width, lengths = len(self.names), set(map(len, lines.rows))
         if lengths == {width} and self._header not in lines.rows:
-            return lines
+            return Block.of(*lines)
         kept = [place for place, row in enumerate(lines.rows) if not self._is_skipped(row)]
         rows, numbers = [lines.rows[place] for place in kept], lines.numbers[kept]
         short = [place for place, row in enumerate(rows) if len(row) < width]
@@ -105,7 +128,7 @@ class GridTable(Table):
             problem = f"found {len(row)} columns in {quoted(self.delimiter.join(row))}; expected {width}."
             advice = "A cell with a separator or a line break in it needs quotes."
             raise CntkError(f"{problem} {advice}", Location(self.source, int(numbers[min(wrong)])))
-        return Lines([row[:width] + [""] * (width - len(row)) for row in rows], numbers)
+        return Block.of((row[:width] + [""] * (width - len(row)) for row in rows), numbers)
 
     def _is_skipped(self, row: Row) -> bool:
         """Blank lines and comments are, and the headers that repeat where files were joined."""

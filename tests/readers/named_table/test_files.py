@@ -10,6 +10,7 @@ import pytest
 
 from cntklite import CntkError
 from cntklite.preprocessing.cells import texts_of
+from cntklite.readers.named_table import table as table_module
 from cntklite.readers.named_table.header import Expected
 from cntklite.readers.named_table.opening import open_table
 from cntklite.system.log import Log
@@ -50,6 +51,17 @@ SAVED = {
 @pytest.mark.parametrize(("names", "has_header"), [(["approve"], None), (["-1"], None), (HEADER, True)])
 def test_ways_to_save_a_table(how, names, has_header):
     assert read(SAVED[how], names, has_header)[0] == ALL
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_long_file_is_read_in_parts(end, monkeypatch):
+    monkeypatch.setattr(table_module, "_CELLS_AT_ONCE", 1)
+    rows = [[str(cell) for cell in row] for row in loans(900)]
+    rows[400][2], rows[500:700] = "two\nlines", [[""] * 4] * 200
+    text = table([HEADER, *rows[:300], HEADER, *rows[300:], ["Total", "1", "", ""]], end=end)
+    cells, lines = read(text.replace("two\nlines", '"two\nlines"').replace('""', '"'))
+    assert cells == [HEADER, *rows]
+    assert lines == [*range(2, 302), *range(303, 404), *range(405, 904)]
 
 
 def test_quoted_cells_and_their_lines():
