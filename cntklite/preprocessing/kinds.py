@@ -19,6 +19,7 @@ MAX_NUMBERED_CLASSES = 20
 _SAMPLED_ROWS = 1000
 _READABLE_SHARE = 0.8  # of a column's cells, for it to hold numbers or dates
 _MAX_NOTES = 5  # different words, such as "pending", that may fill any share of a column of numbers
+_PLAIN_NUMBERS = re.compile(r"(?: ?-?\d++(?:\.\d++)?(?:e[-+]\d++)?\n)++")  # which wide tables are full of
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|index|idx|row( ?(names?|n[or]|num(ber)?|id))?|unnamed \d+|index level \d+"
 )
@@ -44,6 +45,8 @@ def written_kind(rows: Rows, column: str) -> Kind:
         return "date" if cells.dtype.kind == "M" else "number"
     filled = list(filter(None, cells))
     sample = Distinct.of(filled[:: max(1, len(filled) // _SAMPLED_ROWS)])
+    if sample.texts and _PLAIN_NUMBERS.fullmatch("\n".join([*sample.texts, ""])):
+        return "number"
     counts = dict(zip(sample.texts, sample.counts().tolist(), strict=True))
     texts = [text for text in counts if not is_missing_quantity(text)]
     notes = [text for text in texts if not re.search(r"\d", text)]

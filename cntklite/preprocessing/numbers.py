@@ -81,6 +81,7 @@ class NumberReader:
     def __init__(self, delimiter: str, given_mark: str = "", usual_mark: str = "") -> None:
         """`usual_mark` decides where the table itself does not."""
         self._delimiter, self._given_mark, self._usual_mark = delimiter, given_mark, usual_mark
+        self._shown: set[str] | None = None  # the marks that any columns show
         self.marks: dict[str, str] = {}
         self.units: dict[str, str] = {}  # a column that is listed takes no other unit, but for a first currency
 
@@ -130,9 +131,10 @@ class NumberReader:
         other = "," if found == "." else "."
         # Someone who writes three decimals would not write 870 without any.
         is_beside_hundreds = any(map(_HUNDREDS.fullmatch, digits))
-        shown = {_shown_mark(each[:1000]) for each in rows.columns.values()} - {""}
-        if len(shown) == 1:
-            return shown.pop()
+        if self._shown is None:
+            self._shown = {_shown_mark(each[:1000]) for each in rows.columns.values()} - {""}
+        if len(self._shown) == 1:
+            return min(self._shown)
         if self._usual_mark:
             return self._usual_mark
         if self._delimiter == found or (is_beside_hundreds and self._delimiter != ","):

@@ -83,8 +83,9 @@ class Scaling:
 
     def slots(self, numbers: Array) -> Slots:
         values = np.array([*self.values, math.nan])
-        places = values[:-1].searchsorted(numbers)
-        slots = np.where(values[places] == numbers, places, -1)
+        slack = np.abs(values) * 1e-14  # programs differ in how they round the last digit
+        places = (values + slack)[:-1].searchsorted(numbers)
+        slots = np.where(numbers >= (values - slack)[places], places, -1)
         if self.has_gaps:
             slots[np.isnan(numbers)] = len(self.values)
         return Slots.one_each(slots)

@@ -56,7 +56,8 @@ def find_start(rows: list[Row], expected: Expected) -> Start:
         first = next((at for at, row in filled.items() if len(row) >= width and _filled(row) >= min(width, 2)), 0)
         if expected.has_header is None:
             width = _used_width(list(filled.values()), width)
-        else:  # a row of gaps at the top is still a row
+        elif not any(row[0] and not _is_quantity(row[0]) for at, row in filled.items() if at < first):
+            # Without a title above them, rows of gaps at the top are still rows.
             first = next((at for at, row in enumerate(rows) if len(row) >= width and not is_remark(row)), first)
         return Start(first, [str(number + 1) for number in range(width)], None)
 

@@ -87,9 +87,10 @@ class MatchedTable:
         if text := next(filter(categories.has_in_other_encoding, unseen), ""):
             problem = "only one of this file and the training table is in UTF-8. Save both as 'CSV UTF-8'."
             raise rows.cell_error(name, int((cells.codes == cells.texts.index(text)).argmax()), problem)
-        if not categories.has_rare:
-            flags = cells.spread(list(map(set(unseen).__contains__, cells.texts)), bool)
-            problem = "training never saw it, so it counts as 'other'."
+        flags = cells.spread(list(map(set(unseen).__contains__, cells.texts)), bool)
+        # Where training had rare values too, some are to be expected.
+        if not categories.has_rare or 2 * flags.sum() > len(flags):
+            problem = "the model does not know it, so it counts as 'other'."
             self._note(rows, name, int(flags.argmax()), int(flags.sum()), problem)
 
     def _note(self, rows: Rows, name: str, row: int, count: int, problem: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location, located, quoted
-from cntklite.core.types import Array, DType
+from cntklite.core.types import DType
 from cntklite.preprocessing.encoding import INPUT_STREAMS, RECORD, TableEncoding, Values
 from cntklite.preprocessing.target import UNKNOWN_CLASS
 from cntklite.readers.base.samples import SampleReader, Samples
@@ -67,7 +67,8 @@ class TableReader(SampleReader):
         return list(self.encoding.target.classes) if is_classes else super().label_mapping(stream)
 
     def stream_names(self) -> list[str]:
-        return [*INPUT_STREAMS, *_LABEL_STREAMS]
+        has_queries = self._encoding.target.query if self._encoding else self._wishes.query or not self._wishes.label
+        return [name for name in (*INPUT_STREAMS, *_LABEL_STREAMS) if has_queries or name != "query"]
 
     def sample_shape(self, stream: str) -> tuple[int, ...]:
         encoding = self.encoding
@@ -150,13 +151,9 @@ class TableReader(SampleReader):
             raise CntkError(problem, Location(str(self.path)))
         if stream == "labels" and target.classes:
             return Samples(labels.values, self.path, OneHot(len(target.classes), self.dtype))
-        column: Array
-        if stream == "labels":
-            column = (labels.values - target.mean) / target.deviation
-        elif stream == "labelUnit":
-            column = np.full(len(labels.values), target.deviation)
-        elif labels.queries is not None:
-            column = labels.queries
-        else:
-            raise CntkError("the input 'query' needs a queryColumn.", self.config.location)
-        return Samples(column.astype(self.dtype)[:, None], self.path)
+        columns = {
+            "labels": (labels.values - target.mean) / target.deviation,
+            "labelUnit": np.full(len(labels.values), target.deviation),
+            "query": labels.queries,
+        }
+        return Samples(np.asarray(columns[stream], self.dtype)[:, None], self.path)

@@ -32,12 +32,11 @@ def _text(value: object) -> str:
 
 def _cells(column: Any) -> Cells:
     """Some rows of a list, an array, or a column of pandas, Polars or Arrow."""
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind in "iufM":
-            return column
-        values = column.tolist()
-    else:
-        values = next((getattr(column, name)() for name in ("to_list", "to_pylist") if hasattr(column, name)), column)
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufM":
+        return np.asarray(column, float if dtype.kind == "f" else dtype)
+    converters = (getattr(column, name) for name in ("tolist", "to_list", "to_pylist") if hasattr(column, name))
+    values = next(converters, lambda: column)()
     if set(map(type, values)) <= {float, type(None)}:
         return np.array(values, float)
     return list(map(_text, values))

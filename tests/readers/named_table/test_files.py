@@ -73,6 +73,11 @@ def test_a_row_of_gaps_is_a_row_wherever_it_is():
     assert read("a,b\n,\n1,2\n,\n\n3,4\n,\n", ["a", "b"], True)[1] == [2, 3, 4, 6, 7]
 
 
+def test_a_table_that_is_known_to_have_no_header():
+    assert read("Loans,,,\n,,,\n" + table(ROWS), [], False)[0][1:] == ROWS
+    assert read("5,,,\n,,,\n" + table(ROWS), [], False)[0][1:] == [["5", "", "", ""], [""] * 4, *ROWS]
+
+
 def test_rows_that_end_at_their_last_value():
     assert read("a,b,c,d\n1,2\n3,4,5,6\n7,8,9\n", ["a"])[0][1:] == [["1", "2", "", ""], list("3456"), [*"789", ""]]
 

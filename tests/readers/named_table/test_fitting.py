@@ -114,13 +114,21 @@ def test_scaling_comes_before_rounding_to_float(numbers):
     assert 0.3 < streams["numbers"].std() < 1
 
 
+def test_numbers_that_act_as_codes_get_slots():
+    numbers = np.arange(COUNT) % 20 / 10
+    smooth, jagged = (plan({"x": numbers}, label + NOISE / 10) for label in (numbers, np.arange(COUNT) % 2))
+    assert smooth.fit(0, 0).columns[1].scalings[0].values == []
+    scaling = jagged.fit(0, 0).columns[1].scalings[0]
+    found = scaling.slots(np.array([0, 0.1 + 0.2, 0.35, 1.9, 5, np.nan]))
+    assert np.where(found.weights, found.slots, -1).tolist() == [0, 3, -1, 19, -1, -1]
+
+
 def test_the_inputs_of_a_row():
     columns = {
         "n": cycle("1", "2", "3", ""),
-        "c": ["once", *cycle("b", "a", "A.", "")[1:]],
+        "c": ["once", *cycle("b", "ant", "ANT.", "")[1:]],
         "t": [f"{'red wine' if n % 2 else 'tea for'} {n}" for n in range(COUNT)],
     }
-    columns["c"] = [cell.replace("a", "ant").replace("A", "ANT") for cell in columns["c"]]
     found = plan(columns, ignore=["noise"])
     encoding = TableEncoding.of_records(json.loads(json.dumps(found.fit(0, 0).to_records())))
     assert encoding == found.fit(0, 0)
