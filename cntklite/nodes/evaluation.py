@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from cntklite.core.shape import UNKNOWN_SHAPE, describe, is_known
 from cntklite.matrix import criterion_ops, ops
@@ -89,13 +90,15 @@ class EditDistanceError(RatioCriterion):
     ins_pen = Setting("insPen", FLOAT32, 1.0)
     squash_inputs = Setting("squashInputs", BOOLEAN, False)
     tokens_to_ignore = Setting("tokensToIgnore", INDICES, ())
+    divides_by_second = Setting("dividesBySecond", BOOLEAN, False, saved=False, in_configs=False)  # in protobuf models
 
     def exact_figure(self, inputs: Sequence[Tensor]) -> Ratio:
         first, second = map(criterion_ops.tokens_of, self.flat(inputs))
         penalties = (self.sub_pen, self.del_pen, self.ins_pen)
-        edits, tokens = criterion_ops.edit_distance(
-            first, second, penalties, squash=self.squash_inputs, ignored=self.tokens_to_ignore
-        )
+        align = partial(criterion_ops.edit_distance, squash=self.squash_inputs, ignored=self.tokens_to_ignore)
+        edits, tokens = align(first, second, penalties)
+        if self.divides_by_second:  # swapping the inputs altogether would break ties between alignments differently
+            _, tokens = align(second, first, penalties)
         return Ratio(edits, tokens)
 
     def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
