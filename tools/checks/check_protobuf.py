@@ -1,8 +1,9 @@
 """Compares cntklite with real CNTK 2.7 on protobuf models of the kinds that people built with it.
 
-    python tools/checks/check_protobuf.py FOLDER [--cntk DIR] [--only PATTERN]
+    python tools/checks/check_protobuf.py FOLDER [--cntk DIR] [--chains N] [--only PATTERN]
 
-With --cntk, CNTK first makes the models of protobuf_zoo.py in FOLDER. DIR is the one given to benchmark/setup.sh.
+With --cntk, CNTK first makes the models of protobuf_zoo.py in FOLDER, and N random chains of operations.
+DIR is the one given to benchmark/setup.sh.
 Each model's outputs and gradients are compared as it is loaded, and again after it has been saved and loaded.
 """
 
@@ -79,13 +80,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("--cntk", metavar="DIR", type=Path)
+    parser.add_argument("--chains", metavar="N", default="0")
     parser.add_argument("--only", default="", help="a pattern for the models' names")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     if options.cntk:
         options.folder.mkdir(parents=True, exist_ok=True)
         recorder = Path(__file__).with_name("record_protobuf.py")
-        subprocess.run([options.cntk / "cntk-python", "-B", recorder, options.folder, options.only], check=True)
+        arguments = [options.folder, options.only, options.chains]
+        subprocess.run([options.cntk / "cntk-python", "-B", recorder, *arguments], check=True)
     paths = [path.with_suffix(".model") for path in sorted(options.folder.glob("*.npz"))]
     paths, failures = [path for path in paths if re.search(options.only, path.stem)], 0
     for path in paths:

@@ -560,6 +560,44 @@ def images_reshaped_to_one_size(given: Inputs) -> Model:
     return L.Dense(2)(C.reshape(given.batch(6, 2, declared=(FREE, 2), name="x"), 12))
 
 
+@model
+def sparse_sequences(given: Inputs) -> Model:
+    words, table = given.words(6, lengths=(5, 3, 7), name="words"), weights(6, 3)
+    embedded = C.times(words, table)
+    summed = C.times(
+        embedded[0], C.reshape(embedded, (1, 3)), 1, C.TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK
+    )
+    return [C.times(S.slice(words, 1, 0), table), C.times(S.last(words), table), summed]
+
+
+@model
+def edit_distances(given: Inputs) -> Model:
+    lengths = [int(length) for length in given.rng.randint(3, 12, 40)]
+    first, second = (given.words(4, lengths, False, name=name) for name in ("first", "second"))
+    penalties = [(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2), (3, 1, 2), (2, 3, 1)]
+    return [C.edit_distance_error(first, second, *each, squashInputs=True, tokensToIgnore=[3]) for each in penalties]
+
+
+@model
+def very_deep(given: Inputs) -> Model:
+    x = given.batch(3) * weights(3)
+    for _ in range(750):
+        x = C.tanh(x) * 1.2
+    return x
+
+
+@model
+def products_of_inputs(given: Inputs) -> Model:
+    a, b = given.batch(2, 3, 4, name="a") * weights(4), given.batch(2, 4, 2, name="b")
+    rows, columns = C.reshape(a, (6, 4)), C.reshape(b, (4, 4))
+    return [
+        C.times(rows, columns),
+        C.times_transpose(rows, columns),
+        C.times(a, weights(4, 2, 2), 2),
+        C.times(weights(6), rows),
+    ]
+
+
 # What CNTK can save, but run only on a GPU
 
 

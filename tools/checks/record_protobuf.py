@@ -1,4 +1,4 @@
-"""Runs under CNTK 2.7's Python 3.6: record_protobuf.py FOLDER [PATTERN]
+"""Runs under CNTK 2.7's Python 3.6: record_protobuf.py FOLDER [PATTERN [CHAINS]]
 
 Saves each model of protobuf_zoo.py as NAME.model, loads it again, and writes NAME.npz with its inputs, its outputs, and
 its parameters' gradients for the sum of the sines of its first output. check_protobuf.py calls this.
@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import re
 import sys
+import zlib
 from pathlib import Path
 from typing import Any, Dict, List
 
@@ -17,6 +18,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # each model is made in a forked process, s
 import cntk
 import numpy as np
 import scipy.sparse
+from protobuf_chains import chain
 from protobuf_zoo import MODELS, Inputs
 
 # The first three draw numbers, and CNTK's gradient of the last is wrong: see the manual's page on images.
@@ -49,8 +51,6 @@ def entries(side: str, variables: List[Any], values: Dict[Any, Any]) -> Dict[str
     for key, variable in zip(keys_of(variables), variables):
         if len(variable.dynamic_axes) == 2:
             found.update({f"{side}|{key}|{number}": dense(each) for number, each in enumerate(values[variable])})
-        elif side == "input" and not variable.dynamic_axes:  # cntklite takes it as a single sample
-            found[f"{side}|{key}|"] = values[variable][np.newaxis]
         else:
             found[f"{side}|{key}|"] = dense(values[variable])
     return found
@@ -76,7 +76,7 @@ def gradients(model: Any, feed: Dict[Any, Any]) -> Dict[str, np.ndarray]:
 
 def record(path: Path) -> None:
     os.dup2(os.open(str(path.with_suffix(".log")), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), sys.stderr.fileno())
-    inputs = Inputs(np.random.RandomState(sum(path.stem.encode())))
+    inputs = Inputs(np.random.RandomState(zlib.crc32(path.stem.encode())))
     built = MODELS[path.stem](inputs)
     built = cntk.combine(built) if isinstance(built, list) else built
     twin = built if path.exists() else None
@@ -92,7 +92,8 @@ def record(path: Path) -> None:
         np.savez_compressed(str(path.with_suffix(".npz")), **found, **gradients(model, feed))
 
 
-def main(folder: str, pattern: str = "") -> None:
+def main(folder: str, pattern: str = "", chains: str = "0") -> None:
+    MODELS.update({f"chain{number}": chain for number in range(int(chains))})
     os.chdir(folder)
     for name in filter(re.compile(pattern).search, MODELS):
         path = Path(name + ".model")

@@ -104,10 +104,17 @@ def read_dictionary(file: BufferedReader) -> tuple[Dictionary, int]:
     if file.peek(_LARGE_HEADER.size).startswith(LARGE_PROTOBUF):
         return _read_large(file, size), size
     _check_message_size(size)
-    data = file.read()
-    size, message = len(data), _parse(data)  # a pipe has told no size
+    data = _read_all(file, size)
+    size, message = len(data), _parse(data)
     del data  # or the weights would be in memory three times
     return _Unpacker(None, 0).dictionary(message), size
+
+
+def _read_all(file: BufferedReader, size: int) -> bytes | memoryview:
+    if not size:  # a pipe tells none
+        return file.read()
+    buffer = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which fill twice as fast
+    return buffer[: file.readinto(buffer)]
 
 
 def _read_large(file: BufferedReader, size: int) -> Dictionary:
@@ -130,7 +137,7 @@ def _check_message_size(size: int) -> None:
         raise damaged(f"its message has {size} bytes, which is past protobuf's limit of {MAX_MESSAGE_BYTES}")
 
 
-def _parse(data: bytes) -> Any:
+def _parse(data: bytes | memoryview) -> Any:
     try:
         return dictionary_class().FromString(data)
     except DecodeError:

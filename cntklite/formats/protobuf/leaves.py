@@ -1,11 +1,13 @@
 """Makes the nodes of a stored function's inputs, parameters and constants."""
 
+import math
+
 from cntklite.core.errors import UnsupportedError
-from cntklite.core.shape import describe, is_known
+from cntklite.core.shape import describe
 from cntklite.formats.protobuf.dictionary import UNKNOWN, Axis, Dictionary, StoredArray, damaged
 from cntklite.formats.protobuf.graph import Variable
 from cntklite.formats.protobuf.naming import Names
-from cntklite.nodes.inputs import NO_SEQUENCE_AXIS, InputValue, SparseInputValue
+from cntklite.nodes.inputs import NO_SEQUENCE_AXIS, STATIC_AXIS, InputValue, SparseInputValue
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.sequences import DynamicAxis
@@ -27,7 +29,7 @@ def is_static(variable: Variable) -> bool:
 def stored_axis(variable: Variable) -> str:
     """The name of an input's sequence axis."""
     if is_static(variable):
-        return f"{NO_SEQUENCE_AXIS}.static"
+        return STATIC_AXIS
     axes = _description(variable).listed("dynamic_axis", Axis)
     named = [axis.name for axis in axes if axis.is_ordered]
     if any(axis.name == _UNKNOWN_AXES for axis in axes):  # a placeholder takes whatever it is given
@@ -38,8 +40,9 @@ def stored_axis(variable: Variable) -> str:
 def dynamic_axes(inputs: list[Variable], names: Names) -> dict[str, DynamicAxis]:
     """A node for each stored axis but the default one, which is what inputs that share a single axis are on."""
     stored = dict.fromkeys(map(stored_axis, inputs))
-    others = [axis for axis in stored if axis != _DEFAULT_SEQUENCE_AXIS and len(stored) > 1]
-    return {axis: DynamicAxis(name=names.take(axis)) for axis in others}
+    dynamic = [axis for axis in stored if axis != STATIC_AXIS]
+    default = dynamic[0] if len(dynamic) == 1 else _DEFAULT_SEQUENCE_AXIS
+    return {axis: DynamicAxis(name=names.take(axis)) for axis in stored if axis != default}
 
 
 def input_node(variable: Variable, axes: dict[str, DynamicAxis], stand_in: int) -> ComputationNode:
@@ -58,7 +61,7 @@ def input_node(variable: Variable, axes: dict[str, DynamicAxis], stand_in: int) 
 def parameter_node(variable: Variable) -> ComputationNode:
     description = _description(variable)
     shape, value = tuple(variable.shape or ()), description.get("value", StoredArray)
-    if value.shape != shape or not is_known(shape):
+    if value.elements.size != math.prod(shape) or min(shape, default=1) < 1:
         raise damaged(f"its shape is {describe(shape)}, and that of its value {describe(value.shape)}")
     learns = variable.operation == "Parameter" and description.get("needs_gradient", bool)
     node = LearnableParameter(shape, learningRateMultiplier=1 if learns else 0)

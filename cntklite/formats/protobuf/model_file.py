@@ -13,6 +13,7 @@ from cntklite.formats.protobuf.graph import Graph, read_graph
 from cntklite.formats.protobuf.placeholders import infer_placeholder_shapes
 from cntklite.formats.protobuf.roles import find_groups
 from cntklite.formats.protobuf.stand_ins import stand_ins
+from cntklite.nodes.node import ComputationNode
 
 
 def read(file: BufferedReader, location: Location) -> StoredModel:
@@ -28,16 +29,22 @@ def read(file: BufferedReader, location: Location) -> StoredModel:
 
 
 def _convert(graph: Graph, file_size: int, location: Location) -> Conversion:
-    errors = []
-    for stand_in in stand_ins(graph):
+    """Makes the nodes with the first stand-in for free dimensions that they all accept."""
+    errors, sizes = [], stand_ins(graph)
+    for stand_in in sizes:
         try:
             conversion = Conversion(graph, stand_in, location)
             check_sizes(conversion.nodes, file_size)
-            for node in conversion.nodes:
-                if is_known(node.shape):  # or else the network's validation will settle or report it
-                    node.Validate(True)
+            if len(sizes) > 1:
+                _check_fit(conversion.nodes)
         except CntkError as error:
             errors.append(error)
         else:
             return conversion
     raise errors[0]
+
+
+def _check_fit(nodes: list[ComputationNode]) -> None:
+    for node in nodes:
+        if is_known(node.shape):  # or else the network's validation will settle or report it
+            node.Validate(True)

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,13 @@ import pytest
 
 import cntklite
 from cntklite import CntkError
+from cntklite.formats.protobuf.dictionary import Shape
 from tests.formats.protobuf.writing import MODELS, function, model, parameter, variable
 from tests.support import ROOT, write
 from tests.terminal import command
 from tools.checks.check_protobuf import read_side
 
+GUIDE = ROOT / "docs/guides/protobuf-models.md"
 ZOO = MODELS / "zoo"
 CLASSIFIER = ZOO / "dense_classifier.model"
 ROWS = np.random.default_rng(0).uniform(-200, 200, (30, 4)).round()
@@ -89,6 +90,12 @@ def test_saving_keeps_what_cntks_binary_format_has_no_field_for():
     assert [node.own_rate for node in dropouts] == [0.25, 0.5]
 
 
+def test_global_pooling_of_a_vector_leaves_it_alone():
+    window = {"poolingWindowShape": Shape(), "strides": Shape([1]), "lowerPad": Shape([0]), "upperPad": Shape([0])}
+    path = model([variable("x", (2,))], function("z", "Pooling", "x", poolingType=0, autoPadding=[False], **window))
+    assert cntklite.load_model(path).evaluate([[1.0, 2.0]])["z"].tolist() == [[1, 2]]
+
+
 def test_a_model_from_a_pipe():
     source, sink = os.pipe()
     os.write(sink, CLASSIFIER.read_bytes())
@@ -132,6 +139,30 @@ def test_training_on_from_a_trainers_checkpoint():
     )
     before, after = (cntklite.load_model(each).evaluate(data)["aggregateLoss"] for each in (path, "new.dnn"))
     assert after < 0.8 * before
+
+
+@pytest.mark.parametrize("is_cloned", [False, True], ids=["loaded", "cloned"])
+def test_training_a_classifier_of_sequences(is_cloned):
+    path, texts = ZOO / "text_classifier.model", [[3, 0], [4, 4, 5, 1], [2], [8, 7, 0]]
+    lines = [
+        f"{n} |text {word}:1" + (f" |label {text[-1]}:1" if k == 0 else "")
+        for n, text in enumerate(texts)
+        for k, word in enumerate(text)
+    ]
+    write("data.ctf", "\n".join(lines) + "\n")
+    streams = "text = [ dim = 9 ; format = sparse ] ; label = [ dim = 3 ; format = sparse ]"
+    clone = f"""{{ old = BS.Network.Load ("{path}") ; steps = DynamicAxis ()
+        text = Input {{9, sparse = true, dynamicAxis = steps}} ; label = Input {{3}}
+        ce = BS.Network.CloneFunction ((old.text : old.label), old.ce) (text, label) ; criterionNodes = (ce) }}"""
+    builder = clone if is_cloned else f'(BS.Network.Load ("{path}"))'
+    data = f"reader = [ readerType = CNTKTextFormatReader ; file = data.ctf ; input = [ {streams} ] ]"
+    run("train", f"BrainScriptNetworkBuilder = {builder}", "modelPath = new.dnn", SGD, data)
+    inputs = {"text": [np.eye(9)[text] for text in texts], "label": np.eye(3)[[text[-1] for text in texts]]}
+    before, after = (
+        model.evaluate(inputs, model.groups["criteria"]).popitem()[1]
+        for model in map(cntklite.load_model, (path, "new.dnn"))
+    )
+    assert (after.shape, after.sum() < before.sum()) == ((4, 1), True)
 
 
 def test_editing():
@@ -189,20 +220,11 @@ class TestFreeDimensions:
         assert [port["array_shape"] for port in summary["outputs"]] == [[3], [4, 1, 1], [2, None, None], [4, None]]
 
 
-def test_the_guide():
+def test_what_the_guide_shows():
     Path("configs").symlink_to(ROOT / "configs")
-    page, printed, namespace = (ROOT / "docs/guides/protobuf-models.md").read_text(), "", {}
-    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-        if language == "python":
-            exec(text, namespace)
-        elif language == "cntk":
-            write("fine-tune.cntk", text)
-        elif language == "sh":
-            for line in text.splitlines():
-                status, printed, log = command(*shlex.split(line)[1:])
-                assert (status, "WARNING" in log) == (0, False), log
-        else:
-            assert {" ".join(line.split()) for line in text.splitlines()} <= {
-                *re.sub(" +", " ", printed).replace("\n ", "\n").splitlines(),
-                "...",
-            }
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", GUIDE.read_text(), re.MULTILINE | re.DOTALL))
+    listing = command("inspect", "configs/data/five-digits.model").out
+    shown, printed = ({" ".join(line.split()) for line in text.splitlines()} for text in (blocks["text"], listing))
+    assert shown - printed == {"..."}
+    _, tested = cntklite.run(f"configFile={write('fine-tune.cntk', blocks['cntk'])}")
+    assert tested.figures["errs"].mean < 0.1

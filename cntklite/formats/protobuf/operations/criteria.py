@@ -6,15 +6,13 @@ from cntklite.nodes.node import ComputationNode
 
 
 def _edit_distance(call: Call) -> ComputationNode:
-    """The APIs divide by the length of the second input, and the node by that of its first."""
-    first, second = call.operands(2)
     attributes = call.attributes
     return nodes.EditDistanceError(
-        second,
-        first,
+        *call.operands(2),
+        dividesBySecond=True,
         subPen=attributes.get("SubstitutionPenalty", float),
-        delPen=attributes.get("InsertionPenalty", float),
-        insPen=attributes.get("DeletionPenalty", float),
+        delPen=attributes.get("DeletionPenalty", float),
+        insPen=attributes.get("InsertionPenalty", float),
         squashInputs=attributes.get("SquashInputs", bool),
         tokensToIgnore=attributes.listed(
             "SamplesToIgnore" if "SamplesToIgnore" in attributes else "TokensToIgnore", int

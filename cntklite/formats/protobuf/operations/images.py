@@ -50,7 +50,8 @@ def _pooling(call: Call) -> ComputationNode:
         "ceilOut": call.attributes.get("ceilOutDim", bool, False),
         "poolIncludePad": call.attributes.get("includePad", bool, False),
     }
-    return nodes.Pooling(call.operand, call.shape("poolingWindowShape"), **settings)
+    window = call.shape("poolingWindowShape")  # global pooling of a vector has one without dimensions
+    return nodes.Pooling(call.operand, window, **settings) if window else nodes.Pass(call.operand)
 
 
 def _unpooling(call: Call) -> ComputationNode:
