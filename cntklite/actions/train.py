@@ -124,7 +124,7 @@ class Train(Action):
         return lambda *parts: ParallelTrainer(options, job.ranks, sgd.max_epochs, *parts)
 
     def _make_readers(self) -> None:
-        """A cvReader is part of the training record only if its figures steer the run."""
+        """Makes the readers. A cvReader is part of the training record only if its figures steer the run."""
         config, job = self.config, self.job
         with noting_options(config, self._noted_reader_options):
             self._reader = job.reader(config, "train")

@@ -31,7 +31,7 @@ TrainerMaker = Callable[[Network, ComputationNode, Sequence[ComputationNode], Up
 
 
 class Run(NamedTuple):
-    """What stays the same through a training."""
+    """The parts of a training run that stay the same through all its epochs."""
 
     options: SGDOptions
     files: ModelFiles

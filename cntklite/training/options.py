@@ -38,7 +38,7 @@ _SEARCHED_MINIBATCHES = 500
 
 
 def at_epoch(schedule: Sequence[T], epoch: int) -> T:
-    """A schedule repeats its last item for ever."""
+    """Returns a schedule's item for an epoch. The last item repeats for ever."""
     return schedule[min(epoch, len(schedule) - 1)]
 
 
@@ -154,7 +154,7 @@ class SGDOptions:
 
     @cached_property
     def max_epochs(self) -> int:
-        """With maxEpochsFrom it is read from a model, which need not exist before the training starts."""
+        """The number of epochs. With maxEpochsFrom it comes from a model, which need not exist until it is read."""
         if self._epochs_model is None:
             return self._max_epochs
         stored = formats.load(self._epochs_model, self._config.where("maxEpochsFrom"))
@@ -183,7 +183,7 @@ class SGDOptions:
             float(rate / np.float32(size) if self._rate_key == "learningRatesPerMB" else rate),
             float(np.float32(momentum)) ** (1 / size if self._momentum_key == "momentumPerMB" else 1),
             at_epoch(self._dropout_rates, epoch) if self._dropout_rates else None,
-            *(_changes(schedule, epoch) for schedule in self._time_constants),
+            *(_time_constant_at(schedule, epoch) for schedule in self._time_constants),
         )
 
 
@@ -212,8 +212,8 @@ def _time_constants(config: Section, key: str) -> list[float]:
     return [parsed[item] for item in items]
 
 
-def _changes(schedule: Sequence[float], epoch: int) -> float | None:
-    """A schedule of time constants leaves the nodes' own in force until its first item that is not 0."""
+def _time_constant_at(schedule: Sequence[float], epoch: int) -> float | None:
+    """Returns an epoch's time constant, or None before the first item that is not 0: the nodes' own hold then."""
     return at_epoch(schedule, epoch) if any(schedule[: epoch + 1]) else None
 
 

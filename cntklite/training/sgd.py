@@ -106,7 +106,7 @@ class SGD:
             stopper.note_epoch(self.progress, EpochFigures(epochs_done, {}, self.epochs.validate(self.run.cv_reader)))
 
     def _precompute(self, network: Network) -> None:
-        """A model that the user gave to start from is not overwritten, so it may need this each time it is loaded."""
+        """Computes statistics such as Mean. A model that the user gave is not overwritten, so each load may need it."""
         if statistics := pending_statistics(network):
             self.log.line(f"Precomputing --> {len(statistics)} PreCompute nodes found.")
             samples = 0 if self.options.precomputes_on_all_data else self.options.epoch_size

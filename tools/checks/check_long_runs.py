@@ -51,7 +51,7 @@ def command(folder: str, epochs: int, method: str = "", *more: str) -> list[str]
             SGD = [ maxEpochs = {epochs} ; epochSize = 4000 ; minibatchSize = 64 ; learningRatesPerSample = 0.001
                     momentumPerMB = 0.9 ; dropoutRate = 0.3 ; ParallelTrain = [ {method} ] ]
         ]"""
-    return [*TWO_RANKS * bool(method), sys.executable, "-m", "cntklite", config, *more]
+    return [*(TWO_RANKS if method else []), sys.executable, "-m", "cntklite", config, *more]
 
 
 def run(arguments: list[str], status: int = 0) -> str:

@@ -82,7 +82,7 @@ def touched_columns(
 
 
 def _select(axis: str, columns: int, widths: list[int], layouts: dict[str, MBLayout], *parts: Array) -> list[Array]:
-    """A frame of a sparse factor is several vectors if it is wider than the weights."""
+    """Finds the columns that a minibatch names. A frame that is wider than the weights counts as several vectors."""
     entries = []
     for width, spans, indices, values in zip(widths, parts[::3], parts[1::3], parts[2::3], strict=True):
         frames, positions, values = SparseRows(spans.reshape(-1, 2), indices.ravel(), values.ravel(), width).entries()

@@ -66,7 +66,7 @@ def _names(nodes: Iterable[ComputationNode]) -> list[str]:
 
 
 def _file_checksum(path: Path) -> str:
-    """A file that cannot be read has an empty checksum. The reader reports it, if it needs the file."""
+    """Returns a file's checksum, or nothing if it cannot be read. The reader reports that, if it needs the file."""
     checksum = Checksum()
     try:
         with path.open("rb", buffering=0) as file:
@@ -113,7 +113,7 @@ class DataChecksums:
 
 
 def _samples_checksum(reader: Reader, inputs: Mapping[str, int]) -> str:
-    """A pipe can be read only once, so what the reader has made of it stands for its bytes."""
+    """Returns the checksum of a reader's samples. They stand for the bytes of a pipe, which can be read only once."""
     checksum, purpose = Checksum(), reader.purpose
     reader.purpose = "validate"  # so that no short minibatch is dropped
     for batch in reader.batches(inputs, _PIPE_BATCH_SAMPLES):

@@ -59,6 +59,7 @@ class Request:
         return self.new_record("unknown", network)._replace(run=record.run, start=record.start, network=record.network)
 
     def builder_changes(self, record: TrainingRecord, trained: Network) -> list[str]:
+        """Returns a phrase if the builder no longer gives the network that the trained model started from."""
         if not self.can_build or network_checksum(self.built) == record.network:
             return []
         before, now = (_structure(network) for network in (trained, self.built))
@@ -69,7 +70,7 @@ class Request:
         return ["the network has changed (a setting, a tag, or the weights that it starts from)"]
 
     def data_changes(self, record: TrainingRecord, trained: Network) -> list[str]:
-        """A cvReader that only one of the two runs follows is a change of their options, not of their data."""
+        """Returns a phrase for each change of the data. A cvReader that only one run follows is one of the options."""
         shared = tuple(f"{key}." for key in self.readers if key in record.data)
         before, now = (
             {name: value for name, value in options.items() if name.startswith(shared)}

@@ -51,7 +51,7 @@ class Resumption:
         )
 
     def start(self) -> Start:
-        """Call it unless the final model is kept. It raises an error if the stored models are of another training."""
+        """Returns where to begin, given that no final model is kept. It raises if the models are of something else."""
         final, latest = self._final, self._latest
         if final and final.record and not self._is_being_replaced(final):
             return self._after_final(final, final.record)
@@ -177,7 +177,7 @@ class Resumption:
         return None
 
     def _numbered(self, epochs: int) -> _Stored | None:
-        """A record of another number of epochs came with a copy, and says nothing about this run."""
+        """Loads a numbered model. A record of another number of epochs came with a copy, and does not count."""
         path = self._files.numbered(epochs)
         if not path.is_file():
             return None

@@ -52,13 +52,13 @@ def join() -> "MpiRanks":
 
 
 def _tell_launcher() -> None:
-    """MPICH's launcher takes no notice of a rank that exits before it has started MPI, and the others wait for ever."""
+    """Has MPICH's launcher end the job. It overlooks a rank that exits before MPI starts, and the others would wait."""
     with suppress(KeyError, ValueError, OSError):
         os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
 
 
 def _wait(request: Any, limit: float = np.inf) -> bool:
-    """MPI's own waiting spins, which starves the rank that is waited for wherever there are more ranks than cores."""
+    """Waits for a request, asleep after a moment. MPI's own waiting spins, and starves ranks that share a core."""
     start = time.monotonic()
     while not request.Test():
         waited = time.monotonic() - start
@@ -73,7 +73,7 @@ def _wait(request: Any, limit: float = np.inf) -> bool:
 
 
 def _hurry(request: Any) -> None:
-    """A large message moves one piece for each test, so one test between two sleeps would make it crawl."""
+    """Tests a request several times, since a large message moves only one piece for each test."""
     for _ in range(16):
         if request.Test():
             return

@@ -68,7 +68,7 @@ class ParallelTrainer(Trainer):
         self.has_own_model = self._blocks is not None
 
     def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
-        """A rank that has run out of data, or has none in this epoch, goes along with the others."""
+        """Trains on the rest of the epoch. A rank that has no more data goes along with the others."""
         subset = self._ranks.subset if self._is_shared else (0, 1)
         own = self._minibatches(feed, subset) if self._is_shared or self._ranks.is_main else iter(())
         for minibatch in chain(own, repeat(None)):

@@ -30,7 +30,7 @@ class ModelFiles:
         return Path(f"{self.model(epochs_done)}.ckp")
 
     def best(self, criterion: str) -> Path:
-        """A node's name is the user's text, so what would lead to another folder is escaped as in a URL."""
+        """Returns the name of a criterion's best model. What would lead to another folder is escaped as in a URL."""
         name = re.sub(r"[/\\:%\x00-\x1f]", lambda match: f"%{ord(match[0]):02X}", criterion)
         return Path(f"{self.path}_{name}")
 

@@ -68,7 +68,7 @@ class Storage:
         save_checkpoint(self._files.checkpoint(epochs_done), progress, learner)
 
     def choose_final_model(self, epochs_done: int, network: Network, progress: TrainingState) -> None:
-        """Makes a numbered model the final one, for a run whose last epoch has not saved that."""
+        """Makes a numbered model the final one, for a run that has ended early or keeps its best epoch."""
         self._copy_best_models(progress)
         _remove(self._files.final_checkpoint, "checkpoint")  # it would be of an earlier final model
         source = self._files.numbered(epochs_done)
@@ -91,7 +91,7 @@ class Storage:
         network.records[RECORD_KEY] = self._record._replace(epochs=epochs_done).as_json()
 
     def _copy_best_models(self, progress: TrainingState, unsaved: Network | None = None) -> None:
-        """These come before the final model, since a run is over once that exists. It may be one of them."""
+        """Saves each criterion's best model. That comes first, since a run is over once its final model exists."""
         files = self._files
         for name, (_, epoch) in sorted(progress.best_epochs.items()) if self._options.saves_best_models else ():
             source, target = files.numbered(epoch), files.best(name)

@@ -44,7 +44,7 @@ def valley(settings):
     [({}, 1 / 64, 4), ({"found_rates": [0.001, 0.004]}, 0.004 / 0.618, 3), ({"previous_criterion": 100}, 1 / 64, 2)],
 )
 def test_the_highest_rate_that_does_no_harm_is_taken(known, first, trials):
-    chosen, (base, *tried) = search(RATE, lambda s: valley(s) + 0.01 * bool(s.learning_rate), 1, **known)
+    chosen, (base, *tried) = search(RATE, lambda s: valley(s) + (0.01 if s.learning_rate else 0), 1, **known)
     assert (base.learning_rate, base.momentum) == (0, 0)
     assert [each.learning_rate for each in tried] == pytest.approx([first * 0.618**k for k in range(trials)])
     assert chosen == tried[-1]
@@ -114,7 +114,7 @@ def test_trials_leave_no_trace(device, capsys):
 def test_early_stopping_keeps_the_best_model(options, validates, epochs, kept, capsys):
     network = f"{LINEAR} ; size = SumElements (W .* W, tag = 'eval')"
     sgd = f"maxEpochs = 9 ; momentumPerMB = 0 ; learningRatesPerSample = 0.01*2:0.4 ; EarlyStopping = [ {options} ]"
-    arguments = job("out", sgd, network, *[VALIDATED] * validates)
+    arguments = job("out", sgd, network, *([VALIDATED] if validates else []))
     assert len(cntklite.run(*arguments)[0].epochs) == epochs
     assert f"The final model is that of epoch {kept}," in capsys.readouterr().err
     assert model_bytes("out") == Path(f"out/model.{kept}").read_bytes()

@@ -114,9 +114,11 @@ def test_a_data_file_may_be_renamed_whatever_option_names_it():
     def arguments(name):
         write(name, "1,2,3\n3,2,1\n")
         write("labels.csv", "1,0\n0,1\n")
-        streams = "data_shape = 3 ; label_shape = 2 ; data_name = x ; label_name = y"
+        streams = "data_shape = 3 ; label_shape = 2"
         reader = f"readerType = CSVIter ; data_csv = {name} ; label_csv = labels.csv ; {streams}"
-        return job("out", "", LINEAR, f"train = [ reader = [ {reader} ] ]")
+        shared, train = job("out", "", LINEAR.replace("x", "features"))
+        train = train.replace("y = Input", "labels = Input").replace("(y,", "(labels,")
+        return shared, train, f"train = [ reader = [ {reader} ] ]"
 
     assert [epochs_of(*arguments(name)) for name in ("a.csv", "b.csv")] == [[1, 2, 3], []]
 

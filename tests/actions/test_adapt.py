@@ -6,13 +6,14 @@ import pytest
 import cntklite
 from cntklite import CntkError
 from tests.support import DEVICES
-from tests.training.jobs import IN_ORDER, LINEAR, VALIDATED, X, Y, interrupt, job, model_bytes, weights
+from tests.training.jobs import IN_ORDER, LINEAR, VALIDATED, X, Y, interrupt, job, model_bytes, weights, write_data
 
 KL = "adaptationRegType = KL ; adaptationRegWeight = 0.25"
 
 
 @pytest.fixture(autouse=True)
-def original(data):
+def original(in_scratch_folder):
+    write_data()
     cntklite.run(*job("original", "maxEpochs = 1", LINEAR, IN_ORDER))
 
 
