@@ -22,7 +22,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -114,8 +114,17 @@ def check(
     path: Path, fitting: Data, points: int, scratch: Path, *, measures: bool, seed: int = 0
 ) -> tuple[Counter[str], float]:
     """The outcomes, and the slowest load. It prints each failure."""
-    outcomes, slowest, rng = Counter[str](), 0.0, np.random.default_rng(seed)
-    for damage, data in damaged_copies(without_trailer(path.read_bytes()), points, rng):
+    rng = np.random.default_rng(seed)
+    copies = damaged_copies(without_trailer(path.read_bytes()), points, rng)
+    return check_copies(((path, damage, data) for damage, data in copies), fitting, scratch, rng, measures=measures)
+
+
+def check_copies(
+    copies: Iterable[tuple[Path, str, bytes]], fitting: Data, scratch: Path, rng: np.random.Generator, *, measures: bool
+) -> tuple[Counter[str], float]:
+    """Tries each copy, which comes with its original's path and a description of the damage."""
+    outcomes, slowest = Counter[str](), 0.0
+    for path, damage, data in copies:
         scratch.write_bytes(data)  # and so stays behind if the process dies
         memory = peak_megabytes()
         try:
