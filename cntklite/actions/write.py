@@ -3,37 +3,56 @@
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from cntklite.actions.job import Action, CommandResult, Job
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, quoted
+from cntklite.core.layout import MBLayout
+from cntklite.core.shape import TensorShape
+from cntklite.core.types import Array
 from cntklite.network.network import Network
 from cntklite.network.validation import evaluation_order
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers.base.reader import Reader
 from cntklite.system.files import atomic_write, check_output, encode, write_stdout
+from cntklite.writers.registry import configured_writer
 from cntklite.writers.style import as_sequences
 from cntklite.writers.text import WriteFormat
+from cntklite.writers.writer import Output, Writer
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r"[/\\\x00-\x1f]")
 
 Sink = Callable[[str], object]
 
 
+class Result(NamedTuple):
+    """What the nodes came to on one minibatch."""
+
+    values: Mapping[ComputationNode, Array]
+    layouts: Mapping[str, MBLayout]
+    keys: list[Any]  # of its sequences
+
+    def sequences(self, node: ComputationNode) -> tuple[TensorShape, list[Array]]:
+        return as_sequences(self.values[node], self.layouts[node.axis] if node.axis else None)
+
+
 class Write(Action):
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
-        if config.has("writer"):
-            raise config.unsupported("writer", "A writer section")
         if config.boolean("nodeUnitTest", False):
             raise config.unsupported("nodeUnitTest")
-        self.path = None if config.text("outputPath") == "-" else config.path("outputPath")  # or standard output
+        self.writer_config = config.section("writer") if config.has("writer") else None
+        self.path: Path | None = None  # for standard output, or for a writer
+        if self.writer_config:
+            configured_writer(self.writer_config)  # a wrong type stops the run before any work
+        elif config.text("outputPath") != "-":
+            self.path = config.path("outputPath")
         self.minibatch_size = config.integers("minibatchSize", [2048], lowest=1)[0]
         self.epoch_size = self.own_epoch_size()
         self.format = WriteFormat(config.section("format", required=False))
@@ -67,7 +86,7 @@ class Write(Action):
             return dict.fromkeys(nodes, write_stdout)
         sinks: dict[ComputationNode, Sink] = {}
         for node, path in self._paths(nodes).items():
-            sources = [] if _depends_on_weights(node) else reader.source_files()
+            sources = _copied(node, reader.source_files())
             file = files.enter_context(atomic_write(path, copy_of=sources, feeds_commands=True))
             sinks[node] = partial(_write_text, file)
         return sinks
@@ -78,33 +97,65 @@ class Write(Action):
         self.connect(reader, network, nodes)
         plan, answers = network.query(nodes)
         self.format.check_nodes(nodes)
+        writer = self._writer(nodes, reader.source_files())
         self.job.report_unread()
-        reader.load(plan.input_sizes)
-        with ExitStack() as files:
-            sinks = self._open(answers, reader, files)
-            for node, write in sinks.items():
-                write(self.format.prologue(node.name))
-            batches = reader.batches(plan.input_sizes, self.minibatch_size, 0, self.epoch_size)
-            for number, (minibatch, _, keys) in enumerate(batches):
+        corpus = reader.load(plan.input_sizes)
+
+        def results() -> Iterator[Result]:
+            for minibatch, _, keys in reader.batches(plan.input_sizes, self.minibatch_size, 0, self.epoch_size):
                 layouts = plan.run(minibatch)
-                for node, write in sinks.items():
-                    values = plan.read(answers[node])
-                    self.format.check_values(node.name, values)
-                    shape, parts = as_sequences(values, layouts[node.axis] if node.axis else None)
-                    write("".join(self.format.minibatch(node.name, shape, parts, number, keys.tolist())))
+                values = {node: plan.read(tensor) for node, tensor in answers.items()}
+                yield Result(values, layouts, keys.tolist())
                 result.samples_written += max(layout.frame_count for layout in layouts.values())
-            for node, write in sinks.items():
-                write(self.format.epilogue(node.name))
-        self.log.line(f"Written to {self.path or '-'}*")
+
+        with ExitStack() as files:
+            if writer:
+                writer.start(files, None if self.epoch_size else corpus.sequence_count)
+                _write_sequences(writer, results())
+            else:
+                self._write_as_text(self._open(answers, reader, files), results())
+        self.log.line(f"Written to {writer.destination}" if writer else f"Written to {self.path or '-'}*")
         self.log.line(f"Total Samples Evaluated = {result.samples_written}")
+
+    def _writer(self, nodes: Collection[ComputationNode], sources: Sequence[Path]) -> Writer | None:
+        if not self.writer_config:
+            return None
+        for node in nodes:
+            if not node.axis:
+                raise node.error("it has no value for each sample, which a writer section needs. Use outputPath.")
+        outputs = [Output(node.name, math.prod(node.shape), _copied(node, sources)) for node in nodes]
+        return configured_writer(self.writer_config)(self.writer_config, outputs)
+
+    def _write_as_text(self, sinks: Mapping[ComputationNode, Sink], results: Iterable[Result]) -> None:
+        for node, write in sinks.items():
+            write(self.format.prologue(node.name))
+        for number, result in enumerate(results):
+            for node, write in sinks.items():
+                self.format.check_values(node.name, result.values[node])
+                shape, parts = result.sequences(node)
+                write("".join(self.format.minibatch(node.name, shape, parts, number, result.keys)))
+        for node, write in sinks.items():
+            write(self.format.epilogue(node.name))
 
     def check(self) -> None:
         if network := self.check_model_and_reader("write", self._nodes):
             nodes = self._nodes(network)
             with self.job.tolerating():
                 self.format.check_nodes(nodes)
+                self._writer(nodes, [])
             if self.path:
                 self._paths(nodes)
+
+
+def _write_sequences(writer: Writer, results: Iterable[Result]) -> None:
+    for result in results:
+        parts = {node.name: result.sequences(node)[1] for node in result.values}
+        for index, key in enumerate(result.keys):
+            writer.write(key, {name: sequences[index] for name, sequences in parts.items()})
+
+
+def _copied(node: ComputationNode, sources: Sequence[Path]) -> Sequence[Path]:
+    return [] if _depends_on_weights(node) else sources
 
 
 def _depends_on_weights(node: ComputationNode) -> bool:

@@ -73,13 +73,14 @@ def read_lines(path: Path, role: str, named_at: Location | None = None) -> list[
 
 @contextmanager
 def atomic_write(
-    path: Path, role: str = "", *, copy_of: Iterable[Path] = (), feeds_commands: bool = False
+    path: Path, role: str = "", *, copy_of: Iterable[Path] = (), feeds_commands: bool = False, tidies: bool = True
 ) -> Iterator[BinaryIO]:
     """Opens a file that takes the place of `path` only once it is complete. Links and pipes are written through.
 
     Of the files that the run reads, it may replace only one that was read in the same `role`, such as "model". The
     result is as private as the file that it replaces, and as those whose content it is a `copy_of`. A model or
-    a checkpoint counts as a copy of every model that the command uses.
+    a checkpoint counts as a copy of every model that the command uses. One that `tidies` lists the folder for what
+    killed processes have left, which is too slow for each of thousands of files.
     """
     check_output(path, role, feeds_commands=feeds_commands)
     try:
@@ -92,6 +93,8 @@ def atomic_write(
         gates = gates_of(copy_of)
         if role in _MODEL_ROLES:
             gates += current_workspace().model_gates
+        if tidies:
+            remove_leftovers(target)
         with _temporary_for(target, gates) as (temporary, file):
             with file:
                 yield file
@@ -103,7 +106,6 @@ def atomic_write(
 @contextmanager
 def _temporary_for(target: Path, gates: Sequence[Gate]) -> Iterator[tuple[Path, BinaryIO]]:
     """A new file beside the target. It is locked, which tells it from one that a killed process has left."""
-    remove_leftovers(target)
     while True:
         temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
         try:

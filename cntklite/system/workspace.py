@@ -25,6 +25,7 @@ class Workspace:
         self._owns_process = owns_process
         self._roles: dict[Path, set[str]] = {}  # what each protected file is to the run, such as "data file"
         self._roles_elsewhere: dict[Path, set[str]] = {}  # the same for commands that have not started
+        self._listed: dict[tuple[int, int], Path] = {}  # by device and inode
         self._image_listings: list[Callable[[], Iterable[Path]]] = []
 
     def enter(self, directory: Path) -> None:
@@ -40,6 +41,10 @@ class Workspace:
         roles.setdefault(path.absolute(), set()).add(role)
         if role == "model" and is_in_use:
             self.model_gates.update(gates_of([path]))
+
+    def protect_listed(self, path: Path, status: os.stat_result) -> None:
+        """Protects a data file that a script lists. Checking an output takes no longer if there are millions."""
+        self._listed[status.st_dev, status.st_ino] = path
 
     def models_in_use(self) -> list[Path]:
         return [path for path, roles in self._roles.items() if "model" in roles]
@@ -65,6 +70,10 @@ class Workspace:
             for path, roles in protected.items():
                 if (others := roles - {role}) and is_same_file(path, output):
                     return path, min(others)
+        if self._listed and output.exists():
+            status = output.stat()
+            if listed := self._listed.get((status.st_dev, status.st_ino)):
+                return listed.absolute(), "data file"
         if self._image_listings and output.suffix.lower() in _IMAGE_SUFFIXES and output.exists():
             images = (path for listing in self._image_listings for path in listing() if path.name == output.name)
             return next(((path.absolute(), "image") for path in images if is_same_file(path, output)), None)
