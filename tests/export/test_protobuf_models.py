@@ -7,8 +7,8 @@ import pytest
 import cntklite
 from cntklite.export.model import export
 from cntklite.formats.protobuf.naming import INPUT_SUFFIX
-from tests.export.running import operators, run, session_for
-from tests.support import DATA, SHARED, assert_close, golden_value
+from tests.export.running import operators, random_inputs, run, session_for
+from tests.support import DATA, SHARED, assert_close, build, golden_value
 
 FOLDERS = [DATA / "protobuf" / "coverage", *(SHARED / "golden").glob("v2_models")]
 CASES = {
@@ -51,3 +51,11 @@ def test_onnx_runtime_gives_cntks_values(name):
     if name in CELLS:
         counts = operators(exported.model)
         assert {kind: counts[kind] for kind in ("LSTM", "GRU", "RNN", "Scan") if counts[kind]} == CELLS[name]
+
+
+def test_a_running_sum_of_another_loop():
+    network = build("""x = Input {2} ; h = Tanh (PastValue (2, h) .* x) + x
+        total = PastValue (2, total) + h ; outputNodes = (total)""")
+    inputs = random_inputs(network)
+    session = session_for(export(network, [network["total"]], with_lengths=True).model)
+    assert_close(run(session, inputs), network.evaluate(inputs), 1e-5)

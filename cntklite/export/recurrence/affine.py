@@ -188,6 +188,8 @@ class Algebra:
             return self._opaque(self.states[node])
         if node in self.members:
             return self._recorded(node, is_multiplied)
+        if node not in self.outside:  # it is inside an earlier loop
+            raise Unrecognised
         value = self.outside[node]
         if not isinstance(value.contents, str):
             return Affine({}, value.contents.reshape(-1))
