@@ -725,6 +725,14 @@ def input_without_axes(given: Inputs) -> Model:
 
 
 @model
+def named_pairs_of_outputs(given: Inputs) -> Model:
+    x = given.sequences(3, name="x")
+    states = L.Recurrence(L.LSTM(2, name="cell"), return_full_state=True, name="states")(x)
+    pairs = [states, C.top_k(x, 2, name="best"), C.top_k(S.last(x), 1, 0, name="top"), S.unpack(x, 0, name="padded")]
+    return [output for pair in pairs for output in pair.outputs]
+
+
+@model
 def awkward_names(given: Inputs) -> Model:
     x = given.batch(3, name="in put/0:é") + given.batch(3, name="twin") * given.batch(3, name="twin")
     hidden = L.Dense(3, name="layer")(L.Dense(3, name="layer")(x))

@@ -10,7 +10,6 @@ The limits on time and memory are those of damage_models.py. What loads is then 
 import argparse
 import sys
 import tempfile
-import traceback
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ from cntklite.formats.protobuf.schema import dictionary_class
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
-from tools.fuzz.damage_models import MAX_MEGABYTES, MAX_SECONDS, peak_megabytes, try_model  # noqa: E402
+from tools.fuzz.damage_models import check_copies, peak_megabytes  # noqa: E402
 
 SIZES = [0, 1, 2, 3, 5, 64, 5000, 2**20, 2**31 - 1, 2**32, 2**63, 2**64 - 3, 2**64 - 2, 2**64 - 1]
 INTEGERS = [0, 1, 2, 3, 13, -1, -2, -3, -50, 10**6, *range(2**31 - 5, 2**31), -(2**31)]
@@ -97,20 +96,9 @@ def check(
     models: Sequence[Path], numbers: range, scratch: Path, *, measures: bool = True
 ) -> tuple[Counter[str], float]:
     """The outcomes, and the slowest load. It prints each failure, with the number that makes that copy again."""
-    outcomes, slowest = Counter[str](), 0.0
-    for number in numbers:
-        rng, path, memory = np.random.default_rng(number), models[number % len(models)], peak_megabytes()
-        scratch.write_bytes(damaged(path.read_bytes(), rng))  # and so stays behind if the process dies
-        try:
-            outcome, seconds = try_model(scratch, {}, rng)
-            slowest = max(slowest, seconds)
-            if measures and (seconds > MAX_SECONDS or peak_megabytes() > max(memory, MAX_MEGABYTES)):
-                raise AssertionError(f"it took {seconds:.1f} s to load, and {peak_megabytes()} MB")
-        except Exception:
-            outcome = "FAILED"
-            print(f"{path.name}, copy {number}:\n{traceback.format_exc(limit=-2)}", flush=True)
-        outcomes[outcome] += 1
-    return outcomes, slowest
+    paths = ((models[number % len(models)], number) for number in numbers)
+    copies = ((path, f"copy {n}", damaged(path.read_bytes(), np.random.default_rng(n))) for path, n in paths)
+    return check_copies(copies, {}, scratch, np.random.default_rng(0), measures=measures)
 
 
 def main() -> int:
