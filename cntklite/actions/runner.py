@@ -37,8 +37,10 @@ _ACTIONS = {
     "predict": "predict:Predict",
     "report": "report:Report",
     "bnstat": "bnstat:BatchNormalizationStatistics",
+    "SVD": "svd:ParameterSVD",
+    "writeWordAndClass": "write_word_and_class:WriteWordAndClass",
 }
-_UNSUPPORTED_ACTIONS = ("convertdbn", "devtest", "exportdbn", "SVD", "writeWordAndClass")
+_UNSUPPORTED_ACTIONS = ("convertdbn", "devtest", "exportdbn")
 
 
 class Command(NamedTuple):

@@ -40,9 +40,14 @@ _OPTIONS = {
         enableDistributedMBReading
     """,
     "edit": "editPath ndlMacros BrainScriptNetworkBuilder outputModelPath makeMode",
+    "SVD": "modelPath outputModelPath NodeNameRegex KeepRatio SVDConfig AlignedSize",
     "plot": "modelPath outputDotFile outputFile renderCmd",
     "dumpNodes": "modelPath nodeName nodeNameRegex outputFile printValues printMetadata",
     "createLabelMap": "section minibatchSize",
+    "writeWordAndClass": """
+        inputFile vocabSize nbrClass cutoff unk beginSequence endSequence outputVocabFile outputWord2Cls outputCls2Index
+        outputMappingFile makeMode printValues
+    """,
     "predict": "reader modelPath minibatchSize predictFile outputPath outputFile keptColumns decimal dates",
     "report": f"{_MEASURING} metricsFile",
     "SGD": f"""
@@ -107,18 +112,18 @@ _OPTIONS = {
         part_index
         task queryColumn numberColumns dateColumns categoryColumns textColumns ignoredColumns header rows heldOut
         splitSeed decimal dates
+        unk beginSequence endSequence mode noise_number wordclass cacheBlockSize token inputLabel outputLabel
+        wordContext equalLength dataMultiPass ignoreSentenceBeginTag wordMap useWordMap isProposal ioNodeNames
+        restartEpochs nbest
     """,
     # Of the actions, readers and writers that cntklite refuses. These are known, but never offered as a correction.
     RARE: """
-        actions dbnModelPath KeepRatio AlignedSize SVDConfig cutoff inputFile outputMappingFile outputVocabFile
-        outputWord2Cls outputCls2Index unk beginSequence endSequence contextWindow mlfFile mlfFileList scpFile
-        readMethod prefixPathInSCP prefixPathInToc latticeIndexFile expandToUtterance maxSequenceSize phoneBoundaries
-        maxUtteranceLength legacyMode unigram statelist useMersenneTwisterRand pageFilePath labelToTargetMappingFile
-        targetDim denLatTocFile numLatTocFile phoneFile transPFile seqTrainCriterion denlats alignments targets_delay rx
-        kaldiModel silPhoneList oldAcousticScale acousticScale lmScale oneSilenceClass featureTransform overflowValue
-        maxNumOverflowWarning Kaldicmd mode wordclass cacheBlockSize nbest token inputLabel outputLabel wordContext
-        equalLength dataMultiPass ignoreSentenceBeginTag wordmap ioNodeNames useWordMap isProposal minibatch
-        microbatchSize maxReadData gradientCheck returnDense sparsenessFactor verificationCode
+        actions dbnModelPath contextWindow mlfFile mlfFileList scpFile readMethod prefixPathInSCP prefixPathInToc
+        latticeIndexFile expandToUtterance maxSequenceSize phoneBoundaries maxUtteranceLength legacyMode unigram
+        statelist useMersenneTwisterRand pageFilePath labelToTargetMappingFile targetDim denLatTocFile numLatTocFile
+        phoneFile transPFile seqTrainCriterion denlats alignments targets_delay rx kaldiModel silPhoneList
+        oldAcousticScale acousticScale lmScale oneSilenceClass featureTransform overflowValue maxNumOverflowWarning
+        Kaldicmd minibatch microbatchSize maxReadData gradientCheck returnDense sparsenessFactor verificationCode
     """,
 }
 
@@ -131,9 +136,11 @@ ACTIONS = (
     "write",
     "bnstat",
     "edit",
+    "SVD",
     "plot",
     "dumpNodes",
     "createLabelMap",
+    "writeWordAndClass",
     "predict",
     "report",
 )
@@ -151,13 +158,16 @@ OPTIONAL_SECTIONS = (
 # The options that name files, and what each file is to the job.
 INPUT_FILES = {
     **dict.fromkeys(["file", "data_csv", "label_csv", "data_libsvm", "label_libsvm", "image", "label"], "data file"),
-    "predictFile": "data file",
+    **dict.fromkeys(["predictFile", "inputFile"], "data file"),
+    "token": "token file",
+    "wordMap": "word map",
     "labelMappingFile": "label mapping file",
     "meanFile": "mean file",
     "intensityFile": "intensity file",
     "word2cls": "word2cls file",
     "cls2index": "cls2index file",
     "editPath": "editPath file",
+    "SVDConfig": "SVDConfig file",
     "networkDescription": "networkDescription file",
     "ndlMacros": "ndlMacros file",
     **dict.fromkeys(["origModelFileName", "maxEpochsFrom"], "model"),
