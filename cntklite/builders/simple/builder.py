@@ -12,13 +12,13 @@ from cntklite.network.network import Network
 from cntklite.nodes import ComputationNode
 
 _TYPES = ("SIMPLENET", *RECURRENT_TYPES)  # in CNTK's order of preference
-_UNSUPPORTED_TYPES = ("SIMPLERNN", "LBLM", "NPLM", "NCELSTM", "CLSTM", "CRF")
+_UNSUPPORTED_TYPES = ("NCELSTM", "CRF")  # CNTK 2.x cannot build these either
 
 
 def build_simple(config: Section, context: BuildContext) -> Network:
     listed = [name.upper() for name in config.texts("rnnType", ["SIMPLENET"])]
     kind = next(filter(listed.__contains__, _TYPES), None)
-    if kind != "SIMPLENET" and any(name in _UNSUPPORTED_TYPES for name in listed):
+    if kind is None and any(name in _UNSUPPORTED_TYPES for name in listed):
         raise config.unsupported("rnnType")
     if kind is None:
         raise config.error("rnnType", f"rnnType is {quoted(listed[0])}; expected one of {', '.join(_TYPES)}.")

@@ -49,17 +49,19 @@ class SimpleOptions:
         settings = {"init": self._init, "initValueScale": self._scale, "randomSeed": next(self._seeds)}
         return nodes.Parameter((rows, columns), value=None, name=name, **settings)
 
-    def criteria(self, labels: ComputationNode, scores: ComputationNode) -> tuple[ComputationNode, ComputationNode]:
+    def criteria(
+        self, labels: ComputationNode, scores: ComputationNode, criterion_name: str = "", evaluation_name: str = ""
+    ) -> tuple[ComputationNode, ComputationNode]:
         """Makes the nodes for training and for evaluation. They may be the same node."""
         criterion_class = _CRITERIA[self.config.choice("trainingCriterion", list(_CRITERIA))]
         evaluation_class = _EVALUATIONS[self.config.choice("evalCriterion", list(_EVALUATIONS))]
-        criterion = criterion_class(labels, _as_judged(scores, criterion_class), name=criterion_class.operation)
+        criterion_name = criterion_name or criterion_class.operation
+        criterion = criterion_class(labels, _as_judged(scores, criterion_class), name=criterion_name)
         if evaluation_class is criterion_class:
             return criterion, criterion
         prefix = "Eval" if evaluation_class is nodes.ClassificationError else ""
-        return criterion, evaluation_class(
-            labels, _as_judged(scores, evaluation_class), name=prefix + evaluation_class.operation
-        )
+        evaluation_name = evaluation_name or prefix + evaluation_class.operation
+        return criterion, evaluation_class(labels, _as_judged(scores, evaluation_class), name=evaluation_name)
 
     def assemble(
         self, tagged: Sequence[ComputationNode], others: Sequence[ComputationNode], context: BuildContext
@@ -67,6 +69,7 @@ class SimpleOptions:
         """Makes the network. `tagged` is the features, the labels, the criterion, the evaluation and the output."""
         names = ("features", "labels", "criteria", "evaluations", "outputs")
         groups = {group: [node] for group, node in zip(names, tagged, strict=True)}
+        groups["features"] += [node for node in others if isinstance(node, nodes.InputValue)]
         with located(self.config.location):
             return Network.assemble(others, groups, context.precision, context.backend)
 

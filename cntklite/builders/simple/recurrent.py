@@ -6,15 +6,16 @@ from typing import Any
 
 from cntklite import nodes
 from cntklite.builders.context import BuildContext
-from cntklite.builders.simple.options import SimpleOptions, bias
+from cntklite.builders.simple.options import MAX_LAYERS, SimpleOptions, bias
 from cntklite.network.network import Network
 from cntklite.nodes import ComputationNode
 from cntklite.nodes.language import ClassBasedCrossEntropyWithSoftmax, LookupTable
 
-RECURRENT_TYPES = ("LSTM", "CLASSLM", "CLASSLSTM")
+RECURRENT_TYPES = ("SIMPLERNN", "LSTM", "CLASSLM", "LBLM", "NPLM", "CLASSLSTM", "CLSTM")
 
 _GATES = {"i": "Input", "f": "Forget", "o": "Output"}
 _CLASS_LABEL_SIZE = 4
+_NPLM_HISTORY = 4  # the earlier samples that its first layer sees
 
 
 class RecurrentBuilder:
@@ -27,11 +28,22 @@ class RecurrentBuilder:
         self._last_number = 0
 
     def build(self, kind: str, context: BuildContext) -> Network:
-        is_sparse = kind != "LSTM" or self._config.boolean("sparseInput", False)
-        x = features = (nodes.SparseInput if is_sparse else nodes.Input)(self._sizes[0], name="features")
-        hidden = self._plain_layers(self._normalised(x)) if kind == "CLASSLM" else self._lstm_layers(x, kind)
-        tagged = self._softmax_output(hidden) if kind == "LSTM" else self._class_output(hidden, kind)
+        is_sparse = self._config.boolean("sparseInput", False) if kind == "LSTM" else kind != "LBLM"
+        features = (nodes.SparseInput if is_sparse else nodes.Input)(self._sizes[0], name="features")
+        hidden = self._hidden(self._normalised(features), kind)
+        is_class_based = kind in ("CLASSLM", "CLASSLSTM", "CLSTM")
+        tagged = self._class_output(hidden, kind) if is_class_based else self._softmax_output(hidden, kind)
         return self._options.assemble([features, *tagged], self._roots, context)
+
+    def _hidden(self, x: ComputationNode, kind: str) -> ComputationNode:
+        if kind in ("SIMPLERNN", "CLASSLM"):
+            return self._plain_layers(x, 0, kind)
+        if kind == "NPLM":
+            return self._plain_layers(self._window_layer(x), 1, kind) if self._hidden_layers else x
+        if kind == "LBLM":
+            return self._linear_layers(x)
+        x = self._lstm_layers(x, kind)
+        return self._conditioned(x) if kind == "CLSTM" else x
 
     def _auto(self, node_class: type[ComputationNode], *inputs: ComputationNode, **settings: Any) -> ComputationNode:
         self._last_number += 1
@@ -51,8 +63,13 @@ class RecurrentBuilder:
         activation = self._options.activation(layer)
         return self._auto(activation, x) if activation else x
 
-    def _delay(self, size: int) -> ComputationNode:
-        return self._auto(nodes.PastValue, shape=size, defaultHiddenActivation=self._initial_state)
+    def _delay(self, size: int, *source: ComputationNode, steps: int = 1, name: str = "") -> ComputationNode:
+        settings = {"shape": size, "defaultHiddenActivation": self._initial_state, "timeStep": steps}
+        return (
+            nodes.PastValue(*source, name=name, **settings)
+            if name
+            else self._auto(nodes.PastValue, *source, **settings)
+        )
 
     def _is_recurrent(self, number: int) -> bool:
         """Whether recurrentLayer lists a layer. As in CNTK, only its first unmatched entry counts."""
@@ -67,35 +84,87 @@ class RecurrentBuilder:
         offset = self._options.weights(f"B{layer}", outputs, 1) if has_random_bias else bias(f"B{layer}", outputs)
         return self._activated(self._auto(nodes.Plus, product, offset), layer)
 
-    def _plain_layers(self, x: ComputationNode) -> ComputationNode:
-        for layer in range(self._hidden_layers):
+    def _plain_layers(self, x: ComputationNode, first: int, kind: str) -> ComputationNode:
+        for layer in range(first, self._hidden_layers):
             if self._is_recurrent(layer + 1):
                 inputs, outputs = self._sizes[layer : layer + 2]
                 weights = self._options.weights(f"U{layer}", outputs, inputs)
                 past = self._delay(outputs)
                 recurrence = self._auto(nodes.Times, self._options.weights(f"W{layer}", outputs, outputs), past)
-                x = self._activated(self._auto(nodes.Plus, self._auto(nodes.Times, weights, x), recurrence), 0)
+                total = self._auto(nodes.Plus, self._auto(nodes.Times, weights, x), recurrence)
+                x = self._activated(total, layer if kind == "NPLM" else 0)
                 past.attach_inputs(x)
             else:
-                x = self._dense(x, layer, has_random_bias=layer == 0)
+                x = self._dense(x, layer, has_random_bias=layer == 0 and kind == "CLASSLM")
             x = self._dropped(x)
         return x
 
+    def _window_layer(self, x: ComputationNode) -> ComputationNode:
+        """Makes the first layer of NPLM, which sees a sample and those before it."""
+        if not self._is_recurrent(1):
+            raise self._config.error("recurrentLayer", "rnnType=NPLM needs a recurrentLayer that starts with 1.")
+        inputs, outputs = self._sizes[:2]
+        window = [x, *(self._delay(inputs, x, steps=steps) for steps in range(1, _NPLM_HISTORY + 1))]
+        weights = {steps: self._options.weights(f"WXI{steps or ''}", outputs, inputs) for steps in (2, 3, 4, 1, 0)}
+        total = self._auto(nodes.Times, weights[0], x)
+        for steps, past in enumerate(window[1:], 1):
+            total = self._auto(nodes.Plus, self._auto(nodes.Times, weights[steps], past), total)
+        return self._dropped(self._auto(nodes.Plus, self._auto(nodes.Tanh, total), bias("bi0", outputs)))
+
+    def _linear_layers(self, x: ComputationNode) -> ComputationNode:
+        """Makes the layers of LBLM, which have no activations."""
+        x, first, width = self._embedded(x, "Lookuptatble")  # CNTK's spelling
+        history = self._config.integer("maOrder", 0)
+        if history > MAX_LAYERS:
+            raise self._config.error("maOrder", f"maOrder is past the limit of {MAX_LAYERS}.")
+        total = x
+        for steps in range(1, history + 1):
+            past = self._delay(width, x, steps=steps, name=f"pastValue{steps}")
+            product = self._auto(nodes.Times, self._options.weights(f"DD{steps}", width, width), past)
+            total = self._auto(nodes.Plus, total, product)
+        x = self._dropped(total)
+        for layer in range(first, self._hidden_layers):
+            size = self._sizes[layer + 1]
+            x = self._auto(nodes.Times, self._options.weights(f"U{layer}", size, width), x)
+            if self._is_recurrent(layer + 1):
+                weights, past = self._options.weights(f"R{layer + 1}", size, size), self._delay(size)
+                x = self._auto(nodes.Plus, self._auto(nodes.Times, weights, past), x)
+                past.attach_inputs(x)
+            x, width = self._dropped(self._auto(nodes.Plus, x, bias(f"bi{layer}", size))), size
+        return x
+
+    def _conditioned(self, x: ComputationNode) -> ComputationNode:
+        """Adds CLSTM's bias, which it computes from a second input."""
+        size = self._config.integer("auxFeatDim", 20, lowest=1)
+        condition = nodes.Input(size, name="binaryFeature")
+        self._roots.append(condition)
+        offset = self._auto(nodes.Times, self._options.weights("AuxTrans0", self._sizes[-2], size), condition)
+        if activation := self._options.activation(self._hidden_layers):
+            offset = activation(offset, name="TimesToGetGlobalBias")
+        return nodes.Plus(x, offset, name="PlusGlobalBias")
+
+    def _embedded(self, x: ComputationNode, name: str) -> tuple[ComputationNode, int, int]:
+        """The input after any embedding, the number of layerSizes that this has used up, and the width."""
+        order = self._config.integer("lookupTableOrder", 0)
+        if not order:
+            return x, 0, self._sizes[0]
+        if self._sizes[0] % order or self._hidden_layers < 1:
+            expected = f"a multiple of lookupTableOrder ({order}), and then an embedding's size"
+            raise self._config.error("layerSizes", f"layerSizes does not fit; expected {expected}.")
+        table = self._options.weights("E0", self._sizes[1], self._sizes[0] // order)
+        return self._dropped(LookupTable(table, x, name=name)), 1, self._sizes[1] * order
+
     def _lstm_layers(self, x: ComputationNode, kind: str) -> ComputationNode:
-        x, order = self._normalised(x), self._config.integer("lookupTableOrder", 0)
-        if not order and kind == "CLASSLSTM":
-            raise self._config.error("rnnType", "rnnType=CLASSLSTM needs a lookupTableOrder of 1 or more.")
-        first, width = (1, self._sizes[1] * order) if order else (0, self._sizes[0])
-        if order:
-            if self._sizes[0] % order or self._hidden_layers < 2:
-                expected = f"a multiple of lookupTableOrder ({order}), an embedding's size, an LSTM's and the output's"
-                raise self._config.error("layerSizes", f"layerSizes does not fit; expected {expected}.")
-            table = self._options.weights("E0", self._sizes[1], self._sizes[0] // order)
-            x = self._dropped(LookupTable(table, x, name="LookupTable"))
+        x, first, width = self._embedded(x, "LookupTable")
+        if not first and kind != "LSTM":
+            raise self._config.error("rnnType", f"rnnType={kind} needs a lookupTableOrder of 1 or more.")
+        if first and self._hidden_layers < 2:
+            expected = "the input's size, an embedding's, an LSTM's and the output's"
+            raise self._config.error("layerSizes", f"layerSizes does not fit; expected {expected}.")
         if self._hidden_layers:
             x = self._lstm(x, 0, width, self._sizes[first + 1])
         for layer in range(first + 1, self._hidden_layers):
-            is_lstm = kind == "CLASSLSTM" or self._is_recurrent(layer)
+            is_lstm = kind != "LSTM" or self._is_recurrent(layer)
             x = self._dropped(
                 self._lstm(x, layer, *self._sizes[layer : layer + 2]) if is_lstm else self._dense(x, layer)
             )
@@ -139,16 +208,18 @@ class RecurrentBuilder:
             delay.attach_inputs(output if key[0] == "H" else cell)
         return self._dropped(output)
 
-    def _softmax_output(self, x: ComputationNode) -> list[ComputationNode]:
+    def _softmax_output(self, x: ComputationNode, kind: str) -> list[ComputationNode]:
         """The labels, the criterion, the evaluation and the output."""
         weights = self._options.weights(f"W{self._hidden_layers}", self._sizes[-1], self._sizes[-2])
-        labels = nodes.Input(self._sizes[-1], name="labels")
-        criteria = self._options.criteria(labels, self._auto(nodes.Times, weights, x))
-        output: ComputationNode = nodes.Times(weights, x, name="outputs")
-        self._roots.append(nodes.Softmax(output, name="PosteriorProb"))
-        if self._options.needs_prior:
-            log_prior = nodes.Log(self._auto(nodes.Mean, labels), name="LogOfPrior")
-            output = nodes.Minus(output, log_prior, name="ScaledLogLikelihood")
+        labels = (nodes.SparseInput if kind == "NPLM" else nodes.Input)(self._sizes[-1], name="labels")
+        names = ("criterion", "eval") if kind == "SIMPLERNN" else ()
+        criteria = self._options.criteria(labels, self._auto(nodes.Times, weights, x), *names)
+        output = self._auto(nodes.Times, weights, x) if kind == "NPLM" else nodes.Times(weights, x, name="outputs")
+        prior = self._auto(nodes.Mean, labels) if self._options.needs_prior else None
+        if kind == "LSTM":  # in CNTK the other kinds leave the prior unused
+            self._roots.append(nodes.Softmax(output, name="PosteriorProb"))
+            if prior:
+                output = nodes.Minus(output, nodes.Log(prior, name="LogOfPrior"), name="ScaledLogLikelihood")
         return [labels, *criteria, output]
 
     def _class_output(self, x: ComputationNode, kind: str) -> list[ComputationNode]:

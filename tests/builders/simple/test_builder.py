@@ -89,14 +89,81 @@ def test_the_class_based_model_scores_a_class_and_then_a_word_in_it():
         network.evaluate({"features": [words], "labels": [np.array([[1, 1, 2, 5], [1, 2, 0, 2], labels[2]])]})
 
 
+WORDS = np.eye(5)[[0, 3, 1, 4, 4, 2]]
+
+
+def scores(options, seeded, **inputs):
+    """The weights, and the output for WORDS."""
+    network = build(f"evalCriterion = ErrorPrediction ; initValueScale = 20 ; {options}")
+    assert [network[name].random_seed for name in seeded.split()] == list(range(1, len(seeded.split()) + 1))
+    for node in network.nodes:
+        if node.name.startswith(("bi", "B")) and hasattr(node, "value"):
+            node.value = 0.3
+    (output,) = network.evaluate({"features": [WORDS], **inputs}).values()
+    return matrices(network), output[0].reshape(len(WORDS), -1)
+
+
+def delayed(x, steps):
+    return np.vstack([np.full((steps, x.shape[1]), 0.1), x[: len(x) - steps]])
+
+
+def recur(x, weights, activation):
+    states = [np.full(x.shape[1], 0.1)]
+    for row in x:
+        states.append(activation(row + weights @ states[-1]))
+    return np.array(states[1:])
+
+
+def test_the_simple_rnn_has_a_bias_only_in_layers_that_do_not_recur():
+    options = "rnnType = SIMPLERNN ; layerSizes = 5:3:4:2 ; recurrentLayer = 1"
+    w, found = scores(options, "U0 W0 U1 W2")
+    hidden = sigmoid(recur(WORDS @ w["U0"].T, w["W0"], sigmoid) @ w["U1"].T + 0.3)
+    np.testing.assert_allclose(found, hidden @ w["W2"].T, atol=1e-5)
+    groups = build(f"{options} ; evalCriterion = ErrorPrediction").groups
+    assert [groups[key][0].name for key in ("criteria", "evaluations", "outputs")] == ["criterion", "eval", "outputs"]
+
+
+def test_the_log_bilinear_model_adds_earlier_words_and_has_no_activation():
+    options = "rnnType = LBLM ; layerSizes = 5:3:4:2 ; lookupTableOrder = 1 ; maOrder = 2 ; recurrentLayer = 2"
+    w, found = scores(options, "E0 DD1 DD2 U1 R2 W2")
+    x = WORDS @ w["E0"].T
+    x = x + delayed(x, 1) @ w["DD1"].T + delayed(x, 2) @ w["DD2"].T
+    np.testing.assert_allclose(found, (recur(x @ w["U1"].T, w["R2"], np.positive) + 0.3) @ w["W2"].T, atol=1e-4)
+
+
+def test_the_neural_language_model_sees_five_words():
+    options = "rnnType = NPLM ; layerSizes = 5:3:4:2 ; recurrentLayer = 1:2 ; layerTypes = Sigmoid:Tanh"
+    w, found = scores(options, "WXI2 WXI3 WXI4 WXI1 WXI U1 W1 W2")
+    x = np.tanh(sum(delayed(WORDS, steps) @ w[f"WXI{steps or ''}"].T for steps in range(5))) + 0.3
+    np.testing.assert_allclose(found, recur(x @ w["U1"].T, w["W1"], np.tanh) @ w["W2"].T, atol=1e-5)
+
+
+def test_the_conditional_lstm_adds_a_bias_from_a_second_input():
+    options = (
+        "layerSizes = 5:2:3:5 ; lookupTableOrder = 1 ; nbrClass = 2 ; auxFeatDim = 4 ; initValueScale = 20\n"
+        "trainingCriterion = classCrossEntropyWithSoftmax ; evalCriterion = classCrossEntropyWithSoftmax"
+    )
+    plain, conditional = (build(f"rnnType = {kind} ; {options}") for kind in ("CLASSLSTM", "CLSTM"))
+    assert [conditional[name].random_seed for name in ("AuxTrans0", "W2", "WeightForClassPostProb")] == [13, 14, 15]
+    assert [node.name for node in conditional.groups["features"]] == ["features", "binaryFeature"]
+    plain["W2"].value = conditional["W2"].value
+    w, condition = matrices(conditional), np.random.default_rng(0).normal(size=(6, 4))
+    found = conditional.evaluate({"features": [WORDS], "binaryFeature": [condition]})["outputs"][0]
+    change = found - plain.evaluate([WORDS])["outputs"][0]
+    np.testing.assert_allclose(change[:, 0], sigmoid(condition @ w["AuxTrans0"].T) @ w["W2"], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ("layerSizes = 2", "one size"),
         ("layerSizes = 2:2 ; rnnType = NCELSTM", "rnnType=NCELSTM is not supported"),
-        ("layerSizes = 2:2 ; rnnType = GRU", "rnnType is 'GRU'; expected one of SIMPLENET, LSTM"),
+        ("layerSizes = 2:2 ; rnnType = GRU", "rnnType is 'GRU'; expected one of SIMPLENET, SIMPLERNN"),
+        ("layerSizes = 2:2 ; rnnType = CRF", "rnnType=CRF is not supported"),
+        ("layerSizes = 2:2:2 ; rnnType = NPLM", "needs a recurrentLayer that starts with 1"),
+        ("layerSizes = 2:2:2 ; rnnType = CLSTM", "CLSTM needs a lookupTableOrder"),
         ("layerSizes = 5:2:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "a multiple of lookupTableOrder"),
-        ("layerSizes = 4:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "an embedding's size, an LSTM's"),
+        ("layerSizes = 4:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "an embedding's, an LSTM's"),
         ("layerSizes = 2:2:2 ; rnnType = CLASSLSTM", "needs a lookupTableOrder"),
         ("layerSizes = 2:2:2 ; rnnType = CLASSLM ; nbrClass = 2", "expected one of ClassCrossEntropyWithSoftmax"),
         ("layerSizes = 2:2 ; layerTypes = Relu", "layerTypes has 'Relu'"),
