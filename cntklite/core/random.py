@@ -61,11 +61,13 @@ def fill_uniform(values: Array, limit: float, seed: int) -> None:
         block[:] = generator.uniform(len(block)) * (2 * limit) - limit
 
 
-def fill_normal(values: Array, deviation: float, seed: int) -> None:
+def fill_normal(values: Array, deviation: float, seed: int, *, limit: float = math.inf) -> None:
+    """Draws again for each value that is more than `limit` deviations from 0."""
     generator = MersenneTwister64.seeded(seed)
     filled = 0
     while filled < len(values):
         block = _ziggurat(generator, min(_BLOCK, len(values) - filled))
+        block = block[np.abs(block) <= limit]
         values[filled : filled + len(block)] = block * deviation
         filled += len(block)
 

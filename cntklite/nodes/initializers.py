@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ RANDOM_INITS = {
     "gaussian": RandomInit(fill_normal, lambda fan_in, _out: 0.2 / math.sqrt(fan_in)),
     "heNormal": RandomInit(fill_normal, lambda fan_in, _out: math.sqrt(2 / fan_in)),
     "glorotNormal": RandomInit(fill_normal, lambda fan_in, fan_out: math.sqrt(2 / (fan_in + fan_out))),
+    "TruncNormal": RandomInit(partial(fill_normal, limit=2), lambda _in, _out: 1.0),
 }
 
 

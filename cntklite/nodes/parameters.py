@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
 from cntklite.core.conversion import as_numbers
-from cntklite.core.errors import UnsupportedError, quoted, suggestion
+from cntklite.core.errors import quoted, suggestion
 from cntklite.core.resident import Resident
 from cntklite.core.shape import TensorShape, describe, is_known
 from cntklite.core.types import PRECISIONS, Array, DType, aligned_zeros, precision_name
@@ -137,8 +137,6 @@ class LearnableParameter(ValueHolder):
             self._take_matrix(parse_matrix(read_lines(path, "initFromFilePath file"), str(path)), f"'{path}'")
         elif self.method == "fromLiteral":
             self._take_matrix(parse_matrix(self.init_from_literal.splitlines(), "initFromLiteral"), "the literal")
-        elif self.method == "TruncNormal":
-            raise self.error(f"init={self.method} is not supported.", UnsupportedError)
         elif self.method not in (known := [*RANDOM_INITS, "bilinear", "zero", "fixedValue", "fromValue"]):
             raise self.error(
                 f"init is {quoted(self.method)}; expected one of {', '.join(known)}, fromFile or fromLiteral."

@@ -193,6 +193,30 @@ class Logistic(ProbabilityCriterion):
 
 
 @register
+class DummyCriterion(Criterion):
+    """A criterion that was computed elsewhere. Its value is sum(objectives).
+
+    `derivatives` is taken as its gradient with respect to `prediction`. The first two inputs get no gradient.
+    """
+
+    input_names = ("objectives", "derivatives", "prediction")
+
+    def compared_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs[1:]
+
+    def Validate(self, final: bool) -> None:
+        super().Validate(final)
+        if final:
+            self.require_axis(self.inputs)
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.total(inputs[0])
+
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor | None:
+        return gradient * inputs[1].reshape(inputs[2].shape) if index == 2 else None
+
+
+@register
 class SumElements(ComputationNode):
     """The sum of every element of the minibatch."""
 

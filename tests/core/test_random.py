@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cntklite import Network, nodes
 from cntklite.core.random import MersenneTwister64, fill_normal, fill_uniform
 
 
@@ -36,3 +37,11 @@ def test_a_short_normal_fill_is_the_start_of_a_long_one():
         short = np.empty(count)
         fill_normal(short, 1, 7)
         np.testing.assert_array_equal(short, long[:count])
+
+
+def test_the_truncated_normal_is_cntks():
+    parameter = nodes.Parameter(300, init="TruncNormal", initValueScale=0.5, randomSeed=7)
+    Network(parameter, precision="double")
+    assert np.abs(parameter.value).max() <= 1
+    found = [*parameter.value[[0, 1, -1]], parameter.value.sum()]
+    assert found == pytest.approx([0.48164117, -0.82819226, 0.17812944, -4.55912815])  # from CNTK 2.7

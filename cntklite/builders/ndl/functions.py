@@ -237,7 +237,7 @@ _OTHER_NAMES = {
 }
 
 # CNTK's NDL has these too, so calling one is not taken for a misspelling.
-_UNSUPPORTED = ("DummyCriterion", "LatticeSequenceWithSoftmax", "SequenceWithSoftmax")
+_UNSUPPORTED = ("LatticeSequenceWithSoftmax", "SequenceWithSoftmax")
 
 
 class Functions:

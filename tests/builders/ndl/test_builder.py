@@ -389,9 +389,9 @@ def test_errors_name_the_file_and_line(text, message):
 
 
 def test_cntks_other_functions_are_refused_only_when_called():
-    macro = "Pool(v) = DummyCriterion(v, v, v)\nx = Input(4, 4, 1)\n"
+    macro = "Pool(v) = SequenceWithSoftmax(v, v, v)\nx = Input(4, 4, 1)\n"
     assert "x" in build(macro)
-    with pytest.raises(UnsupportedError, match=r"net\.ndl, line 1: the function DummyCriterion is not supported"):
+    with pytest.raises(UnsupportedError, match=r"net\.ndl, line 1: the function SequenceWithSoftmax is not supported"):
         build(macro + "y = Pool(x)")
 
 

@@ -49,6 +49,12 @@ def classification_error(case, node):
     return node(labels, scores, topN=case.integer(1, shape[0]))
 
 
+def dummy_criterion(case, node):
+    shape = case.shape(2)
+    derivatives, prediction = case.input(shape, gradient=False), case.input(shape)
+    return node(nodes.ElementTimes(derivatives, prediction), derivatives, prediction)
+
+
 def edit_distance(case, node):
     penalties = case.pick((1, 1, 1), (2, 1, 1), (0.3, 0.1, 0.2))
     settings = dict(zip(("subPen", "delPen", "insPen"), penalties, strict=True))
@@ -89,6 +95,7 @@ CASES = {
     "CrossEntropy": criterion(distributions, probability),
     "SquareError": criterion(normal, normal, sparse=True),
     "Logistic": criterion(probability, probability, gradients=(False, True)),
+    "DummyCriterion": dummy_criterion,
     "ClassificationError": classification_error,
     "NDCG1Eval": lambda case, node: node(*(case.input((1,), few_integers) for _ in range(3))),
     "EditDistanceError": edit_distance,
