@@ -105,19 +105,22 @@ class Train(Action):
         if options.saves_best_models and not config.has("cvReader"):
             problem = "saveBestModelPerCriterion needs a cvReader, whose figures say which model is best."
             raise section.error("saveBestModelPerCriterion", problem)
+        if options.checked_digits is not None and self.job.precision != "double":
+            problem = "gradientcheck needs precision=double, since finite differences of floats are too coarse."
+            raise section.error("gradientcheck", problem)
         self._watchers = Watchers(section, config.name, options, writes=self.job.ranks.is_main)
 
     def _trainer_maker(self, sgd: SGDOptions) -> TrainerMaker:
-        """Chooses the trainer. A lone process has no models to merge, but it quantizes its gradients as asked."""
+        """Chooses the trainer. A lone process has no models to merge, but it quantizes or delays gradients."""
         job = self.job
         if not is_parallel(job.root, job.ranks.count > 1):
             return Trainer
-        from cntklite.training.parallel.options import GradientSummation, parallel_options
+        from cntklite.training.parallel.options import BufferedSummation, GradientSummation, parallel_options
 
         full_bits = 8 * job.dtype.itemsize
         options = parallel_options(self.sgd_section, job.ranks.count, full_bits)
         quantizes = isinstance(options.method, GradientSummation) and min(options.method.bits) < full_bits
-        if job.ranks.count == 1 and not quantizes:
+        if job.ranks.count == 1 and not (quantizes or isinstance(options.method, BufferedSummation)):
             return Trainer
         from cntklite.training.parallel.trainer import ParallelTrainer
 

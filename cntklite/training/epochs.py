@@ -73,6 +73,7 @@ class Epochs:
         self._run, self.network, options = run, network, run.options
         self.nodes = training_criteria(network, options.criterion_name, options.evaluation_name)
         self.trainer = run.make_trainer(network, self.nodes[0], self.nodes[1:], options.rule)
+        self.trainer.checked_digits = options.checked_digits
         self._inputs = input_sizes(self.nodes)
         self._meter: CriterionMeter | None = None
 
@@ -109,12 +110,16 @@ class Epochs:
             trainer.log_method(run.log)
         if trainer.minibatches_done:
             log.resumed(trainer.minibatches_done, sums)
+        if board := run.watchers.board:
+            board.start_epoch(trainer, samples)
         for is_interrupted in trainer.steps(run.feed, run.interruption):
             number = trainer.minibatches_done
             if options.trace_level and is_report_due(number, options.report_interval, options.first_reports):
                 log.progress(number, sums)
             if run.watchers.bar:
                 run.watchers.stepped(trainer, samples)
+            if board:
+                board.stepped(trainer)
             if sums.has_diverged(number):
                 break
             if is_interrupted:

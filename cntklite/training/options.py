@@ -20,7 +20,9 @@ T = TypeVar("T")
 
 # These cannot change a result: they tune CNTK's memory use or diagnostics, or belong to features that are refused.
 _WITHOUT_EFFECT = (
-    "executionEngine", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile", "packThresholdSizeInKB", "sigFigs",
+    "executionEngine", "maxTempMemSizeInSamplesForCNN", "numMBsToCUDAProfile", "packThresholdSizeInKB",
+    "sigFigs",  # unless gradientcheck is true
+    "tensorBoardNumMBsToLogResult",  # unless there is a tensorBoardLogDir
     "ParallelTrain",  # unless parallelTrain is true
     "adaptationRegType", "adaptationRegWeight",  # unless the action is adapt
     "traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse",  # unless there is something to train
@@ -131,6 +133,7 @@ class SGDOptions:
         self.trace_level = config.integer("traceLevel", 0)
         self.report_interval = config.integer("numMBsToShowResult", 10)
         self.first_reports = config.integer("firstMBsToShowResult", 0)
+        self.checked_digits = config.number("sigFigs", 6) if config.boolean("gradientcheck", False) else None
         self._minibatch_sizes = config.integers("minibatchSize", [256], lowest=1)
         self._dropout_rates = config.numbers("dropoutRate", [], below=1)
         self._time_constants = [
@@ -146,7 +149,6 @@ class SGDOptions:
         self.early_stopping = _early_stopping(config.section("EarlyStopping")) if config.has("EarlyStopping") else None
         rates = _one_schedule_of(config, dict.fromkeys(["learningRatesPerSample", "learningRatesPerMB"], 1e38))
         config.ignore(*_WITHOUT_EFFECT)
-        _refuse_unsupported(config)
         if rates is None and not (self.search and self.search.seeks_rate):
             raise CntkError("SGD needs learningRatesPerSample or learningRatesPerMB.", config.location)
         self._rate_key, self._rates = rates or ("learningRatesPerMB", [0.5])  # which only the search's sizes go by
@@ -293,8 +295,3 @@ def _adjustment(config: Section, *, is_after_epoch: bool) -> Adjustment:
         follows_evaluation=config.boolean("useEvalCriterionControlLR", False),
         is_after_epoch=is_after_epoch,
     )
-
-
-def _refuse_unsupported(config: Section) -> None:
-    if config.boolean("gradientcheck", False):
-        raise config.unsupported("gradientcheck")

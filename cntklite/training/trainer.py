@@ -25,6 +25,7 @@ from cntklite.system.interruption import Interruption
 from cntklite.system.log import Log
 from cntklite.training.criteria import CriterionSums
 from cntklite.training.feed import Feed
+from cntklite.training.gradient_check import GradientCheck
 from cntklite.training.learners.gradient_sums import GradientSums
 from cntklite.training.learners.learner import Learner
 from cntklite.training.learners.rules import Counts
@@ -39,6 +40,7 @@ class Trainer:
     plan: CompiledNetwork
     method: object = None  # how the work is shared with other ranks
     has_own_model = False  # whether its parameters may differ from the main rank's within this epoch
+    checked_digits: float | None = None  # to which its gradients must agree with finite differences
 
     def __init__(
         self, network: Network, criterion: ComputationNode, evaluations: Sequence[ComputationNode], rule: UpdateRule
@@ -58,6 +60,7 @@ class Trainer:
         self.query_ids = find_query_ids(self.sums.nodes)
         self._recorded_for: object = None
         self._gradient_sums: GradientSums | None = None  # unless the update is part of `plan`
+        self._gradient_check: GradientCheck | None = None
         self._shares_gradients = False  # with other ranks
         self._step_samples = 0
 
@@ -98,6 +101,8 @@ class Trainer:
         """Says how this epoch's work is shared."""
 
     def step(self, minibatch: Minibatch) -> None:
+        if self._gradient_check:
+            self._gradient_check.check(minibatch)
         self._step_samples = 0
         if self._features:  # as in CNTK, the size of the minibatch includes its gaps
             self._note_samples(max([minibatch[name].layout.column_count for name in self._features]))
@@ -160,6 +165,8 @@ class Trainer:
             self._gradient_sums = GradientSums(self.criterion, self.parameters, self.network.dtype)
             self._gradient_sums.record_update(self.learner, self.network.backend)
         self.plan = compiled(self._record, self.network.backend)
+        if self.checked_digits is not None:
+            self._gradient_check = GradientCheck(self.network, self.criterion, self.parameters, self.checked_digits)
         features = [node for node in self.plan.inputs if node in self.network.groups["features"]] or self.plan.inputs
         self._features = [] if self.criterion.axis else list({node.axis: node.name for node in features}.values())
 

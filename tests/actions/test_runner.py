@@ -14,6 +14,7 @@ from cntklite.system import native
 from tests.support import DATA, ROOT, write
 
 DIGITS = (f"configFile={ROOT / 'configs/digits.cntk'}", f"dataDir={ROOT / 'configs/data'}")
+REFUSED = ("parallelTrain=true", "train=[SGD=[ParallelTrain=[parallelizationMethod=DataParallelASGD]]]")
 BRIEFLY = "train=[SGD=[maxEpochs=1]]"
 
 
@@ -93,7 +94,7 @@ def test_unread_options_are_pointed_out_before_training(capsys):
 
 def test_a_refusal_does_not_blame_the_options_that_were_still_to_be_read(capsys):
     with pytest.raises(CntkError, match="not supported"):
-        cntklite.run(*DIGITS, "train=[SGD=[gradientcheck=true;useNAG=true]]")
+        cntklite.run(*DIGITS, *REFUSED, "train=[SGD=[plotFile=curves.png]]")
     assert "WARNING" not in capsys.readouterr().err
 
 
@@ -104,9 +105,9 @@ def test_other_commands_and_their_variables_are_not_taken_for_misspellings(capsy
 
 
 def test_check_builds_the_network_and_writes_nothing(capsys):
-    cntklite.run("check", *DIGITS, "stderr=log.txt", "dataDir=nowhere", "train=[SGD=[gradientcheck=true]]")
+    cntklite.run("check", *DIGITS, "stderr=log.txt", "dataDir=nowhere", *REFUSED)
     log = capsys.readouterr().err
-    for text in ("Model has 16 nodes", "Training 9610 parameters", "true is not supported", "digits.dnn' does not"):
+    for text in ("Model has 16 nodes", "Training 9610 parameters", "ASGD is not supported", "digits.dnn' does not"):
         assert text in log
     assert "digits-train.txt' does not exist" in log
     assert os.listdir() == []  # noqa: PTH208

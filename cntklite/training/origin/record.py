@@ -17,6 +17,7 @@ _WITHOUT_EFFECT_ON_MODEL = {
     "tracelevel", "nummbstoshowresult", "firstmbstoshowresult", "keepcheckpointfiles", "keepepochmodels", "prefetch",
     "numcputhreads", "keepdatainmemory", "writertype", "wsize", "wrecords", "windowsize", "sectiontype", "elementsize",
     "wref", "allowmapcreation", "multithreadeddeserialization", "numchunkstocache", "checkdata", "module",
+    "gradientcheck", "sigfigs",
     "maxepochs", "maxepochsfrom",  # the record has the number of epochs apart
 }  # fmt: skip
 _FILE_NAME_ENDINGS = ("file", "filename", "path", "directory")

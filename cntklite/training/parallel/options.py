@@ -18,6 +18,13 @@ class GradientSummation:
 
 
 @dataclass(frozen=True)
+class BufferedSummation(GradientSummation):
+    """Each sum is applied one minibatch late."""
+
+    delay: int = 1  # a partial epoch records only the fields, and must not go on without its held sums
+
+
+@dataclass(frozen=True)
 class ModelAveraging:
     block_size: int  # in samples of all ranks together
 
@@ -45,7 +52,7 @@ def parallel_options(sgd: Section, rank_count: int, full_bits: int) -> ParallelO
     if name == "DataParallelASGD":
         raise config.unsupported("parallelizationMethod", name)
     if name == "DataParallelSGD":
-        method = _gradient_summation(config.section(name, required=False), full_bits, rank_count)
+        method = _gradient_summation(config.section(name, required=False), full_bits)
     elif name == "ModelAveragingSGD":
         method = ModelAveraging(_block_size(config.section(name, required=False), 40_000, rank_count))
     elif name == "BlockMomentumSGD":
@@ -54,13 +61,12 @@ def parallel_options(sgd: Section, rank_count: int, full_bits: int) -> ParallelO
     return ParallelOptions(method, first_epoch)
 
 
-def _gradient_summation(config: Section, full_bits: int, rank_count: int) -> GradientSummation:
+def _gradient_summation(config: Section, full_bits: int) -> GradientSummation:
     bits = config.integers("gradientBits", [full_bits], lowest=1)
     if wrong := next((count for count in bits if 64 % count), 0):
         raise config.error("gradientBits", f"gradientBits is {wrong}; expected 1, 2, 4, 8, 16, 32 or 64.")
-    if config.boolean(key := "useBufferedAsyncGradientAggregation", False) and rank_count > 1:
-        raise config.unsupported(key)
-    return GradientSummation(tuple(bits), config.boolean("useZeroThresholdFor1BitQuantization", True))
+    kind = BufferedSummation if config.boolean("useBufferedAsyncGradientAggregation", False) else GradientSummation
+    return kind(tuple(bits), config.boolean("useZeroThresholdFor1BitQuantization", True))
 
 
 def _only_one_of(config: Section, *keys: str) -> str:

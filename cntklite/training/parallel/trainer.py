@@ -19,7 +19,13 @@ from cntklite.training.learners.rules import Counts
 from cntklite.training.options import EpochSettings, UpdateRule, at_epoch
 from cntklite.training.parallel import figures
 from cntklite.training.parallel.blocks import Blocks, average, joined
-from cntklite.training.parallel.options import BlockMomentum, GradientSummation, ModelAveraging, ParallelOptions
+from cntklite.training.parallel.options import (
+    BlockMomentum,
+    BufferedSummation,
+    GradientSummation,
+    ModelAveraging,
+    ParallelOptions,
+)
 from cntklite.training.parallel.quantization import QuantizedSum
 from cntklite.training.trainer import Trainer
 
@@ -46,6 +52,8 @@ class ParallelTrainer(Trainer):
         self._max_epochs = max_epochs  # the seeds of dropout depend on it
         self._quantized: QuantizedSum | None = None
         self._blocks: Blocks | None = None
+        self._held_sums: Array | None = None  # those of the last step, where they are applied late
+        self._held_samples = np.zeros(1, np.int64)
         if isinstance(options.method, BlockMomentum):
             self.learner.block_velocity = np.zeros_like(joined(self.parameters, network.dtype))
         # Actions that the main rank ran alone may have used up random seeds.
@@ -66,6 +74,9 @@ class ParallelTrainer(Trainer):
         elif isinstance(method, ModelAveraging | BlockMomentum):
             self._blocks = Blocks(method, self.parameters, self.learner, self._ranks, self.network.dtype)
         self.has_own_model = self._blocks is not None
+        self._held_sums, self._held_samples[0] = None, 0
+        if isinstance(method, BufferedSummation) and self._gradient_sums:
+            self._held_sums = np.zeros_like(self._gradient_sums.buffer.array)
 
     def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
         """Trains on the rest of the epoch. A rank that has no more data goes along with the others."""
@@ -81,7 +92,7 @@ class ParallelTrainer(Trainer):
                 return
             if self._shares_gradients and self._gradient_sums and samples:
                 self._add_up(self._gradient_sums, has_own=bool(minibatch))
-                self._update(self._gradient_sums, samples)
+                self._apply(self._gradient_sums, samples)
             elif self._blocks:
                 self._blocks.count(self._step_samples, samples)
             self.minibatches_done += 1
@@ -89,6 +100,8 @@ class ParallelTrainer(Trainer):
 
     def end_epoch(self) -> None:
         figures.combine(self.sums, self._ranks)
+        if self._gradient_sums:
+            self._apply(self._gradient_sums, 0)  # any sums that are still held
         if self._blocks:
             self._blocks.merge()
         if self._is_shared:
@@ -106,9 +119,10 @@ class ParallelTrainer(Trainer):
             log.line("Starting minibatch loop on rank 0 alone.")
         elif isinstance(method, GradientSummation):
             bits = min(at_epoch(method.bits, self.epoch), 8 * self.network.dtype.itemsize)
+            buffering = ", BufferedAsyncGradientAggregation is ENABLED" if isinstance(method, BufferedSummation) else ""
             log.line(
                 f"Starting minibatch loop, DataParallelSGD training (myRank = {ranks.rank}, numNodes = {ranks.count}, "
-                f"numGradientBits = {bits}), distributed reading is ENABLED."
+                f"numGradientBits = {bits}){buffering}, distributed reading is ENABLED."
             )
         elif isinstance(method, BlockMomentum):
             log.line(
@@ -127,10 +141,20 @@ class ParallelTrainer(Trainer):
 
     def _own_arrays(self, slots: int) -> list[Array]:
         errors = self._quantized.errors if self._quantized else []
-        return [*super()._own_arrays(slots), *errors, *(self._blocks.arrays if self._blocks else [])]
+        held = [] if self._held_sums is None else [self._held_sums, self._held_samples]
+        return [*super()._own_arrays(slots), *errors, *held, *(self._blocks.arrays if self._blocks else [])]
 
     def _seed_base(self) -> int:
         return self._ranks.rank * self._max_epochs + self.epoch
+
+    def _apply(self, sums: GradientSums, samples: int) -> None:
+        """Updates the weights with the sums, or with those of the step before, whose place these then take."""
+        if self._held_sums is not None:
+            earlier, self._held_sums = self._held_sums, sums.buffer.array.copy()
+            sums.buffer.array[:] = earlier
+            samples, self._held_samples[0] = int(self._held_samples[0]), samples
+        if samples:
+            self._update(sums, samples)
 
     def _add_up(self, sums: GradientSums, *, has_own: bool) -> None:
         exact = sums.buffer.array

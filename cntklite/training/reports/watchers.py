@@ -1,8 +1,8 @@
-"""The views of a run other than its log: the progress bar, metricsFile and plotFile."""
+"""The views of a run other than its log: the progress bar, metricsFile, plotFile and TensorBoard."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from cntklite.system import progress as bars
 from cntklite.training.criteria import EpochFigures, format_briefly
 from cntklite.training.options import EpochSettings, SGDOptions
 from cntklite.training.reports.metrics import Metrics
+from cntklite.training.reports.tensorboard import TensorBoard
 from cntklite.training.storage.checkpoints import TrainingState
 from cntklite.training.trainer import Trainer
 
@@ -21,8 +22,8 @@ _SECONDS_BETWEEN_PLOTS = 10  # drawing takes longer than a small epoch
 
 class Watchers:
     def __init__(self, config: Section, command: str, options: SGDOptions, *, writes: bool) -> None:
-        metrics, plot = Metrics.named_in(config, command), _plot_path(config)
-        self._metrics, self._plot = (metrics, plot) if writes else (None, None)
+        views = Metrics.named_in(config, command), _plot_path(config), TensorBoard.named_in(config, options)
+        self._metrics, self._plot, self.board = views if writes else (None, None, None)
         self._options = options
         self.bar: bars.Task | None = None
         self._undrawn: TrainingState | None = None
@@ -32,7 +33,7 @@ class Watchers:
     def watching(self, epochs_done: int) -> Iterator[None]:
         self.go_back_to(epochs_done)
         try:
-            with bars.task("", " samples") as self.bar:
+            with self.board.opened() if self.board else nullcontext(), bars.task("", " samples") as self.bar:
                 yield
         except BaseException:
             with suppress(CntkError):  # the first problem is the one to report
@@ -68,6 +69,8 @@ class Watchers:
             )
             if figures.validation:
                 self._metrics.add("validation", figures.validation, epoch=figures.epoch)
+        if self.board:
+            self.board.epoch_done(figures)
         if self._plot:
             training, validation = ({name: figure.mean for name, figure in each.items()} for each in figures[1:])
             progress.curves.append((figures.epoch, training, validation))

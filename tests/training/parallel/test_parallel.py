@@ -42,6 +42,7 @@ def parallel(method, options="", more=""):
 
 
 ONE_BIT = parallel("DataParallelSGD", "gradientBits = 1")
+BUFFERED = parallel("DataParallelSGD", "useBufferedAsyncGradientAggregation = true")
 AVERAGING = parallel("ModelAveragingSGD", "blockSize = 16")
 BLOCKS = parallel("BlockMomentumSGD", "blockSizePerWorker = 5 ; blockLearningRate = 0.75")
 OWN_BLOCKS = "syncPeriod = 5 ; useNesterovMomentum = false ; resetSGDMomentum = false ; blockMomentumPerSync = 0.25"
@@ -66,11 +67,13 @@ AS_ONE_PROCESS = {
 }
 BY_HAND = {
     "one-bit": f"{ONE_BIT} ; minibatchSize = 9",
+    "buffered": BUFFERED,
     "averaged": AVERAGING,
     "blocks": BLOCKS,
     "own": parallel("BlockMomentumSGD", OWN_BLOCKS),
 }
 INTERRUPTED = {
+    "buffered": (BUFFERED, EMBEDDED),
     "one-bit": (f"dropoutRate = 0.2 ; {ONE_BIT}", NOISY),
     "averaged": (f"dropoutRate = 0.2 ; gradUpdateType = FSAdaGrad ; {AVERAGING}", NOISY),
     "blocks": (f"dropoutRate = 0.2 ; {BLOCKS}", NOISY),
@@ -152,6 +155,19 @@ def test_one_bit_sums_follow_the_formulas(launched, ranks):
         errors *= not is_last
     cntklite.run(*job("alone", f"{PLAIN} ; {BY_HAND['one-bit']}", LINEAR, IN_ORDER, "parallelTrain=true"))
     np.testing.assert_allclose(weights("alone" if ranks == 1 else launched[0] / "one-bit"), w.ravel(), atol=1e-9)
+
+
+@pytest.mark.usefixtures("data")
+def test_buffered_sums_are_applied_one_minibatch_late(launched):
+    w, velocity, waiting = np.zeros((3, 2)), 0, []
+    for (rows,), is_last in shares(8, 1):
+        waiting.append((gradient(w, rows), MOMENTUM ** len(rows)))
+        while len(waiting) > (0 if is_last else 1):
+            total, momentum = waiting.pop(0)
+            velocity = momentum * velocity + (1 - momentum) * RATE * total
+            w -= velocity
+    cntklite.run(*job("alone", f"{PLAIN} ; {BUFFERED}", LINEAR, IN_ORDER, "parallelTrain=true"))
+    np.testing.assert_allclose([weights("alone"), weights(launched[0] / "buffered")], [w.ravel()] * 2, atol=1e-9)
 
 
 @pytest.mark.parametrize(
