@@ -34,6 +34,7 @@ conformance: $(VENV)/.tools
 
 docs: $(VENV)/.installed
 	$(BIN)/python tools/generate/node_reference.py > docs/reference/nodes.md
+	$(BIN)/python tools/generate/ops_reference.py > docs/reference/ops.md
 
 clean:
 	rm -rf $(VENV) build output *.egg-info

@@ -11,11 +11,15 @@ from cntklite.nodes.node import REGISTRY, ComputationNode
 INTRODUCTION = """\
 # Nodes
 
-`make docs` writes this page from the node classes.
+This page lists every node that a network can be made of. `make docs` writes it from the node classes.
 
-Each row is a class in `cntklite.nodes` and an operation in model files. It is also a BrainScript function with these
-arguments, unless [the library](brainscript.md#library) has one of that name. Inputs come first, then required
-settings, then optional ones with their defaults. Shapes are in config order, with the fastest dimension first.
+A row shows the node's inputs, then its required settings, then its optional settings with their defaults. The same name
+is a class in [`cntklite.nodes`](../guides/python.md#building-a-graph), an operation in model files and a BrainScript
+function. Where [BrainScript's library](brainscript.md#library) defines a function of that name, configs get that one.
+
+Shapes are in config order: the first dimension is the one that changes fastest in memory, which is the reverse of
+NumPy's order. In formulas, a and b are the first and the second input, and x or z is the only one. An input called `_`
+has that name in CNTK's library. A criterion's value is a total, which the log divides by the number of samples.
 """
 
 FAMILIES = {
@@ -27,10 +31,14 @@ FAMILIES = {
     "nonlinearity": "Functions of one input",
     "reshaping": "Shapes",
     "matrix_shapes": "Shapes of matrices",
+    "padding": "Padding",
+    "selection": "Selection",
+    "filling": "Constants",
     "reductions": "Reductions",
     "recurrent": "Recurrence",
     "rnn_stack": "Recurrent stacks",
     "sequences": "Dynamic axes",
+    "packing": "Packing sequences and minibatches",
     "precompute": "Statistics",
     "convolution": "Convolution",
     "pooling": "Pooling",
@@ -42,7 +50,10 @@ FAMILIES = {
     "similarity": "Similarity",
     "language": "Language models",
     "accumulation": "Means over an epoch",
+    "sampling": "Random numbers",
+    "assignment": "Assignment",
     "environment": "The environment",
+    "tracing": "Tracing",
 }
 
 
@@ -60,7 +71,7 @@ def row(node: type[ComputationNode]) -> str:
         *node.input_names,
         *(s.key if s.default is None else f"{s.key}={literal(s.default)}" for s in settings),
     ]
-    meaning = " ".join((inspect.getdoc(node) or "").split()).replace("*", r"\*")
+    meaning = " ".join((inspect.getdoc(node) or "").split()).replace("*", r"\*").replace("|", r"\|")
     old_names = f" Also called {', '.join(old)}." if (old := vars(node).get("old_operations")) else ""
     return f"| `{node.operation}({', '.join(arguments)})` | {meaning}{old_names} |\n"
 
