@@ -17,6 +17,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import pytest
@@ -76,8 +77,8 @@ def run_as_the_command(arguments):
 class Follower:
     """Does with each block what someone who follows the page would."""
 
-    def __init__(self, capfd):
-        self._capfd, self._variables = capfd, {"__name__": "example"}
+    def __init__(self, capfd, module):
+        self._capfd, self._variables = capfd, vars(module)
 
     def follow(self, block):
         self._capfd.readouterr()
@@ -128,10 +129,11 @@ def like_the_repository():
 
 
 @each_of([page for page in PAGES if any(blocks(page))])
-def test_examples(page, like_the_repository, capfd):
+def test_examples(page, like_the_repository, capfd, monkeypatch):
     code = "".join(block.text for block in blocks(page) if block.language == "python")
     assert not code or "assert " in code
-    follower = Follower(capfd)
+    monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
+    follower = Follower(capfd, sys.modules["example"])
     for block in blocks(page):
         follower.follow(block)
 

@@ -25,7 +25,7 @@ _MAX_UNFOLDING = 1024
 
 @register
 class Convolution(WindowNode):
-    """Slides `mapCount` kernels over the input, or with `transpose` does the reverse. See [Images](images.md).
+    """Slides `mapCount` kernels over the input, or with `transpose` does the reverse. See [Images](../guides/images.md).
 
     Dimensions beyond those of `kernelShape` are summed over. `convolution2D` is the old form, for 2-D images.
     """
