@@ -24,6 +24,7 @@ import pytest
 
 import cntklite
 from cntklite.nodes.node import REGISTRY
+from cntklite.readers import registry
 from cntklite.system.log import failure_line
 from tests.support import ROOT, write
 
@@ -120,7 +121,9 @@ class Follower:
 
 
 @pytest.fixture
-def like_the_repository():
+def like_the_repository(monkeypatch):
+    """Provides the configs, and afterwards forgets the nodes and the readers that a page has added."""
+    monkeypatch.setattr(registry, "TYPES", list(registry.TYPES))
     Path("configs").symlink_to(ROOT / "configs")
     registered = dict(REGISTRY)
     yield

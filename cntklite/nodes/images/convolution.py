@@ -25,9 +25,10 @@ _MAX_UNFOLDING = 1024
 
 @register
 class Convolution(WindowNode):
-    """Slides `mapCount` kernels over the input, or with `transpose` does the reverse. See [Images](../guides/images.md).
+    """Slides `mapCount` kernels over the input, or with `transpose` does the reverse.
 
     Dimensions beyond those of `kernelShape` are summed over. `convolution2D` is the old form, for 2-D images.
+    See [Images](../guides/images.md).
     """
 
     input_names = ("weightNode", "inputValueNode")
