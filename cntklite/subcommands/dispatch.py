@@ -33,6 +33,9 @@ SUBCOMMANDS = {
     "predict": Subcommand("predict", "MODEL DATA", "write a model's prediction for each row of a table"),
     "inspect": Subcommand("inspect", "MODEL", "show a model's inputs, outputs, criteria, parameters and nodes"),
     "export": Subcommand("export", "MODEL OUT.onnx", "write a model as an ONNX graph"),
+    "convert": Subcommand(
+        "convert", "OUT.bin configFile=FILE [key=value ...]", "write a reader's data in CNTK's binary format"
+    ),
 }
 
 

@@ -1,0 +1,1 @@
+"""CNTK's binary format (CBF): its layout, its reader and its writer."""

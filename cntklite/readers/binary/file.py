@@ -1,0 +1,70 @@
+"""The sequences of a file in CNTK's binary format, whole or in chunks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from cntklite.core.errors import CntkError, Location
+from cntklite.core.layout import starts_of
+from cntklite.core.types import INDEX, Array, DType
+from cntklite.readers.batching.chunks import compact
+from cntklite.readers.batching.sequences import Sequences
+from cntklite.readers.binary.chunk import Chunk
+from cntklite.readers.binary.header import WORD, damaged, read_header
+from cntklite.system.files import require_file
+
+
+class BinaryFile:
+    """Making one reads the header. The chunks are read, and checked, when they are asked for."""
+
+    def __init__(self, path: Path, named_at: Location | None) -> None:
+        self._path, self._named_at = path, named_at
+        require_file(path, "data file", named_at)
+        if not path.is_file():
+            raise CntkError(f"the data file '{path}' is a folder or a pipe; expected a plain file.", named_at)
+        self._version = self._current_version()
+        with self._opened() as file:
+            self.header = read_header(file, str(path))
+        self.starts = starts_of(self.header.sequence_counts)  # the first sequence of each chunk, and then their number
+
+    def _current_version(self) -> tuple[int, int, int]:
+        status = self._path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        try:
+            with self._path.open("rb") as file:
+                yield file
+            if self._current_version() != self._version:
+                raise CntkError("the file changed while it was being read.", Location(str(self._path)))
+        except OSError as error:
+            raise CntkError(f"cannot read the data file '{self._path}': {error.strerror}.", self._named_at) from None
+
+    def _words(self, chunk: int, count: int) -> Array:
+        with self._opened() as file:
+            return np.fromfile(file, WORD, count, offset=int(self.header.offsets[chunk]))
+
+    def lengths(self, chunk: int) -> Array:
+        """Returns how many samples each of a chunk's sequences counts for, without reading their values."""
+        lengths = self._words(chunk, int(self.header.sequence_counts[chunk]))
+        self._check_lengths(chunk, lengths)
+        return compact(lengths)
+
+    def _check_lengths(self, chunk: int, lengths: Array) -> None:
+        if not lengths.all():
+            raise damaged(str(self._path), f"sequence {self.starts[chunk] + lengths.argmin() + 1} has no samples")
+        listed, found = self.header.sample_counts[chunk], lengths.sum(dtype=INDEX)
+        if listed != found:
+            raise damaged(str(self._path), f"chunk {chunk + 1} is listed with {listed} samples, but has {found}")
+
+    def load(self, chunk: int, names: Mapping[str, str], dtype: DType) -> Sequences:
+        """Returns a chunk's sequences. `names` maps the wanted streams to their names in the file."""
+        start, end = self.header.offsets[chunk : chunk + 2].tolist()
+        words, keys = self._words(chunk, (end - start) // WORD.itemsize), np.arange(*self.starts[chunk : chunk + 2])
+        self._check_lengths(chunk, words[: len(keys)])
+        found = Chunk(words, keys, str(self._path), dtype).sequences(self.header.streams, list(names.values()))
+        return found._replace(streams={name: found.streams[stored] for name, stored in names.items()})
