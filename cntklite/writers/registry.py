@@ -9,6 +9,10 @@ from cntklite.writers.writer import Writer
 TYPES = {
     "HTKMLFWriter": ("htk", "HTKMLFWriter"),
     "HTKMLFReader": ("htk", "HTKMLFWriter"),
+    "LUSequenceWriter": ("tokens", "LUSequenceWriter"),
+    "LUSequenceReader": ("tokens", "LUSequenceWriter"),
+    "LMSequenceWriter": ("tokens", "LMSequenceWriter"),
+    "LMSequenceReader": ("tokens", "LMSequenceWriter"),
 }
 
 

@@ -19,8 +19,8 @@ from cntklite.system.log import Log
 
 Samples = Array | list[Array]
 
-# CNTK's own tests of this interface expect short dense samples to be padded. Jobs refuse them by default.
-_CNTK_DEFAULTS = "padDenseSamples=true"
+# This interface gives CNTK's minibatches, with a warning, where a job has a safer default.
+_CNTK_DEFAULTS = ("padDenseSamples=true", "restartEpochs=true")
 
 
 class DataReader:
@@ -33,7 +33,7 @@ class DataReader:
     def __init__(self, config: str | os.PathLike[str], *overrides: str, section: str = "") -> None:
         log = Log()
         text = config if isinstance(config, str) else f"configFile={Path(config)}"
-        options = parse_in_place([_CNTK_DEFAULTS, text, *overrides], log).root
+        options = parse_in_place([*_CNTK_DEFAULTS, text, *overrides], log).root
         options = options.section(section) if section else options
         if not (options.has_own("readerType") or options.has_own("deserializers")) and options.has("reader"):
             options = options.section("reader")

@@ -1,0 +1,1 @@
+"""Readers of sentences: LMSequenceReader for language models, and LUSequenceReader for tagging words."""
