@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 from tools.fuzz.damage_models import check_copies, peak_megabytes  # noqa: E402
 
-SIZES = [0, 1, 2, 3, 5, 64, 5000, 2**20, 2**31 - 1, 2**32, 2**63, 2**64 - 3, 2**64 - 2, 2**64 - 1]
+SIZES = [0, 1, 2, 3, 5, 64, 5000, 2**17, 2**21, 2**31 - 1, 2**32, 2**63, 2**64 - 3, 2**64 - 2, 2**64 - 1]
 INTEGERS = [0, 1, 2, 3, 13, -1, -2, -3, -50, 10**6, *range(2**31 - 5, 2**31), -(2**31)]
 REALS = [0.0, 1.0, -1.0, 1e30, np.inf, np.nan]
 

@@ -39,9 +39,14 @@ _MESSAGES: dict[str, dict[str, str | list[str]]] = {
 }
 
 
-@cache
 def dictionary_class() -> Any:
     """The class of the message that is a whole file."""
+    return _classes()["cntklite.Dictionary"]
+
+
+@cache
+def _classes() -> dict[str, Any]:
+    """All of them are kept, since protobuf 4 crashes once the class of a nested message has been collected."""
     file = descriptor_pb2.FileDescriptorProto(name="cntklite.proto", package="cntklite", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
@@ -57,6 +62,4 @@ def dictionary_class() -> Any:
             message.oneof_decl.add(name="held")
             for field in message.field[-len(VALUE_FIELDS) :]:
                 field.oneof_index = 0
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("cntklite.Dictionary"))
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
