@@ -4,15 +4,26 @@ import math
 from collections.abc import Sequence
 
 from cntklite.core.binary import BinaryReader, BinaryWriter
-from cntklite.core.errors import UnsupportedError, quoted
+from cntklite.core.errors import CntkError, quoted
+from cntklite.core.layout import MBLayout
 from cntklite.core.shape import TensorShape, describe, is_known, padded
+from cntklite.matrix import per_sequence
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Tensor
 from cntklite.nodes.node import ComputationNode, register
 from cntklite.nodes.reshaping import SameElements, among_zeros
+from cntklite.nodes.sequences import axis_of
 from cntklite.nodes.settings import TEXT, Setting, integer
 
 _SIZE = integer("Q", 0)
+
+
+def _regrouped(x: Tensor, like: ComputationNode) -> Tensor:
+    """Joins each sequence into one larger sample of the node, or splits each sample into a sequence of smaller ones."""
+    size = math.prod(like.shape)
+    if size > x.size:
+        return per_sequence.unpacked(x, axis_of(like), size // x.size).reshape(like.shape)
+    return per_sequence.packed(x.reshape((*like.shape, x.size // size)), axis_of(like))
 
 
 @register
@@ -20,6 +31,7 @@ class LegacyReshape(SameElements):
     """Makes each sample an image of `numRows` elements, by default [1 x numRows x 1].
 
     One of the image's dimensions may be left out. A parameter with more elements gets columns of that size.
+    A larger sample becomes a sequence, and a sequence of smaller samples becomes one sample, which it must fill.
     """
 
     rows = Setting("numRows", integer("Q", 1))
@@ -47,11 +59,41 @@ class LegacyReshape(SameElements):
         columns, rest = divmod(math.prod(self.inputs[0].shape), self.rows)
         if columns > 1 and not self.axis:
             self.shape = (self.rows, columns) if self.shape == (1, self.rows, 1) else (*self.shape, columns)
-        if final and self.axis and (columns, rest) != (1, 0):
-            problem = f"turning {self.describe_all(self.inputs)} into {self.rows} rows would join or split time steps"
-            raise self.error(f"{problem}, which is not supported.", UnsupportedError)
-        if final and rest:
+        if self.whole_inputs:
+            self.axis = f"{self.operation}({self.name})"
+        if final and rest and not (self.whole_inputs and self.rows % self._size == 0):
             raise self.error(f"cannot turn {self.describe_all(self.inputs)} into columns of {self.rows} rows.")
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self.inputs[0].shape)
+
+    @property
+    def whole_inputs(self) -> Sequence[ComputationNode]:
+        return self.inputs if self.inputs[0].axis and self._size not in (0, self.rows) else ()
+
+    def ForwardProp(self, program: Program, inputs: Sequence[Tensor]) -> Tensor:
+        if not self.whole_inputs:
+            return super().ForwardProp(program, inputs)
+        source = axis_of(self.inputs[0])
+        steps_in, steps_out = max(self.rows // self._size, 1), max(self._size // self.rows, 1)
+
+        def layout(layouts: per_sequence.Layouts) -> MBLayout:
+            lengths = layouts[source].lengths
+            if (lengths != steps_in).any():
+                found = f"its input has sequences of the lengths {layouts[source].describe()}"
+                raise CntkError(
+                    f"{found}; expected {steps_in} each, to make samples of {self.rows} rows from {self._size}."
+                )
+            return MBLayout([steps_out] * len(lengths))
+
+        per_sequence.record_layout(program, axis_of(self), layout)
+        return _regrouped(inputs[0], self)
+
+    def BackpropTo(self, index: int, gradient: Tensor, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+        if self.whole_inputs:
+            return _regrouped(gradient, self.inputs[0])
+        return super().BackpropTo(index, gradient, inputs, output)
 
     def Save(self, writer: BinaryWriter) -> None:
         writer.number("Q", self.rows)

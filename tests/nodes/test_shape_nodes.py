@@ -10,7 +10,7 @@ from cntklite.nodes.environment import EnvironmentInput
 from cntklite.nodes.linear_algebra import KhatriRaoProduct
 from cntklite.nodes.matrix_shapes import Diagonal, LegacyReshape
 from cntklite.nodes.reshaping import RowRepeat
-from tests.support import build
+from tests.support import FAST_DEVICES, build
 
 X = np.random.default_rng(0).standard_normal((2, 4, 3, 5))  # two samples of [5 x 3 x 4]
 FLAT = X.reshape(2, -1)
@@ -67,7 +67,8 @@ def test_the_environment_says_whether_it_is_training():
         ("operation = 'ReduceElements' ; reductionOp = 'Sum' ; axis = 1:3", "has no axis 3"),
         ("operation = 'ReduceElements' ; reductionOp = 'Argmax' ; axis = 1:2", "takes one axis"),
         ("operation = 'ReduceElements' ; reductionOp = 'Argmax' ; axis = -2", "takes one axis"),
-        ("operation = 'LegacyReshape' ; numRows = 4", "would join or split time steps, which is not supported"),
+        ("operation = 'LegacyReshape' ; numRows = 5", "into columns of 5 rows"),
+        ("operation = 'LegacyReshape' ; numRows = 18", "into columns of 18 rows"),
         ("operation = 'LegacyReshape' ; numRows = 12 ; imageWidth = 5 ; imageHeight = 2", "that fit 12 rows"),
         ("operation = 'Diagonal'", "is not a square matrix"),
         ("operation = 'EnvironmentInput' ; propertyName = 'epoch'", "expected isTraining"),
@@ -76,3 +77,23 @@ def test_the_environment_says_whether_it_is_training():
 def test_errors(node, message):
     with pytest.raises(CntkError, match=re.escape(message)):
         build(f"x = Input {{4:3}} ; y = new ComputationNode {{ inputs = x ; {node} }}")
+
+
+@FAST_DEVICES
+def test_the_old_reshape_splits_samples_into_sequences_and_joins_them_again(device):
+    x, labels = nodes.Input(60, name="x"), nodes.Input(60, name="labels")
+    steps = LegacyReshape(x, 20)
+    earlier = nodes.PastValue(steps, shape=(1, 20, 1), defaultHiddenActivation=0)
+    joined = LegacyReshape(earlier, 60, name="joined")
+    loss = nodes.SquareError(joined, labels, name="loss")
+    network, data = Network(joined, loss, precision="double", device=device), {"x": FLAT, "labels": FLAT[::-1]}
+    expected = np.pad(FLAT[:, :40], ((0, 0), (20, 0)))
+    np.testing.assert_array_equal(np.reshape(network.evaluate(data)["joined"], (2, 60)), expected)
+    slopes = np.pad(2 * (expected - FLAT[::-1])[:, 20:], ((0, 0), (0, 20)))
+    np.testing.assert_allclose(network.gradients("loss", data, "x")["x"], slopes)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(20, 1), (180, 3)])
+def test_the_old_reshape_refuses_sequences_of_other_lengths(rows, steps):
+    with pytest.raises(CntkError, match=rf"LegacyReshape.*lengths \(2\); expected {steps} each"):
+        Network(LegacyReshape(nodes.Input(60), rows)).evaluate([FLAT])
