@@ -12,7 +12,7 @@ from cntklite.network.network import Network
 from cntklite.nodes import ComputationNode
 
 _TYPES = ("SIMPLENET", *RECURRENT_TYPES)  # in CNTK's order of preference
-_UNSUPPORTED_TYPES = ("NCELSTM", "CRF")  # CNTK 2.x cannot build these either
+_UNSUPPORTED_TYPES = ("NPLM", "NCELSTM", "CRF")  # CNTK 2.x cannot run these either
 
 
 def build_simple(config: Section, context: BuildContext) -> Network:

@@ -11,11 +11,10 @@ from cntklite.network.network import Network
 from cntklite.nodes import ComputationNode
 from cntklite.nodes.language import ClassBasedCrossEntropyWithSoftmax, LookupTable
 
-RECURRENT_TYPES = ("SIMPLERNN", "LSTM", "CLASSLM", "LBLM", "NPLM", "CLASSLSTM", "CLSTM")
+RECURRENT_TYPES = ("SIMPLERNN", "LSTM", "CLASSLM", "LBLM", "CLASSLSTM", "CLSTM")
 
 _GATES = {"i": "Input", "f": "Forget", "o": "Output"}
 _CLASS_LABEL_SIZE = 4
-_NPLM_HISTORY = 4  # the earlier samples that its first layer sees
 
 
 class RecurrentBuilder:
@@ -37,9 +36,7 @@ class RecurrentBuilder:
 
     def _hidden(self, x: ComputationNode, kind: str) -> ComputationNode:
         if kind in ("SIMPLERNN", "CLASSLM"):
-            return self._plain_layers(x, 0, kind)
-        if kind == "NPLM":
-            return self._plain_layers(self._window_layer(x), 1, kind) if self._hidden_layers else x
+            return self._plain_layers(x, kind)
         if kind == "LBLM":
             return self._linear_layers(x)
         x = self._lstm_layers(x, kind)
@@ -84,32 +81,20 @@ class RecurrentBuilder:
         offset = self._options.weights(f"B{layer}", outputs, 1) if has_random_bias else bias(f"B{layer}", outputs)
         return self._activated(self._auto(nodes.Plus, product, offset), layer)
 
-    def _plain_layers(self, x: ComputationNode, first: int, kind: str) -> ComputationNode:
-        for layer in range(first, self._hidden_layers):
+    def _plain_layers(self, x: ComputationNode, kind: str) -> ComputationNode:
+        for layer in range(self._hidden_layers):
             if self._is_recurrent(layer + 1):
                 inputs, outputs = self._sizes[layer : layer + 2]
                 weights = self._options.weights(f"U{layer}", outputs, inputs)
                 past = self._delay(outputs)
                 recurrence = self._auto(nodes.Times, self._options.weights(f"W{layer}", outputs, outputs), past)
                 total = self._auto(nodes.Plus, self._auto(nodes.Times, weights, x), recurrence)
-                x = self._activated(total, layer if kind == "NPLM" else 0)
+                x = self._activated(total, 0)
                 past.attach_inputs(x)
             else:
                 x = self._dense(x, layer, has_random_bias=layer == 0 and kind == "CLASSLM")
             x = self._dropped(x)
         return x
-
-    def _window_layer(self, x: ComputationNode) -> ComputationNode:
-        """Makes the first layer of NPLM, which sees a sample and those before it."""
-        if not self._is_recurrent(1):
-            raise self._config.error("recurrentLayer", "rnnType=NPLM needs a recurrentLayer that starts with 1.")
-        inputs, outputs = self._sizes[:2]
-        window = [x, *(self._delay(inputs, x, steps=steps) for steps in range(1, _NPLM_HISTORY + 1))]
-        weights = {steps: self._options.weights(f"WXI{steps or ''}", outputs, inputs) for steps in (2, 3, 4, 1, 0)}
-        total = self._auto(nodes.Times, weights[0], x)
-        for steps, past in enumerate(window[1:], 1):
-            total = self._auto(nodes.Plus, self._auto(nodes.Times, weights[steps], past), total)
-        return self._dropped(self._auto(nodes.Plus, self._auto(nodes.Tanh, total), bias("bi0", outputs)))
 
     def _linear_layers(self, x: ComputationNode) -> ComputationNode:
         """Makes the layers of LBLM, which have no activations."""
@@ -211,10 +196,10 @@ class RecurrentBuilder:
     def _softmax_output(self, x: ComputationNode, kind: str) -> list[ComputationNode]:
         """The labels, the criterion, the evaluation and the output."""
         weights = self._options.weights(f"W{self._hidden_layers}", self._sizes[-1], self._sizes[-2])
-        labels = (nodes.SparseInput if kind == "NPLM" else nodes.Input)(self._sizes[-1], name="labels")
+        labels = nodes.Input(self._sizes[-1], name="labels")
         names = ("criterion", "eval") if kind == "SIMPLERNN" else ()
         criteria = self._options.criteria(labels, self._auto(nodes.Times, weights, x), *names)
-        output = self._auto(nodes.Times, weights, x) if kind == "NPLM" else nodes.Times(weights, x, name="outputs")
+        output: ComputationNode = nodes.Times(weights, x, name="outputs")
         prior = self._auto(nodes.Mean, labels) if self._options.needs_prior else None
         if kind == "LSTM":  # in CNTK the other kinds leave the prior unused
             self._roots.append(nodes.Softmax(output, name="PosteriorProb"))

@@ -92,14 +92,14 @@ def test_the_class_based_model_scores_a_class_and_then_a_word_in_it():
 WORDS = np.eye(5)[[0, 3, 1, 4, 4, 2]]
 
 
-def scores(options, seeded, **inputs):
+def scores(options, seeded):
     """The weights, and the output for WORDS."""
     network = build(f"evalCriterion = ErrorPrediction ; initValueScale = 20 ; {options}")
     assert [network[name].random_seed for name in seeded.split()] == list(range(1, len(seeded.split()) + 1))
     for node in network.nodes:
         if node.name.startswith(("bi", "B")) and hasattr(node, "value"):
             node.value = 0.3
-    (output,) = network.evaluate({"features": [WORDS], **inputs}).values()
+    (output,) = network.evaluate([WORDS]).values()
     return matrices(network), output[0].reshape(len(WORDS), -1)
 
 
@@ -131,13 +131,6 @@ def test_the_log_bilinear_model_adds_earlier_words_and_has_no_activation():
     np.testing.assert_allclose(found, (recur(x @ w["U1"].T, w["R2"], np.positive) + 0.3) @ w["W2"].T, atol=1e-4)
 
 
-def test_the_neural_language_model_sees_five_words():
-    options = "rnnType = NPLM ; layerSizes = 5:3:4:2 ; recurrentLayer = 1:2 ; layerTypes = Sigmoid:Tanh"
-    w, found = scores(options, "WXI2 WXI3 WXI4 WXI1 WXI U1 W1 W2")
-    x = np.tanh(sum(delayed(WORDS, steps) @ w[f"WXI{steps or ''}"].T for steps in range(5))) + 0.3
-    np.testing.assert_allclose(found, recur(x @ w["U1"].T, w["W1"], np.tanh) @ w["W2"].T, atol=1e-5)
-
-
 def test_the_conditional_lstm_adds_a_bias_from_a_second_input():
     options = (
         "layerSizes = 5:2:3:5 ; lookupTableOrder = 1 ; nbrClass = 2 ; auxFeatDim = 4 ; initValueScale = 20\n"
@@ -160,7 +153,7 @@ def test_the_conditional_lstm_adds_a_bias_from_a_second_input():
         ("layerSizes = 2:2 ; rnnType = NCELSTM", "rnnType=NCELSTM is not supported"),
         ("layerSizes = 2:2 ; rnnType = GRU", "rnnType is 'GRU'; expected one of SIMPLENET, SIMPLERNN"),
         ("layerSizes = 2:2 ; rnnType = CRF", "rnnType=CRF is not supported"),
-        ("layerSizes = 2:2:2 ; rnnType = NPLM", "needs a recurrentLayer that starts with 1"),
+        ("layerSizes = 2:2:2 ; rnnType = NPLM", "rnnType=NPLM is not supported"),
         ("layerSizes = 2:2:2 ; rnnType = CLSTM", "CLSTM needs a lookupTableOrder"),
         ("layerSizes = 5:2:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "a multiple of lookupTableOrder"),
         ("layerSizes = 4:2:2 ; rnnType = LSTM ; lookupTableOrder = 2", "an embedding's, an LSTM's"),
