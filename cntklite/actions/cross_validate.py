@@ -13,6 +13,7 @@ from cntklite.core.errors import CntkError, MissingFileError, quoted
 from cntklite.nodes.node import ComputationNode
 from cntklite.training.criteria import as_cost
 from cntklite.training.origin.record import read_record
+from cntklite.training.scaled_figures import higher_is_better
 
 MAX_MODELS = 100_000
 _INTERVAL = "crossValidationInterval"
@@ -80,7 +81,7 @@ class CrossValidate(Test):
         for index, (name, node) in enumerate(judges.items()):
             means = {path: figures[name].mean for path, figures in result.models.items() if name in figures}
             best = _best(means, node)
-            extreme = "max value" if node.higher_is_better else "min err"
+            extreme = "max value" if higher_is_better(node) else "min err"
             self.log.line(f"Based on Err[{index}]: Best model = {best} with {extreme} {means[best]:.8g}")
             result.figures = result.figures or result.models[best]
 

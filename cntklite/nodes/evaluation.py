@@ -20,7 +20,8 @@ from cntklite.nodes.training import Criterion, RatioCriterion
 class ClassificationError(Criterion):
     """How many samples' labelled class is not among their `topN` best scores. Ties go to the lower class.
 
-    A NaN among the scores or the labels makes the result NaN.
+    A NaN among the scores or the labels makes the result NaN. Labels that are all 0 count as the first class, but
+    are an error in a test or a validation.
     """
 
     old_operations = ("ErrorPrediction",)
@@ -58,6 +59,15 @@ class ClassificationError(Criterion):
             miss = ops.rank(scores, label)
             is_wrong = miss >= self.top_n
         return ops.total(is_wrong + criterion_ops.nan_or_zero(miss))
+
+    def require_a_class(self, labels: Tensor) -> None:
+        """Refuses a sample whose labels are all 0, which would pass for the first class."""
+        problem = (
+            f"{{count}} of the minibatch's samples have only zeros in '{self.inputs[0].name}', so they name no class. "
+            "Label or remove them, or measure only other nodes, with evalNodeNames."
+        )
+        largest = ops.reduce("max", ops.apply("abs", labels.reshape((labels.size,))), (1,))
+        forbid(self.error, {problem: ops.apply("equal", largest, 0)})
 
 
 @register

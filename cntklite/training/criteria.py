@@ -16,6 +16,7 @@ from cntklite.network.validation import evaluation_order
 from cntklite.nodes.accumulation import EpochAccumulator, accumulated
 from cntklite.nodes.inputs import DEFAULT_AXIS
 from cntklite.nodes.node import ComputationNode
+from cntklite.training.scaled_figures import higher_is_better
 
 _GPU_STEPS_UNSEEN = 10
 
@@ -55,7 +56,7 @@ def as_cost(value: float, node: ComputationNode) -> float:
     """Turns a node's figure into a number that is lower for a better model. One that is not finite is the worst."""
     if not math.isfinite(value):
         return math.inf
-    return -value if node.higher_is_better else value
+    return -value if higher_is_better(node) else value
 
 
 class CriterionSums:

@@ -13,12 +13,14 @@ from cntklite.network.queries import find_query_ids
 from cntklite.network.recording import Recording
 from cntklite.network.resizing import compiled
 from cntklite.network.validation import evaluation_order
+from cntklite.nodes.evaluation import ClassificationError
 from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.training import Criterion
 from cntklite.readers.base.reader import Reader
 from cntklite.system import progress
 from cntklite.system.ranks import Ranks
 from cntklite.training.criteria import CriterionSums, Figure, Figures, format_briefly, format_figure
+from cntklite.training.scaled_figures import scaled_figure
 from cntklite.training.subminibatches import Splitting, split
 
 _LARGEST_EXPONENT = 709  # beyond it, exp overflows a double
@@ -48,9 +50,12 @@ class CriterionMeter:
         self.sums.record(recording)
         for node in self.sums.nodes:
             recording.program.origin = node.name
-            if ratio := node.exact_figure([recording.values[source] for source in node.operands]):
+            source, factor = scaled_figure(node)
+            if isinstance(source, ClassificationError):
+                source.require_a_class(recording.values[source.inputs[0]])
+            if ratio := source.exact_figure([recording.values[operand] for operand in source.operands]):
                 sums = self._ratios.setdefault(node.name, Resident(np.zeros(2)))
-                for index, part in enumerate(ratio):
+                for index, part in enumerate((factor * ratio.numerator, ratio.denominator)):
                     ops.tally(recording.program, sums, index, part)
         return recording
 
@@ -83,7 +88,8 @@ class CriterionMeter:
         for name, ratio in self._ratios.items():
             self._ranks.add_up(parts := ratio.array.copy())
             numerator, denominator = parts.tolist()
-            figures[name] = Figure(numerator / (denominator or 1) * figures[name].samples, figures[name].samples)
+            mean = numerator / denominator if denominator else math.nan  # with nothing to judge, 0 would look perfect
+            figures[name] = Figure(mean * figures[name].samples, figures[name].samples)
         self.sums.combined = figures
         return dict(figures)
 

@@ -1,5 +1,6 @@
 """The figures of test, cv and validation, and the models that are chosen by them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,38 @@ def test_the_name_of_a_best_model_stays_in_the_models_folder():
     cntklite.Network(criteria=[loss]).save("out/model.0")
     cntklite.run(*job("out", "saveBestModelPerCriterion = true", LINEAR, VALIDATED))
     assert Path("out/model_%2F..%2F..%2Fup").exists()
+
+
+@pytest.mark.parametrize(
+    ("expression", "factor", "extreme"),
+    [("ndcg", 1, "max value"), ("Constant (0.01) * ndcg", 0.01, "max value"), ("-ndcg", -1, "min err")],
+)
+def test_a_renamed_or_scaled_figure_stays_exact_and_keeps_its_direction(expression, factor, extreme, capsys):
+    network = f"{RANKED} ; shown = Pass ({expression})"
+    chosen = ["command=train:c", "c=[action=cv;crossValidationInterval=1:1:3;evalNodeNames=shown:ndcg;minibatchSize=7]"]
+    figures = cntklite.run(*job("out", "", network, *chosen))[1].figures
+    assert figures["shown"].mean == pytest.approx(factor * figures["ndcg"].mean)
+    assert re.search(rf"Err\[0\]: Best model = \S+ with {extreme}", capsys.readouterr().err)
+
+
+def test_a_figure_with_nothing_to_judge_is_no_result():
+    network = f"{LINEAR} ; edits = EditDistanceError (y, z, tokensToIgnore = (0:1), tag = 'eval')"
+    with pytest.raises(CntkError, match="'edits' is nan"):
+        cntklite.run(*job("out", "", network, *TESTED))
+
+
+@pytest.mark.parametrize(("kind", "labels"), [("dense", ["1 -1", "0 1", "0 0"]), ("sparse", ["0:1", "1:1", ""])])
+def test_a_label_of_zeros_does_not_pass_for_the_first_class(kind, labels):
+    def error_rate(rows):
+        write("scored.txt", "".join(f"|z 9 0 |y {label}\n" for label in rows))
+        (result,) = cntklite.run(
+            "command=t ; deviceId=-1 ; t=[action=test]",
+            "BrainScriptNetworkBuilder={y=Input{2};z=Input{2};e=ClassificationError(y,z,tag='eval')}",
+            "reader=[readerType=CNTKTextFormatReader;file=scored.txt]",
+            f"reader=[input=[z=[dim=2;format=dense];y=[dim=2;format={kind}]]]",
+        )
+        return result.figures["e"].mean
+
+    assert error_rate(labels[:2]) == 0.5
+    with pytest.raises(CntkError, match="1 of the minibatch's samples have only zeros in 'y'"):
+        error_rate(labels)
