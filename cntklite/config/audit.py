@@ -10,7 +10,14 @@ from cntklite.config.options import ACTIONS, READER, TOP, homes, options_of
 from cntklite.config.outline import Place, listed_commands
 from cntklite.config.section import VARIABLE, Entry, Section
 from cntklite.config.source import COMMAND_LINE, SourceText
-from cntklite.config.usage import MAX_SHORT_OPTION, could_be_variable, misplaced_message, shadowed_error, slip_error
+from cntklite.config.usage import (
+    MAX_SHORT_OPTION,
+    as_override,
+    could_be_variable,
+    misplaced_message,
+    shadowed_error,
+    slip_error,
+)
 from cntklite.core.errors import CntkError, one_slip_from, quoted
 from cntklite.system.files import input_path
 from cntklite.system.log import Log
@@ -37,11 +44,28 @@ class _Audit:
         for place in self._places:
             for entry in place.section.entries():
                 if not homes(entry.key):
+                    self._refuse_dotted_name(place, entry)
                     self._refuse_slip(place, entry)
                 elif entry.is_from_command_line and not self._is_variable(place, entry):
                     self._refuse_shadowed(place, entry)
+            self._check_precision(place)
         for entry in self._root.entries():
             self._check_top_level(entry)
+
+    def _refuse_dotted_name(self, place: Place, entry: Entry) -> None:
+        """Other programs reach into a section with `SGD.maxEpochs=5`. Here that is a variable that nothing uses."""
+        *sections, key = entry.key.split(".")
+        if sections and not entry.is_section and (homes(key) or place.section.has(sections[0])):
+            problem = f"{quoted(entry.key)} has no effect, because a dot does not lead into a section."
+            raise CntkError(f"{problem} Write '{as_override(sections, key)}'.", entry.location)
+
+    def _check_precision(self, place: Place) -> None:
+        """A reader looks `precision` up too, so in a command it would pass for an option that is used."""
+        if place.kind in ACTIONS and place.section.has_own("precision"):
+            precision = self._root.text("precision", "float")
+            if place.section.text("precision").lower() != precision.lower():
+                problem = f"the option 'precision' is not used here, so '{place.section.name}' computes in {precision}."
+                self._log.warn(f"{problem} It belongs in the top level.", place.section.where("precision"))
 
     def _refuse_slip(self, place: Place, entry: Entry) -> None:
         if place.kind in _OPEN_KINDS:

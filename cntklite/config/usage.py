@@ -69,6 +69,10 @@ def misplaced_message(key: str) -> str:
 
 def shadowed_error(key: str, sections: Sequence[str], location: Location) -> CntkError:
     """`sections` lead from the top level to one that has its own value, at `location`."""
-    override = "".join(f"{name}=[" for name in sections) + f"{key}=..." + "]" * len(sections)
     problem = f"{quoted(key)} has no effect, because each section that reads it has its own ({location})."
-    return CntkError(f"{problem} To change that one, write '{override}'.", COMMAND_LINE)
+    return CntkError(f"{problem} To change that one, write '{as_override(sections, key)}'.", COMMAND_LINE)
+
+
+def as_override(sections: Sequence[str], key: str) -> str:
+    """What to type to set an option inside these sections."""
+    return "".join(f"{name}=[" for name in sections) + f"{key}=..." + "]" * len(sections)

@@ -116,3 +116,19 @@ def test_the_table_has_every_option_that_a_job_reads():
     keys = {key for path in sources if path.parent.name != "api" for key in look_up.findall(path.read_text())}
     assert len(keys) > 100
     assert {key for key in keys if not homes(key)} <= {"train"}  # the default command's name
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"), [("fit.SGD.maxEpochs=5", "fit=[SGD=[maxEpochs=...]]"), ("reader.file=x", "reader=[file=...]")]
+)
+def test_a_dot_does_not_lead_into_a_section(text, remedy):
+    with pytest.raises(CntkError, match=re.escape(remedy)):
+        audited(text)
+    audited("my.note=x", "reader=[x.dim=[dim=1]]")
+
+
+def test_a_precision_in_a_command_is_pointed_out_if_it_differs(capsys):
+    audited("fit=[precision=float]")
+    assert not capsys.readouterr().err
+    audited("fit=[precision=double]")
+    assert "'fit' computes in float. It belongs in the top level." in capsys.readouterr().err
