@@ -10,7 +10,7 @@ from cntklite.config.options import INPUT_FILES, OUTPUT_FILES, options_of
 from cntklite.config.outline import Place, listed_commands
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError
-from cntklite.system.files import check_output, input_path
+from cntklite.system.files import check_output, input_path, local_path
 from cntklite.system.log import Log
 from cntklite.system.workspace import current_workspace
 
@@ -34,8 +34,8 @@ def _inputs(place: Place) -> Iterator[tuple[Path, str]]:
         if text := _value(place, key):
             names = text.split("+") if key == "ndlMacros" else [text]
             yield from ((input_path(name.strip()), role) for name in names)
-            if key == "modelPath":
-                yield place.section.path(key), role  # as it will be written, whatever other spellings exist
+            # An output that is spelt as the config has it would hide a file in another letter case.
+            yield from ((local_path(name.strip()), role) for name in names)
     if builder := _value(place, "BrainScriptNetworkBuilder"):
         for role, pattern in _NAMED_IN_BRAINSCRIPT.items():
             yield from ((input_path(name), role) for name in pattern.findall(builder))

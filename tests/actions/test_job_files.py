@@ -95,3 +95,10 @@ def test_a_private_model_stays_private_when_it_is_trained_again_or_copied():
         path.chmod(0o600)
     run("command=fit:dump:copy", "makeMode=false")
     assert {path.stat().st_mode & 0o777 for path in MODEL.parent.iterdir()} == {0o600}
+
+
+def test_no_output_hides_an_input_whose_name_has_another_letter_case():
+    write_job()
+    Path("data.txt").rename("Data.TXT")
+    with pytest.raises(CntkError, match="would destroy the job's data file"):
+        run("stderr=data.txt")
