@@ -21,18 +21,22 @@ def find_heading(lines: list[bytes], dialect: Dialect, columns: Columns) -> Head
     """Finds the leading lines that are no data. They have no number in a numeric column, and no known label."""
     first_fit = next((index for index, line in enumerate(lines) if columns.fitting_cells(line, dialect)), 0)
     data_width = dialect.count_fields(lines[first_fit]) if lines else 0
-    header_width, doubtful = 0, None
+    header_width, doubtful, has_title = 0, None, False
     for index, line in enumerate(lines[:first_fit]):
         cells = dialect.fields(line)
         values = columns.numeric_cells(cells)
+        has_title |= any(cells)
         if len(cells) < columns.count:
             continue
         if len(cells) == data_width and _is_faulty_row(cells, dialect, columns, follows_header=header_width > 0):
             return Heading(index, header_width, doubtful)
         if all(values) and any(cells):
             header_width, doubtful = len(cells), None
-        elif not any(values) and doubtful is None and (header_width or (any(cells) and index == first_fit - 1)):
-            doubtful = index
+        elif not any(values) and doubtful is None:
+            # Straight above the data it may be the first row, unless it is the gap under a title.
+            may_be_first_row = index == first_fit - 1 and (any(cells) or not has_title)
+            if header_width or may_be_first_row:
+                doubtful = index
     return Heading(first_fit, header_width, doubtful)
 
 

@@ -80,6 +80,7 @@ def test_a_row_that_would_be_shifted_or_lost_is_named(data, options, message):
     [
         ("x,y\n1,2\n,\n3,4\n", 3),
         ("x,y\n,\n1,2\n3,4\n", 2),
+        (",\n1,2\n3,4\n", 1),
         ("x\ty\r\n1\t2\r\n\t\r\n3\t4\r\n", 3),
         ('1;2\n\n"";""\n;\n3;4', 3),
     ],
