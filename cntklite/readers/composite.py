@@ -13,6 +13,7 @@ from cntklite.readers.base.deserializer import Deserializer, InMemorySequences
 from cntklite.readers.batching.chunks import Chunks, compact
 from cntklite.readers.batching.sequences import Sequences
 from cntklite.readers.registry import configured_class
+from cntklite.readers.text.findings import NOT_SKIPPED_IN_WRITE
 from cntklite.system.log import Log
 
 
@@ -119,4 +120,6 @@ class CompositeDataReader(BlockReader):
         if len(keys) > sum(each.max_errors for each in self._deserializers):
             advice = "Give both files the same sequences, or set maxErrors to skip some."
             raise CntkError(f"{problem} {advice}", lacking.path_location)
+        if not having.may_skip:
+            raise CntkError(f"{problem} {NOT_SKIPPED_IN_WRITE}", lacking.path_location)
         self.log.warn(f"{problem} They are skipped.", lacking.path_location)

@@ -32,6 +32,7 @@ class WriteFormat:
             raise config.error("precisionFormat", problem)
         sample_per_line, prologue = config.boolean("transpose", True), config.text("prologue", "")
         self._style = TextStyle(self.kind, sample_per_line, separators, precision, prologue=prologue)
+        self.shows_keys = "%k" in separators["sequencePrologue"]
 
     @cached_property
     def labels(self) -> list[str]:

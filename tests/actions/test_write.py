@@ -7,8 +7,8 @@ from cntklite import CntkError
 from tests.support import write
 
 
-def run(options, nodes="y = Pass (x)"):
-    write("data.ctf", "7 |x 1 -0 3\n7 |x 2 2 0\n9 |x 0 0.5 0\n")
+def run(options, nodes="y = Pass (x)", data="7 |x 1 -0 3\n7 |x 2 2 0\n9 |x 0 0.5 0\n"):
+    write("data.ctf", data)
     write("names.txt", "a\nb\nc%s\n")
     return cntklite.run(
         f"""command = out ; out = [ action = write ; outputPath = folder/out ; outputNodeNames = y ]

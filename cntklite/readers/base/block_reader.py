@@ -61,6 +61,10 @@ class BlockReader(Reader):
     def named_files(self) -> list[Path]:
         return list(dict.fromkeys(path for deserializer in self._deserializers for path in deserializer.named_files()))
 
+    def forbid_skipping(self) -> None:
+        for deserializer in self._deserializers:
+            deserializer.may_skip = False
+
     def require_files(self) -> None:
         for deserializer in self._deserializers:
             deserializer.require_files()

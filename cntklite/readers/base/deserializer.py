@@ -30,6 +30,7 @@ class Deserializer(ABC):
     sizing_stream = ""  # whose samples alone count, if any
     has_ids = False  # whether the file gives its sequences ids, in place of their numbers. `open` sets it.
     empty_row: Location | None = None  # the first row of empty cells between its data. `open` sets it.
+    may_skip = True  # whether `maxErrors` is obeyed
     has_chunk_per_sample = False
     window_counts_chunks = False  # whether the default randomization window does, rather than samples
 

@@ -27,6 +27,7 @@ class TextFormat(NamedTuple):
     skips_ids: bool
     is_frame_mode: bool
     max_errors: int
+    may_skip: bool = True
 
 
 class _Part(NamedTuple):
@@ -46,7 +47,7 @@ class TextFormatFile:
     def __init__(self, file: TextFile, form: TextFormat, streams: Collection[str], log: Log) -> None:
         self._file, self._form, self._log = file, form, log
         self._needed = [stream for stream in form.streams if stream.name in (*streams, form.sizing_stream)]
-        self._tally = ErrorTally(file.name, form.max_errors, log)
+        self._tally = ErrorTally(file.name, form.max_errors, log, may_skip=form.may_skip)
         self.has_ids = False if form.skips_ids else None  # the first good row decides
         self.is_large = chunks.is_large(*file.marks[-1])
 

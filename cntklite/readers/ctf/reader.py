@@ -52,7 +52,7 @@ class CNTKTextFormatDeserializer(Deserializer):
         if self._trace_level > 1:
             self._log.line(f"Reading text format file {self.path}")
         text = TextFile(self.path, self._dtype, self.path_location, self._threads)
-        file = TextFormatFile(text, self.form, streams, self._log)
+        file = TextFormatFile(text, self.form._replace(may_skip=self.may_skip), streams, self._log)
         # Chunks decide the shuffled order, and otherwise only the memory that is used.
         chunk_bytes = self.chunk_bytes if is_shuffled else chunks.CHUNK_BYTES
         if self.stays_in_memory or not file.is_large or text.marks[-1].offset <= chunk_bytes:

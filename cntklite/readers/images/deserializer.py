@@ -74,7 +74,7 @@ class MapFileDeserializer(Deserializer):
     @cached_property
     def _images(self) -> ImageStream:
         require_pillow(self.config.location)
-        tally = ErrorTally(str(self.path), self.max_errors, self._log)
+        tally = ErrorTally(str(self.path), self.max_errors, self._log, may_skip=self.may_skip)
         images = ImageStream(self._map_file, self._pipeline, self._views, self._dtype, tally)
         tally.summarise()
         return images
