@@ -8,6 +8,7 @@ import numpy as np
 
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array
+from cntklite.readers.batching.corpus import sharing_starts
 from cntklite.readers.batching.sequences import Batch, Sequences
 from cntklite.readers.batching.timeline import Timeline
 
@@ -121,7 +122,7 @@ class StreamedCorpus(Timeline):
 
     def _gather(self, group: list[Array], streams: Collection[str]) -> Iterator[Batch]:
         every = np.concatenate(group)
-        sequences = self.take(every) if len(every) else Sequences({}, every, every)
+        sequences = sharing_starts(self.take(every)) if len(every) else Sequences({}, every, every)
         bounds = starts_of(np.array([len(numbers) for numbers in group])).tolist()
         for numbers, (start, stop) in zip(group, pairwise(bounds), strict=True):
             yield sequences.batch(slice(start, stop), numbers, streams)

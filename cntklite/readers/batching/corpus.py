@@ -10,6 +10,18 @@ from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
 from cntklite.readers.batching.timeline import Timeline
 
 
+def sharing_starts(sequences: Sequences) -> Sequences:
+    """Gives streams whose sequences are equally long one array of starts, so that a minibatch lays them out once."""
+    streams: dict[str, StoredStream] = {}
+    for name, stream in sequences.streams.items():
+        streams[name] = stream
+        if stream.sequence_starts is not None:
+            known = (other.sequence_starts for other in streams.values() if other.sequence_starts is not None)
+            starts = next(each for each in known if np.array_equal(each, stream.sequence_starts))
+            streams[name] = stream._replace(sequence_starts=starts)
+    return sequences._replace(streams=streams)
+
+
 @dataclass
 class Corpus(Timeline):
     streams: Mapping[str, StoredStream]
@@ -21,7 +33,7 @@ class Corpus(Timeline):
 
     def __post_init__(self) -> None:
         super().__init__()
-        self._sequences = Sequences(self.streams, self.lengths, self.keys)
+        self._sequences = sharing_starts(Sequences(self.streams, self.lengths, self.keys))
         self.sample_count, self.sequence_count = int(self.lengths.sum()), len(self.lengths)
         self.has_sequences = self._sequences.has_sequences
 

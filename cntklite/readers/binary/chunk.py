@@ -5,30 +5,16 @@ values, their indices, and how many of them each sample has. Every field is a wh
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from cntklite.core.errors import CntkError, Location, quoted
-from cntklite.core.layout import ranges, starts_of
+from cntklite.core.layout import starts_of
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.batching.sequences import Sequences, StoredStream
 from cntklite.readers.binary.header import WORD, StreamHeader, damaged
-
-
-class RecordShape(NamedTuple):
-    """How many words a stream's records have."""
-
-    counts: int
-    per_sample: int
-    per_sparse_value: int
-
-    @staticmethod
-    def of(stream: StreamHeader) -> "RecordShape":
-        if stream.is_sparse:
-            return RecordShape(2, 1, stream.words_per_value + 1)
-        return RecordShape(1, stream.dimension * stream.words_per_value, 0)
+from cntklite.readers.binary.words import RecordShape, copy_runs, find_records
 
 
 class Chunk:
@@ -40,7 +26,9 @@ class Chunk:
         count = len(self._keys)
         position, longest, found = count, np.zeros(count, INDEX), {}
         for stream in streams:
-            bounds = self._find_records(stream, position)
+            bounds = find_records(self._words, RecordShape.of(stream), position, count)
+            if len(bounds) <= count:
+                raise self._damaged(stream, len(bounds) - 1, "runs past the end of its chunk")
             position, lengths = int(bounds[-1]), self._words[bounds[:-1]].astype(INDEX)
             longest = np.maximum(longest, lengths)
             if stream.name in wanted:
@@ -57,44 +45,22 @@ class Chunk:
             raise damaged(self._file_name, f"sequence {self._keys[wrong[0]] + 1} {problem}")
         return Sequences(found, longest, self._keys)
 
-    def _find_records(self, stream: StreamHeader, position: int) -> Array:
-        """Returns the word at which each of a stream's records starts, and then where the last one ends."""
-        counts, per_sample, per_value = RecordShape.of(stream)
-        words, count = self._words.data, len(self._keys)
-        bounds = [position]
-        try:
-            # Where all records have the first one's counts, as rows of a table do, they need not be walked.
-            size = counts + words[position] * per_sample + words[position + counts - 1] * per_value
-            if position + count * size <= len(words):
-                heads = self._words[position : position + count * size].reshape(count, size)[:, :counts]
-                if (heads == heads[0]).all():
-                    return position + np.arange(count + 1) * size
-            for _ in range(count):
-                position += counts + words[position] * per_sample + words[position + counts - 1] * per_value
-                if position > len(words):
-                    break
-                bounds.append(position)
-        except IndexError:
-            pass  # a record's counts lie past the end, which is reported below
-        if len(bounds) <= count:
-            raise self._damaged(stream, len(bounds) - 1, "runs past the end of its chunk")
-        return np.array(bounds, INDEX)
-
     def _dense_rows(self, stream: StreamHeader, bounds: Array, lengths: Array) -> Array:
-        records = self._words[bounds[0] : bounds[-1]]
-        if lengths.max() == 1:
+        if lengths.max() == 1:  # so the records are evenly spaced, and need no copy
+            records = self._words[bounds[0] : bounds[-1]]
             strides = (records.nbytes // len(lengths), stream.dtype.itemsize)
             rows: Array = np.ndarray((len(lengths), stream.dimension), stream.dtype, records, WORD.itemsize, strides)
         else:
-            rows = np.delete(records, bounds[:-1] - bounds[0]).view(stream.dtype).reshape(-1, stream.dimension)
+            values = copy_runs(self._words, bounds[:-1] + 1, np.diff(bounds) - 1)
+            rows = values.view(stream.dtype).reshape(-1, stream.dimension)
         return self._converted(stream, rows, lengths * stream.dimension)
 
     def _sparse_rows(self, stream: StreamHeader, bounds: Array, lengths: Array) -> SparseRows:
         words, value_counts = self._words, self._words[bounds[:-1] + 1].astype(INDEX)
         value_words = value_counts * stream.words_per_value
-        values = words[ranges(bounds[:-1] + 2, value_words)].view(stream.dtype)
-        indices = words[ranges(bounds[:-1] + 2 + value_words, value_counts)].astype(INDEX)
-        starts = starts_of(words[ranges(bounds[1:] - lengths, lengths)].astype(INDEX))
+        values = copy_runs(words, bounds[:-1] + 2, value_words).view(stream.dtype)
+        indices = copy_runs(words, bounds[:-1] + 2 + value_words, value_counts).astype(INDEX)
+        starts = starts_of(copy_runs(words, bounds[1:] - lengths, lengths).astype(INDEX))
 
         if len(wrong := np.flatnonzero(np.diff(starts[starts_of(lengths)]) != value_counts)):
             problem = f"has {value_counts[wrong[0]]} values, but its samples' counts have another sum"

@@ -9,12 +9,14 @@ import numpy as np
 
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.layout import starts_of
+from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.batching.chunks import compact
-from cntklite.readers.batching.sequences import Sequences
+from cntklite.readers.batching.sequences import Sequences, StoredStream
 from cntklite.readers.binary.chunk import Chunk
-from cntklite.readers.binary.header import WORD, damaged, read_header
+from cntklite.readers.binary.header import WORD, StreamHeader, damaged, read_header
 from cntklite.system.files import require_file
+from cntklite.system.progress import note_bytes_read
 
 
 class BinaryFile:
@@ -68,3 +70,52 @@ class BinaryFile:
         self._check_lengths(chunk, words[: len(keys)])
         found = Chunk(words, keys, str(self._path), dtype).sequences(self.header.streams, list(names.values()))
         return found._replace(streams={name: found.streams[stored] for name, stored in names.items()})
+
+    def load_all(self, names: Mapping[str, str], dtype: DType) -> Sequences:
+        """Returns all sequences. Dense rows go straight to their place, so that only one chunk is held beside them."""
+        size, samples = int(self.header.offsets[-1]), int(self.header.sample_counts.sum())
+        stored = {stream.name: stream for stream in self.header.streams}
+        streams = {name: _GrowingStream(stored[names[name]], samples, size, dtype) for name in names}
+        lengths = []
+        for chunk, end in enumerate(self.header.offsets[1:].tolist()):
+            part = self.load(chunk, names, dtype)
+            lengths.append(part.lengths)
+            for name, stream in streams.items():
+                stream.add(part.streams[name])
+            del part
+            note_bytes_read(end, size)
+        whole = {name: stream.finish() for name, stream in streams.items()}
+        return Sequences(whole, np.concatenate(lengths), np.arange(self.starts[-1]))
+
+
+class _GrowingStream:
+    """Joins a stream's parts from the chunks."""
+
+    def __init__(self, stream: StreamHeader, most_samples: int, file_size: int, dtype: DType) -> None:
+        room = min(most_samples, file_size // (stream.dimension * stream.dtype.itemsize))
+        self._dense = np.empty((0 if stream.is_sparse else room, stream.dimension), dtype)
+        self._sparse: list[SparseRows] = []
+        self._lengths: list[Array] = []
+        self._samples = 0
+
+    def add(self, part: StoredStream) -> None:
+        self._lengths.append(part.sequence_lengths())
+        start, self._samples = self._samples, self._samples + part.rows.shape[0]
+        if isinstance(part.rows, SparseRows):
+            self._sparse.append(part.rows)
+        else:
+            self._dense[start : self._samples] = part.rows
+
+    def finish(self) -> StoredStream:
+        lengths, parts = np.concatenate(self._lengths), self._sparse
+        starts = None if self._samples == len(lengths) else starts_of(lengths)
+        if not parts:
+            return StoredStream(self._dense[: self._samples], starts)
+        # Each part uses all its entries, so they need not be gathered as SparseRows.joined would.
+        shifts = starts_of(np.array([len(part.values) for part in parts]))[:-1]
+        spans = np.concatenate([part.spans + shift for part, shift in zip(parts, shifts, strict=True)])
+        indices, values = (
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+        return StoredStream(SparseRows(spans, indices, values, parts[0].width), starts)

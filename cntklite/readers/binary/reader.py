@@ -10,10 +10,8 @@ from cntklite.readers.base.deserializer import Deserializer, InMemorySequences
 from cntklite.readers.base.reader import Reader
 from cntklite.readers.batching import chunks
 from cntklite.readers.batching.chunks import Chunks
-from cntklite.readers.batching.sequences import Sequences
 from cntklite.readers.binary.file import BinaryFile
 from cntklite.readers.binary.header import StreamHeader
-from cntklite.system.progress import note_bytes_read
 
 
 class CNTKBinaryFormatDeserializer(Deserializer):
@@ -63,16 +61,12 @@ class CNTKBinaryFormatDeserializer(Deserializer):
             problem = f"'{self.path}' has sequences of several samples; frameMode=true expects 1 in each."
             raise CntkError(problem, self.config.where("frameMode"))
         names = {name: stream.name for name, stream in self._streams.items() if name in streams}
-        load, numbers = partial(file.load, names=names, dtype=self._dtype), range(len(header.sequence_counts))
-        size, count = int(header.offsets[-1]), int(file.starts[-1])
-        if chunks.is_large(size, count) and not self._stays_in_memory:
-            has_sequences = int(header.sample_counts.sum()) > count
-            return Chunks([file.lengths(chunk) for chunk in numbers], load, has_sequences=has_sequences)
-        parts = []
-        for chunk in numbers:
-            parts.append(load(chunk))
-            note_bytes_read(int(header.offsets[chunk + 1]), size)
-        return Sequences.joined(parts), file.starts
+        count = int(file.starts[-1])
+        if self._stays_in_memory or not chunks.is_large(int(header.offsets[-1]), count):
+            return file.load_all(names, self._dtype), file.starts
+        lengths = [file.lengths(chunk) for chunk in range(len(header.sequence_counts))]
+        load = partial(file.load, names=names, dtype=self._dtype)
+        return Chunks(lengths, load, has_sequences=int(header.sample_counts.sum()) > count)
 
 
 class CNTKBinaryReader(BlockReader):

@@ -11,8 +11,8 @@ from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import Array, DType
 from cntklite.readers.batching.sequences import StoredStream
 from cntklite.readers.batching.timeline import Timeline
-from cntklite.readers.binary.chunk import RecordShape
 from cntklite.readers.binary.header import MAX_CHUNK_BYTES, MAX_DIMENSION, PREFIX, WORD, StreamHeader, encode_header
+from cntklite.readers.binary.words import RecordShape
 
 _PIECES_PER_CHUNK = 16
 

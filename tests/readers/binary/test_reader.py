@@ -29,7 +29,7 @@ def values(path, *options):
 
 
 @pytest.mark.parametrize("precision", ["float", "double"])
-def test_a_stored_file_is_read_in_either_precision(precision):
+def test_a_stored_file_is_read_in_either_precision(precision, parser):
     assert values(STORED, f"precision={precision}") == {
         "x": [[[1, 2], [3, 4]], [[5, 6]], [[7, 8], [9, 10]]],
         "y": [[[1, 0, 0.5], [0, 0, 0]], [[0, -2, 0]], [[0, 0, 3]]],
@@ -100,7 +100,7 @@ HEADER = 37 * 4
         (HEADER + 54, 2**31, "put the header at byte 2147483648"),
     ],
 )
-def test_damage_is_named(offset, replacement, message, held_bytes, monkeypatch):
+def test_damage_is_named(offset, replacement, message, held_bytes, parser, monkeypatch):
     monkeypatch.setattr(chunks, "MAX_HELD_BYTES", held_bytes)
     data = bytearray(STORED.read_bytes())
     patch = struct.pack("<I", replacement) if isinstance(replacement, int) else replacement
