@@ -13,6 +13,7 @@ from cntklite.core.errors import CntkError
 from cntklite.system.files import check_output, input_path, local_path
 from cntklite.system.log import Log
 from cntklite.system.workspace import current_workspace
+from cntklite.training.storage.model_files import ModelFiles
 
 _NAMED_IN_BRAINSCRIPT = {
     "initFromFilePath file": re.compile(r"""\binitFromFilePath\s*=\s*["']([^"'\n]+)"""),
@@ -24,7 +25,7 @@ _NAMED_IN_BRAINSCRIPT = {
 def protect_inputs(places: Iterable[Place], *, is_in_use: bool) -> None:
     """Files that only a script or a map file names are protected later, when they are opened."""
     for place in places:
-        with suppress(CntkError):  # the action reports it
+        with suppress(CntkError, OSError):  # the action reports it
             for path, role in _inputs(place):
                 current_workspace().protect(path, role, is_in_use=is_in_use)
 
@@ -36,6 +37,9 @@ def _inputs(place: Place) -> Iterator[tuple[Path, str]]:
             yield from ((input_path(name.strip()), role) for name in names)
             # An output that is spelt as the config has it would hide a file in another letter case.
             yield from ((local_path(name.strip()), role) for name in names)
+    if place.kind == "cv" and _value(place, "modelPath"):
+        files = ModelFiles(place.section.path("modelPath"), 0)
+        yield from ((files.numbered(epoch), "model") for epoch in files.numbers())
     if builder := _value(place, "BrainScriptNetworkBuilder"):
         for role, pattern in _NAMED_IN_BRAINSCRIPT.items():
             yield from ((input_path(name), role) for name in pattern.findall(builder))

@@ -102,3 +102,12 @@ def test_no_output_hides_an_input_whose_name_has_another_letter_case():
     Path("data.txt").rename("Data.TXT")
     with pytest.raises(CntkError, match="would destroy the job's data file"):
         run("stderr=data.txt")
+
+
+def test_no_output_replaces_a_model_that_cv_compares():
+    write_job(top="compare = [ action = cv ; crossValidationInterval = 1:1:2 ]")
+    run()
+    before = contents()
+    with pytest.raises(CntkError, match="would destroy the job's model"):
+        run("command=compare", f"stderr={MODEL}.1")
+    assert contents() == before
