@@ -57,10 +57,17 @@ class SampleReader(Reader):
         window, seed = self._window, self.seed
         return (lambda sweep: shuffle_in_blocks(count, window, seed + sweep)) if window else None
 
+    def _query_start(self, found: Mapping[str, Samples], row: int) -> int:
+        """Moves a border between parts back to the first row of the query that it would cut."""
+        ids = [(found[stream].rows, place) for stream, place in self._query_streams()]
+        while any(_continues_query(rows, row, place) for rows, place in ids):
+            row -= 1
+        return row
+
     def _read(self, streams: Collection[str]) -> Corpus:
         found = self._read_samples([name for name in self.stream_names() if name in streams])
         total = _common_count(list(found.values()))
-        start, stop = total * self._part // self._parts, total * (self._part + 1) // self._parts
+        start, stop = (self._query_start(found, total * part // self._parts) for part in (self._part, self._part + 1))
         if start == stop:
             problem = f"part {self._part} of {self._parts} gets none of the {total} samples."
             raise self.config.error("num_parts", problem)
@@ -73,6 +80,14 @@ class SampleReader(Reader):
             return Corpus(stored, np.ones(stop - start, INDEX), np.arange(start, stop), self._shuffle(stop - start))
         stored = {name: stream._replace(sequence_starts=starts) for name, stream in stored.items()}
         return Corpus(stored, np.diff(starts), start + starts[:-1], self._shuffle(len(starts) - 1))
+
+
+def _continues_query(rows: Array | SparseRows, row: int, place: int) -> bool:
+    if not 0 < row < rows.shape[0]:
+        return False
+    pair = rows[row - 1 : row + 1]
+    before, here = np.trunc((pair.to_dense() if isinstance(pair, SparseRows) else pair).reshape(2, -1)[:, place])
+    return bool(before == here)
 
 
 def _common_count(streams: Sequence[Samples]) -> int:

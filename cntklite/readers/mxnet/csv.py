@@ -28,17 +28,22 @@ class CSVIter(LabelledReader):
         if math.prod(self._data_shape) > MAX_COLUMNS or math.prod(self._stored_label_shape) > MAX_COLUMNS:
             raise config.error("data_shape", f"a row is past the limit of {MAX_COLUMNS} columns.")
         self._dialects = configured_dialects(config)
+        self._empty_rows: dict[int, Location] = {}  # each file's first, by its place among the rows
 
     def _feature_shape(self) -> tuple[int, ...]:
         return self._data_shape
 
     def _read_samples(self, streams: Collection[str]) -> dict[str, Samples]:
         found = {}
+        self._empty_rows.clear()
         if FEATURES in streams:
             found[FEATURES] = self._table(self.path, self.path_location, "data_shape", self._data_shape)
         if LABELS in streams and self.label_path:
             table = self._table(self.label_path, self.label_location, "label_shape", self._stored_label_shape)
             found[LABELS] = self._as_labels(table)
+            if len(self._empty_rows) > 1 and self.path.is_file():
+                problem = "the row is empty, but not in the other file, so later labels would go with the wrong rows."
+                raise CntkError(f"{problem} Fill it in, or delete it in both.", self._empty_rows[min(self._empty_rows)])
         return found
 
     def _table(self, path: Path, named_at: Location, shape_key: str, shape: tuple[int, ...]) -> Samples:
@@ -57,5 +62,6 @@ class CSVIter(LabelledReader):
                 raise CntkError(problem, Location(file.name, mark.line))
         numbers, _ = parser.parse()
         if parser.empty_row:
-            self.note_empty_row(Location(file.name, parser.empty_row))
+            location = self._empty_rows[parser.empty_row - parser.start.line] = Location(file.name, parser.empty_row)
+            self.note_empty_row(location)
         return numbers.astype(self.dtype, copy=False)

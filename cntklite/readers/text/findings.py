@@ -8,7 +8,7 @@ from cntklite.system.log import Log
 MAX_WARNINGS = 5  # of each kind; the rest are only counted
 NOT_SKIPPED_IN_WRITE = (
     "Skipping it, as maxErrors allows elsewhere, would put later outputs beside the wrong rows. "
-    'Mend it, or give each output its row\'s key, with format=[sequencePrologue="%k "].'
+    'Mend it, or give each output its row\'s key, with format=[sequencePrologue="%k\\t"].'
 )
 
 

@@ -141,3 +141,25 @@ def test_only_training_drops_a_short_last_minibatch(purpose, rows):
 )
 def test_the_separator_is_found_with_no_columns_known(text, delimiter):
     assert choose_dialect([text.encode()] * 3).delimiter == delimiter
+
+
+def csv_reader(options=""):
+    job = job_for(f"reader = [ readerType = CSVIter ; data_csv = x.csv ; data_shape = 2 ; {options} ]")
+    return job.reader(job.root, "test")
+
+
+def test_empty_rows_do_not_give_a_row_the_label_of_another():
+    write("x.csv", "1,1\n,\n3,3\n4,4\n")
+    write("y.csv", "1\n\n3\n4\n")
+    assert csv_reader("label_csv = y.csv").load({"features": 2, "labels": 1}).sample_count == 3
+    write("y.csv", "1\n2\n\n4\n")
+    with pytest.raises(CntkError, match=r"x\.csv, line 2: the row is empty, but not in the other file"):
+        csv_reader("label_csv = y.csv").load({"features": 2, "labels": 1})
+
+
+def test_parts_do_not_cut_a_query():
+    write("x.csv", "".join(f"0,{query}\n" for query in (1, 1, 2, 2, 2, 3)))
+    readers = [csv_reader(f"num_parts = 2 ; part_index = {part}") for part in range(2)]
+    for reader in readers:
+        reader.keep_queries_together([("features", 1)])
+    assert [reader.load({"features": 2}).sample_count for reader in readers] == [2, 4]
