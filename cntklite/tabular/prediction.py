@@ -20,7 +20,7 @@ from cntklite.preprocessing.notation import Notation
 from cntklite.readers.named_table.matching import MatchedTable, open_matched
 from cntklite.system.log import Log
 
-_ROWS_AT_ONCE = 512  # so that a layer's values stay in the processor's cache
+_ROWS_AT_ONCE = 256  # so that a layer's values stay in the processor's cache
 
 
 class Predictor:

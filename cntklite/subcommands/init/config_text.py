@@ -32,7 +32,7 @@ trial = [
     action = "train" ; modelPath = "$trialModel$"
     rows = "training" ; heldOut = {recipe.held_out:g}
     cvReader = [ readerType = "TableReader" ; rows = "heldOut" ]
-    maxEpochs = {recipe.max_epochs} ; epochSize = {recipe.trial_epoch_size}
+    maxEpochs = 120 ; epochSize = {recipe.trial_epoch_size}
     EarlyStopping = [ nodeName = "{followed}" ; patience = {recipe.patience} ; keepBest = true ]
 ]
 
@@ -52,7 +52,7 @@ reader = [
 BrainScriptNetworkBuilder = {{
     # After a change to the table or its columns, the reader says which sizes it needs. slots may be larger.
     numberCount = {recipe.number_count} ; slots = {recipe.slots} ; outputs = {outputs}
-    members = {recipe.members} ; width = {recipe.width} ; bins = {recipe.bins}
+    members = {recipe.members} ; width = 128 ; bins = {recipe.bins}
 
     numbers = Input {{numberCount}}      # less their medians, and divided by the distance of their quartiles
     ranks = Input {{numberCount}}        # from 0 to 1 among the training rows
@@ -79,7 +79,7 @@ BrainScriptNetworkBuilder = {{
 }}
 
 SGD = [
-    gradUpdateType = "Adam" ; minibatchSize = {recipe.minibatch_size} ; learningRatesPerSample = {recipe.rate:g}
+    gradUpdateType = "Adam" ; minibatchSize = {recipe.minibatch_size} ; learningRatesPerSample = 0.01
     momentumPerMB = 0.9 ; varianceTimeConstant = {recipe.variance_samples}
     # Raise these two if the held-out figures are much worse than those of training.
     dropoutRate = {recipe.dropout:g} ; weightDecay = {recipe.weight_decay:g}
