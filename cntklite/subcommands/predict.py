@@ -10,6 +10,7 @@ from cntklite.preprocessing.dates import DATE_ORDERS
 from cntklite.preprocessing.notation import Notation
 from cntklite.preprocessing.numbers import DECIMAL_MARKS
 from cntklite.readers.named_table.matching import open_matched
+from cntklite.system.cores import thread_count
 from cntklite.system.files import write_stdout
 from cntklite.system.log import Log
 from cntklite.tabular.output import Write, write_predictions, writing
@@ -37,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    backend = select_backend("cpu", -1)  # on all cores but the one that reads the table
-    log, predictor = Log(), Predictor(Network.Load(arguments.model, device=backend))
+    backend = select_backend("cpu", 1)  # each of the predictor's threads has rows of its own
+    log, predictor = Log(), Predictor(Network.Load(arguments.model, device=backend), thread_count(0))
     with ExitStack() as files:
         matched = files.enter_context(open_matched(arguments.data, predictor.encoding, given_notation(arguments), log))
         write: Write = write_stdout

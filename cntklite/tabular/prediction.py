@@ -21,12 +21,14 @@ from cntklite.readers.named_table.matching import MatchedTable, open_matched
 from cntklite.system.log import Log
 
 _ROWS_AT_ONCE = 256  # so that a layer's values stay in the processor's cache
+_MAX_THREADS = 4  # one thread reads the table, and cannot keep more busy
 
 
 class Predictor:
     """Its outputs have a row for each row: the probabilities of the classes, or one number in the label's units."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, threads: int = 1) -> None:
+        self._threads = min(threads, _MAX_THREADS)
         self.encoding = TableEncoding.of_records(network.records)
         self.target, self._network = self.encoding.target, network
         self._width = len(self.target.classes) or 1
@@ -64,12 +66,12 @@ class Predictor:
 
     def for_table(self, matched: MatchedTable, kept: Mapping[str, int] = {}) -> Iterator[tuple[Rows, Array]]:
         """Yields the rows, some at a time, with their outputs. The network runs while the next rows are read."""
-        with ThreadPoolExecutor(1) as worker:
+        with ThreadPoolExecutor(self._threads) as workers:
             pending: list[tuple[Rows, Future[Array]]] = []
             for rows in matched.table.batches({**kept, **matched.places}):
                 minibatches = self.inputs(matched.values(rows), len(rows.places))
-                pending.append((rows, worker.submit(self.outputs, minibatches)))
-                while len(pending) > 2 or (pending and pending[0][1].done()):
+                pending.append((rows, workers.submit(self.outputs, minibatches)))
+                while len(pending) > self._threads + 1 or (pending and pending[0][1].done()):
                     earlier, outputs = pending.pop(0)
                     yield earlier, outputs.result()
             for earlier, outputs in pending:

@@ -36,13 +36,14 @@ class Recipe(NamedTuple):
         encoding, rows = plan.fit(0, 0), int(plan.labels.are_known.sum())
         number_count, is_large = max(1, encoding.number_count), rows >= _LARGE_TABLE
         held_out = float(f"{min(_HELD_OUT, _MAX_HELD_OUT_ROWS / rows):.1g}")
+        slots = max(encoding.slot_count, plan.fit(held_out, 0).slot_count)
         minibatch_size = min(256, max(32, 2 ** round(math.log2(rows / _STEPS_OF_SWEEP))))
         epoch_size = min(max(rows, _MIN_STEPS_OF_EPOCH * minibatch_size), _MAX_EPOCH_SIZE)
         is_regression = plan.target.task == "regression"  # whose precision suffers from dropout
         return Recipe(
             number_count=number_count,
-            slots=encoding.slot_count + encoding.slot_count // 10 + 10,  # with room for a table that grows
-            members=4 if is_large else 6,
+            slots=slots + slots // 10 + 10,  # with room for a table that grows
+            members=4 if is_large else 8,
             bins=min(16, max(2, _BINS_IN_ALL // number_count)),
             held_out=held_out,
             minibatch_size=minibatch_size,
