@@ -42,11 +42,15 @@ class _Written(NamedTuple):
     exponent: str
     unit: str
 
-    def value(self, mark: str) -> float | None:
-        if not _DIGITS[mark].fullmatch(self.digits):
+    def value_in(self, unit: str, mark: str, *, is_beside_percent: bool) -> float | None:
+        """The number, or None if it does not suit a column with this unit and decimal mark."""
+        if self.unit not in ("", "%", unit) or not _DIGITS[mark].fullmatch(self.digits):
             return None
-        digits = re.sub(rf"[^\d{mark}]", "", self.digits).replace(mark, ".")
-        size = float(digits + self.exponent) / (100 if self.unit == "%" else 1)
+        size = float(re.sub(rf"[^\d{mark}]", "", self.digits).replace(mark, ".") + self.exponent)
+        if self.unit == "%":
+            size /= 100
+        elif is_beside_percent and size > 1:  # which may lack its sign
+            return None
         return -size if self.is_negative else size
 
 
@@ -82,6 +86,7 @@ class NumberReader:
         """`usual_mark` decides where the table itself does not."""
         self._delimiter, self._given_mark, self._usual_mark = delimiter, given_mark, usual_mark
         self._shown: set[str] | None = None  # the marks that any columns show
+        self.percentages: set[str] = set()  # the columns that have any
         self.marks: dict[str, str] = {}
         self.units: dict[str, str] = {}  # a column that is listed takes no other unit, but for a first currency
 
@@ -96,9 +101,12 @@ class NumberReader:
             return Quantities(_plain_numbers(cells, mark), none)
         distinct = Distinct.of(cells)
         parts = list(map(_parts, distinct.texts))
-        units = ("", "%", self._unit(column, parts))
+        unit = self._unit(column, parts)
+        has_percent = any(written and written.unit == "%" for written in parts)
+        if has_percent:
+            self.percentages.add(column)
         values = [
-            (written.value(mark) if written.unit in units else None) if written else _special_value(text)
+            written.value_in(unit, mark, is_beside_percent=has_percent) if written else _special_value(text)
             for text, written in zip(distinct.texts, parts, strict=True)
         ]
         unreadable = distinct.spread([value is None for value in values], bool)

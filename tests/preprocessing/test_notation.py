@@ -32,7 +32,7 @@ def read(cells, kind="number", delimiter=",", given=(), usual=(), beside=None):
         (["1,5", "1.234,5", "1.000", ""], ";", [1.5, 1234.5, 1000, GAP]),
         (["$5", "-$1,200.50", "($3)", "$-2", "7"], ",", [5, -1200.5, -3, -2, 7]),
         (["5,50 \u20ac", "7 \u20ac"], ";", [5.5, 7]),
-        (["38%", "0.5 %"], ",", [0.38, 0.005]),
+        (["38%", "0.5 %", "0.2"], ",", [0.38, 0.005, 0.2]),
         (["\u22123", "4-", "\uff11\uff12"], ",", [-3, -4, 12]),
         (["3 kg", "4kg", "5"], ",", [3, 4, 5]),
         (["", "NA", "n/a", "NULL", "None", "?", "-", ".", "#DIV/0!", "NaN", "unknown"], ",", [GAP] * 11),
@@ -49,6 +49,10 @@ def test_numbers_as_people_write_them(cells, delimiter, expected):
 def test_what_is_no_number_is_not_guessed_at(cell):
     values, unreadable = read(["1.5 kg", "2.5 kg", "3.5 kg", cell])
     assert (unreadable.tolist(), math.isnan(values[3])) == ([3], True)
+
+
+def test_a_percentage_may_have_lost_its_sign():
+    assert read(["38%", "40"]).unreadable.tolist() == [1]
 
 
 @pytest.mark.parametrize(

@@ -75,10 +75,11 @@ def test_labels_are_scored(capsys):
         ("90,5,red\n5,90,blue\n", [], "needs the columns 'income', 'debt', 'colour'"),
         (CLEAN + "5 kg,9,red\n", [], "line 4: found '5 kg' in the column 'income'; expected a number"),
         ("income;debt;colour\n1.230;5;red\n", [], "it is unclear what its point means"),
+        (CLEAN + "1%,9,red\n", [], "line 4: found '1%' in the column 'income'; the model learnt from numbers without"),
         (CLEAN, ["--keep", "id"], "a column to keep is 'id'; expected one of"),
         (CLEAN, ["--output", "new.csv"], "would destroy"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_errors_leave_the_output_alone(text, options, message):
     write("out.csv", "earlier")

@@ -145,6 +145,7 @@ class TablePlan:
     def fit(self, share: float, seed: int) -> TableEncoding:
         """Fits every transform to the rows that have a label and are not held out."""
         training, units = self.labels.are_known & ~self.held_out(share, seed), self._reader.numbers.units
+        units = units | dict.fromkeys(self._reader.numbers.percentages, "%")
         target = fitted_target(self.target, self.labels.values[training], units.get(self.target.name, ""))
         outcomes, columns = outcomes_of(target, self.labels.values[training]), []
         for name, kind in self.kinds.items():

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from cntklite.core.errors import CntkError, Location, quoted, suggestion
-from cntklite.preprocessing.cells import MISSING, Distinct, Rows, folded
+from cntklite.core.types import Array
+from cntklite.preprocessing.cells import MISSING, Distinct, Rows, folded, plain
 from cntklite.preprocessing.encoding import Column, TableEncoding, Values
 from cntklite.preprocessing.notation import Notation, QuantityReader
 from cntklite.preprocessing.transforms import Categories
@@ -73,12 +76,24 @@ class MatchedTable:
                 self._note_unseen(rows, column.name, column.vocabulary, distinct)
             return distinct
         values, strays = self._reader.read(rows, column.name, column.kind)
+        self._require_same_scale(rows, column, values)
         if len(strays) and not column.has_strays:
             unit = f" of {column.unit}" if column.unit else ""
             raise rows.cell_error(column.name, strays[0], f"expected a {column.kind}{unit}, or an empty cell.")
         if len(strays):
             self._note(rows, column.name, strays[0], len(strays), f"it is no {column.kind}, so it counts as missing.")
         return values
+
+    def _require_same_scale(self, rows: Rows, column: Column, values: Array) -> None:
+        """38% is 0.38, so it must not meet a 38 that means the same."""
+        has_percent, knots = column.name in self._reader.numbers.percentages, column.scalings[0].knots
+        largest = max(1, abs(knots[0]), abs(knots[-1]))
+        if column.unit == "%" and not has_percent and (too_large := np.abs(values) > 2 * largest).any():
+            problem = "the model learnt from percentages, so write 38% or 0.38, but not 38."
+            raise rows.cell_error(column.name, int(too_large.argmax()), problem)
+        if column.unit != "%" and has_percent and largest > 2:
+            row = next(row for row, cell in enumerate(rows.columns[column.name]) if "%" in plain(cell))
+            raise rows.cell_error(column.name, row, "the model learnt from numbers without a percent sign.")
 
     def _note_unseen(self, rows: Rows, name: str, categories: Categories, cells: Distinct) -> None:
         unseen = [text for text in cells.texts if not categories.slot(text) and folded(text) not in MISSING]
