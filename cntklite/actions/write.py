@@ -93,6 +93,8 @@ class Write(Action):
 
     def run(self, result: CommandResult) -> None:
         reader, network = self.job.reader(self.config, "write"), self.job.model(self.config)
+        if self.writer_config or not self.format.shows_keys:
+            reader.forbid_skipping()
         nodes = self._nodes(network)
         self.connect(reader, network, nodes)
         plan, answers = network.query(nodes)

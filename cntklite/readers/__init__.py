@@ -5,7 +5,7 @@ from functools import partial
 from cntklite.config.section import Section
 from cntklite.core.types import DType
 from cntklite.readers.base.reader import Purpose, Reader
-from cntklite.readers.registry import COMPOSITE, configured_class
+from cntklite.readers.registry import configured_reader
 from cntklite.system.log import Log
 from cntklite.system.recursion import with_deep_stack
 
@@ -21,9 +21,7 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
         raise config.unsupported("readers", "A reader made of readers")
     config.ignore("randomize")  # which is right to have no effect on writing
     in_file_order = purpose == "write" or (purpose == "test" and not config.has_own("randomize"))
-    reader_class = configured_class(
-        "reader", config, "readerType", COMPOSITE if config.has_own("deserializers") else None
-    )
+    reader_class = configured_reader(config)
     # Each section that is parsed would otherwise start a thread of its own, which outweighs a small file.
     reader: Reader = with_deep_stack(partial(reader_class, config, dtype, log, in_file_order=in_file_order))
     reader.purpose = purpose

@@ -37,10 +37,10 @@ TYPES = [
     Row("reader", COMPOSITE, "composite"),
     Row("reader", "BinaryReader", REFUSED),
     Row("reader", "DSSMReader", REFUSED),
-    Row("reader", "ExperimentalHTKMLFReader", REFUSED),
-    Row("reader", "HTKDeserializers", REFUSED),
-    Row("reader", "HTKMLFReader", REFUSED),
-    Row("reader", "Kaldi2Reader", REFUSED),
+    Row("reader", "ExperimentalHTKMLFReader", "htk.reader"),
+    Row("reader", "HTKDeserializers", "htk.reader"),
+    Row("reader", "HTKMLFReader", "htk.reader"),
+    Row("reader", "Kaldi2Reader", "kaldi.reader"),
     Row("reader", "LibSVMBinaryReader", REFUSED),
     Row("reader", "SequenceReader", REFUSED),
     Row("reader", "SparsePCReader", REFUSED),
@@ -48,11 +48,13 @@ TYPES = [
     Row("deserializer", "CNTKBinaryFormatDeserializer", "binary.reader"),
     Row("deserializer", "ImageDeserializer", "images.deserializer"),
     Row("deserializer", "Base64ImageDeserializer", "images.deserializer"),
-    Row("deserializer", "HTKFeatureDeserializer", REFUSED),
+    Row("deserializer", "HTKFeatureDeserializer", "htk.reader"),
     Row("deserializer", "HTKMLFBinaryDeserializer", REFUSED),
-    Row("deserializer", "HTKMLFDeserializer", REFUSED),
+    Row("deserializer", "HTKMLFDeserializer", "htk.reader"),
     Row("deserializer", "LatticeDeserializer", REFUSED),
 ]
+
+_SPEECH_LIST = Row("reader", "SpeechDeserializers", "speech_list")  # COMPOSITE, for a list with HTK's deserializers
 
 
 def available(kind: Kind) -> dict[str, Row]:
@@ -70,3 +72,13 @@ def configured_class(kind: Kind, config: Section, key: str, default: str | None 
             return row.load()
     names = list(available(kind))
     raise config.error(key, f"{key} is {quoted(name)}; expected {' or '.join(names)}.{suggestion(name, names)}")
+
+
+def configured_reader(config: Section) -> Any:
+    """Returns the class of the reader that a section describes."""
+    if not config.has_own("deserializers"):
+        return configured_class("reader", config, "readerType")
+    found = configured_class("reader", config, "readerType", COMPOSITE)
+    types = (section.text("type", "").lower() for section in config.listed_sections("deserializers"))
+    is_speech = found.__name__ == COMPOSITE and any(name.startswith("htk") for name in types)
+    return _SPEECH_LIST.load() if is_speech else found

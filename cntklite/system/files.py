@@ -119,14 +119,15 @@ def _temporary_for(target: Path, gates: Sequence[Gate]) -> Iterator[tuple[Path, 
             temporary.unlink(missing_ok=True)
 
 
-def write_stdout(text: str) -> None:
+def write_stdout(text: str | bytes) -> None:
     """Writes all of the text to standard output, or fails. Unbuffered, `print` would lose the end of a short write."""
     try:
         sys.stdout.flush()
         if not hasattr(sys.stdout, "buffer"):  # a program has put a stream of its own there
-            sys.stdout.write(text)
+            sys.stdout.write(text if isinstance(text, str) else decode(text))
             return
-        stream, data = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), memoryview(encode(text))
+        stream = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+        data = memoryview(encode(text) if isinstance(text, str) else text)
         while data:
             data = data[stream.write(data) or 0 :]
     except OSError as error:

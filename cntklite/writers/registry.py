@@ -9,6 +9,8 @@ from cntklite.writers.writer import Writer
 TYPES = {
     "HTKMLFWriter": ("htk", "HTKMLFWriter"),
     "HTKMLFReader": ("htk", "HTKMLFWriter"),
+    "KaldiWriter": ("kaldi", "KaldiWriter"),
+    "Kaldi2Reader": ("kaldi", "KaldiWriter"),
     "LUSequenceWriter": ("tokens", "LUSequenceWriter"),
     "LUSequenceReader": ("tokens", "LUSequenceWriter"),
     "LMSequenceWriter": ("tokens", "LMSequenceWriter"),

@@ -101,6 +101,6 @@ def test_what_cannot_be_joined_is_named(config, labels, message):
 
 
 def test_another_deserializer_is_refused_at_its_line():
-    write("a.cntk", f"deserializers = (\n[ {part('x')} ] : [\n\ntype = HTKMLFDeserializer ] )")
-    with pytest.raises(UnsupportedError, match=r"a\.cntk, line 4: The deserializer 'HTKMLFDeserializer' is not supp"):
+    write("a.cntk", f"deserializers = (\n[ {part('x')} ] : [\n\ntype = LatticeDeserializer ] )")
+    with pytest.raises(UnsupportedError, match=r"a\.cntk, line 4: The deserializer 'LatticeDeserializer' is not supp"):
         DataReader("configFile=a.cntk")

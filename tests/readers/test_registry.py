@@ -11,11 +11,12 @@ from cntklite.readers import registry
 from cntklite.readers.base.deserializer import Deserializer
 from cntklite.readers.base.reader import Reader
 from cntklite.readers.base.samples import SampleReader, Samples
+from cntklite.readers.speech.sources import Source
 from cntklite.system.files import require_file
 from tests.support import job_for, write
 
 
-@pytest.mark.parametrize(("kind", "base"), [("reader", Reader), ("deserializer", Deserializer)])
+@pytest.mark.parametrize(("kind", "base"), [("reader", Reader), ("deserializer", (Deserializer, Source))])
 def test_every_row_names_a_class_of_its_kind(kind, base):
     assert all(issubclass(row.load(), base) for row in registry.available(kind).values())
 

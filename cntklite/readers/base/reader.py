@@ -62,10 +62,7 @@ class Reader(ABC):
     def __init__(self, config: Section, dtype: DType, log: Log) -> None:
         self.config, self.dtype, self.log = config, dtype, log
         self.seed = _configured_seed(config)
-        is_truncated, steps = config.boolean("truncated", False), config.integer("truncationLength", 0)
-        self.truncation_length = steps if is_truncated else 0
-        if is_truncated and not steps:
-            log.warn("truncated=true needs a truncationLength; whole sequences are read.", config.where("truncated"))
+        self.truncation_length = self._configured_truncation()
         config.ignore("verbosity", "precision", "nbruttsineachrecurrentiter")
         self.trace_level = config.integer("traceLevel", 0, lowest=-(2**31))
         self.prefetches = config.boolean("prefetch", False)
@@ -74,6 +71,18 @@ class Reader(ABC):
         self.threads = min(thread_count(threads), _MAX_THREADS)
         self._corpus: Timeline | None = None
         self._query_ids: set[tuple[str, int]] = set()
+
+    def _configured_truncation(self) -> int:
+        """Returns the steps of a truncated minibatch, or 0 for whole sequences."""
+        is_truncated, steps = self.config.boolean("truncated", False), self.config.integer("truncationLength", 0)
+        if is_truncated and not steps:
+            problem = "truncated=true needs a truncationLength; whole sequences are read."
+            self.log.warn(problem, self.config.where("truncated"))
+        return steps if is_truncated else 0
+
+    def truncated_slots(self) -> list[int]:
+        """Returns, by epoch, how many times `minibatchSize` a minibatch holds, where that option counts only steps."""
+        return [1]
 
     @property
     @abstractmethod
@@ -109,6 +118,9 @@ class Reader(ABC):
 
     def use_model_records(self, records: Mapping[str, object]) -> None:  # noqa: B027 (most readers need none)
         """Takes the records of the model that the reader is about to serve."""
+
+    def forbid_skipping(self) -> None:  # noqa: B027 (most readers skip nothing)
+        """Makes an error of each row that `maxErrors` would skip. Call it before anything is read."""
 
     def keep_queries_together(self, ids: Iterable[tuple[str, int]]) -> None:
         """From now on, neither shuffling nor a minibatch parts adjacent rows with the same query id.
@@ -199,14 +211,17 @@ class Reader(ABC):
         """Yields an epoch's minibatches. The `subset` (k, n) is the kth of n even shares of each."""
         corpus, streams = self.load(inputs), self.streams_for(inputs)
         cut = Epoch(epoch, epoch_size or corpus.sample_count, self.minibatch_size(size), subset)
-        selections = corpus.selections(cut.minibatch_size, epoch, epoch_size)
-        batches = corpus.epoch_batches(selections, set(streams.values()), cut)
-        share, shares = subset
-        if self.truncation_length and corpus.has_sequences:
-            slots = len(range(share, max(shares, size // self.truncation_length), shares))
-            batches = truncated(batches, slots, self.truncation_length)
+        batches = self._epoch_batches(corpus, set(streams.values()), cut)
         for found, numbers, keys in prefetched(batches) if self.prefetches else batches:
             yield Batch(found and {name: found[stream] for name, stream in streams.items()}, numbers, keys)
+
+    def _epoch_batches(self, corpus: Timeline, streams: Collection[str], epoch: Epoch) -> Iterator[Batch]:
+        selections = corpus.selections(epoch.minibatch_size, epoch.number, epoch.samples)
+        batches = corpus.epoch_batches(selections, streams, epoch)
+        if self.truncation_length and corpus.has_sequences:
+            slots = epoch.own_slots(epoch.minibatch_size // self.truncation_length)
+            batches = truncated(batches, slots, self.truncation_length)
+        return batches
 
     def minibatches(
         self, inputs: Mapping[str, int], size: int, epoch: int = 0, epoch_size: int = 0

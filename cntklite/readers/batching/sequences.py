@@ -45,8 +45,8 @@ class StoredStream(NamedTuple):
         layout = MBLayout(self.sequence_starts[1:][sequences] - starts)
         return layout.rows_from(starts), layout
 
-    def gather(self, frames: Array | slice, layout: MBLayout) -> Stream:
-        """Returns these rows as a minibatch's stream. A slice of dense rows may be a read-only view."""
+    def rows_at(self, frames: Array | slice) -> Array | SparseRows:
+        """Returns these rows as a minibatch has them. A slice of dense rows may be a read-only view."""
         rows = self.rows[frames]
         if isinstance(rows, np.ndarray) and self.one_hot:
             rows = self.one_hot.rows(rows)
@@ -56,7 +56,10 @@ class StoredStream(NamedTuple):
                 rows *= self.byte_scale
         elif isinstance(rows, np.ndarray) and isinstance(frames, slice):
             rows.flags.writeable = False
-        return Stream(rows, layout)
+        return rows
+
+    def gather(self, frames: Array | slice, layout: MBLayout) -> Stream:
+        return Stream(self.rows_at(frames), layout)
 
     def select(self, sequences: Array | slice) -> Stream:
         return self.gather(*self.frames(sequences))

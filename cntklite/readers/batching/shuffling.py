@@ -66,11 +66,15 @@ class BlockRandomizer(NamedTuple):
         starts, half = starts_of(self.chunk_samples[chunks]), self.window // 2
         return starts.searchsorted(starts[:-1] - half), np.maximum(starts.searchsorted(starts[:-1] + half) - 1, own + 1)
 
-    def order(self, seed: int) -> Iterator[Array]:
+    def chunk_order(self, seed: int) -> list[int]:
         chunks = list(range(len(self.chunk_samples)))
         for place, word in enumerate(MersenneTwister64.seeded(seed).words(len(chunks)).tolist()):
             other = word % len(chunks)
             chunks[place], chunks[other] = chunks[other], chunks[place]
+        return chunks
+
+    def order(self, seed: int) -> Iterator[Array]:
+        chunks = self.chunk_order(seed)
         starts = starts_of(np.diff(self.chunk_starts)[chunks])
         shifts = self.chunk_starts[chunks] - starts[:-1]
         for origins in _swapped(starts, *self._windows(chunks), MersenneTwister64.seeded(seed)):

@@ -26,6 +26,11 @@ class Epoch(NamedTuple):
         share, shares = self.subset
         return slice(count * share // shares, count * (share + 1) // shares)
 
+    def own_slots(self, slots: int) -> int:
+        """Returns how many of a minibatch's parallel slots are this rank's. Each rank has at least one."""
+        share, shares = self.subset
+        return len(range(share, max(shares, slots), shares))
+
 
 class _Stretch(NamedTuple):
     """A part of a sweep."""
@@ -133,12 +138,11 @@ class Timeline(ABC):
         A sequence belongs to the epoch in which it starts, and a group counts as one sequence. An `epoch_size` of 0 is
         one sweep.
         """
-        picked = self._pick(size, epoch, epoch_size)
+        epoch_size = epoch_size or self.sample_count
+        picked = self._pick(size, epoch * epoch_size, (epoch + 1) * epoch_size)
         return picked if self.groups is None else map(self.groups.members, picked)
 
-    def _pick(self, size: int, epoch: int, epoch_size: int) -> Iterator[Array]:
-        epoch_size = epoch_size or self.sample_count
-        position, end = epoch * epoch_size, (epoch + 1) * epoch_size
+    def _pick(self, size: int, position: int, end: int) -> Iterator[Array]:
         picked: list[Array] = []
         room = size
         for sweep in range(position // self.sample_count, (end - 1) // self.sample_count + 1):

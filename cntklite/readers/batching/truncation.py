@@ -12,13 +12,16 @@ from cntklite.core.minibatch import SparseRows, Stream, joined_rows
 from cntklite.core.types import Array
 from cntklite.readers.batching.sequences import Batch
 
+# Slots that the data never reaches count towards momentum, as in CNTK. Each also takes memory for its state.
+_MAX_IDLE_SLOTS = 4096
+
 
 @dataclass
 class _Sequence:
     rows: dict[str, Array | SparseRows]
     length: int
     number: int
-    key: int
+    key: int | str
     done: int = 0  # steps that earlier minibatches took
 
 
@@ -50,7 +53,7 @@ def truncated(batches: Iterator[Batch], slots: int, steps: int) -> Iterator[Batc
                     queue.popleft()
         if not pieces:
             return
-        yield _batch(pieces, MBLayout.of_window(len(queues), steps, places))
+        yield _batch(pieces, MBLayout.of_window(max(len(queues), min(slots, _MAX_IDLE_SLOTS)), steps, places))
 
 
 def _one_by_one(batches: Iterator[Batch]) -> Iterator[_Sequence]:
@@ -75,5 +78,5 @@ def _batch(pieces: list[tuple[_Sequence, slice]], layout: MBLayout) -> Batch:
         name: Stream(joined_rows([sequence.rows[name][part] for sequence, part in pieces])[order], layout)
         for name in pieces[0][0].rows
     }
-    numbers, keys = np.array([(sequence.number, sequence.key) for sequence, _ in pieces]).T
-    return Batch(streams, numbers, keys)
+    numbers, keys = zip(*((sequence.number, sequence.key) for sequence, _ in pieces), strict=True)
+    return Batch(streams, np.array(numbers), np.array(keys))

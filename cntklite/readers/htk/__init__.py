@@ -1,0 +1,1 @@
+"""The feature files, scripts and master label files of HTK."""

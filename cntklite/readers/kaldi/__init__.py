@@ -1,0 +1,1 @@
+"""The archives and scripts of Kaldi."""
