@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
+from cntklite.core.errors import CntkError
 from cntklite.core.types import Array
 from cntklite.matrix.instructions import Op
 from cntklite.matrix.passes import fusion
@@ -39,8 +40,15 @@ class Executable(ABC):
         """
 
     def _check(self) -> None:
+        """Raises the first error. Every check is made, so that none keeps its findings for the next run."""
+        first = None
         for check in self._checks:
-            check()
+            try:
+                check()
+            except CntkError as error:
+                first = first or error
+        if first:
+            raise first
 
     def repeater(
         self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]

@@ -166,3 +166,11 @@ def test_ctc_hands_a_nan_score_on(device):
         scores = np.zeros((3, 3))
         scores[step, 1] = np.nan
         assert np.isnan(outcome(network, device, y=[[2, 0, 0], [1, 0, 0], [1, 0, 0]], z=scores))
+
+
+@DEVICES
+def test_a_call_that_is_wrong_in_two_ways_does_not_spoil_the_next(device):
+    network = build("y = Input {1} ; p = Input {1} ; c = Logistic (y, p)").CopyTo(device=device)
+    with pytest.raises(CntkError, match="not probabilities"):
+        network.evaluate({"y": [-1], "p": [5]}, "c")
+    assert network.evaluate({"y": [1], "p": [0.5]}, "c")["c"] == pytest.approx(np.log(2))
