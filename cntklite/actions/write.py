@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from cntklite.actions.job import Action, CommandResult, Job
+from cntklite.actions.node_unit_test import unit_test_query
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, quoted
 from cntklite.core.layout import MBLayout
@@ -45,8 +46,7 @@ class Result(NamedTuple):
 class Write(Action):
     def __init__(self, config: Section, job: Job) -> None:
         super().__init__(config, job)
-        if config.boolean("nodeUnitTest", False):
-            raise config.unsupported("nodeUnitTest")
+        self.writes_gradients = config.boolean("nodeUnitTest", False)
         self.writer_config = config.section("writer") if config.has("writer") else None
         self.path: Path | None = None  # for standard output, or for a writer
         if self.writer_config:
@@ -97,7 +97,7 @@ class Write(Action):
             reader.forbid_skipping()
         nodes = self._nodes(network)
         self.connect(reader, network, nodes)
-        plan, answers = network.query(nodes)
+        plan, answers = unit_test_query(self.config, network, nodes) if self.writes_gradients else network.query(nodes)
         self.format.check_nodes(nodes)
         writer = self._writer(nodes, reader.source_files())
         self.job.report_unread()
