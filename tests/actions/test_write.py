@@ -94,3 +94,11 @@ def test_the_data_in_another_form_is_as_private_as_the_data():
     write("data.ctf", "").chmod(0o600)
     run("")
     assert Path("folder/out.y").stat().st_mode & 0o077 == 0
+
+
+def test_max_errors_skips_a_row_only_if_the_outputs_name_theirs():
+    data = "7 |x 1 2 3\n8 |x 1 two 3\n9 |x 0 5 0\n"
+    with pytest.raises(CntkError, match=r"line 2: .* beside the wrong rows.*%k"):
+        run("maxErrors = 5", data=data)
+    run(r'maxErrors = 5 ; format = [ type = category ; sequencePrologue = "%k\t" ]', data=data)
+    assert Path("folder/out.y").read_text() == "7\t2\n9\t1\n"
