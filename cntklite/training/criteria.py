@@ -138,7 +138,8 @@ def format_number(value: float, digits: int, width: int = 0) -> str:
 
 def format_figure(name: str, figure: Figure) -> str:
     """CNTK takes a name that ends in s, such as errs, for a rate and shows a percentage."""
-    value = format_number(100 * figure.mean, 3, 2) + "%" if name.endswith("s") else format_number(figure.mean, 8)
+    mean = figure.mean if figure.samples else 0  # as CNTK prints it, beside the count that shows why
+    value = format_number(100 * mean, 3, 2) + "%" if name.endswith("s") else format_number(mean, 8)
     return f"{name} = {value} * {figure.samples}"
 
 
