@@ -178,6 +178,7 @@ def test_an_old_models_inverse_deviation_becomes_a_variance_once():
     with Path("model").open("r+b") as file:
         file.seek(len(encode_string("BCN") + encode_string("BVersion")))
         file.write(struct.pack("<Q", 12))
+        file.truncate(Path("model").read_bytes().index(encode_string("ECN")) + 8)  # old files have no checksum
     assert Network.Load("model")["running_variance"].value == pytest.approx(1 / 9 + 0.5)
 
 
