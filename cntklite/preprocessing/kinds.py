@@ -84,7 +84,7 @@ def guess(rows: Rows, column: str, reader: QuantityReader, quantity: Array | Non
         return _of_texts(Distinct.of(rows.columns[column]), name)
     if len(values) <= 1 and len(known) in (0, len(numbers)):
         return Guess(kind, "has one value only" if len(known) else "is empty")
-    if kind == "date" or not (np.isfinite(values).all() and (values % 1 == 0).all()):
+    if kind == "date" or not ((np.abs(values) < 1e30).all() and (values % 1 == 0).all()):
         return Guess(kind)
     if _ID_NAME.fullmatch(name) or _CODE_NAME.fullmatch(name):
         if 2 * len(values) <= len(known):

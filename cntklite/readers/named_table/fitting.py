@@ -104,6 +104,8 @@ class TablePlan:
         self._require(int(are_known.sum()), "rows with a label")
         if self.labels.queries is not None:
             self._require(len(np.unique(self.labels.queries[are_known])), "queries")
+        if len(target.classes) == are_known.sum():
+            raise CntkError("each class has only one row; expected some that repeat.", Location(self.table.source))
         if not are_known.all():
             lacked = " or ".join(map(quoted, filter(None, [target.name, target.query])))
             problem = f"{(~are_known).sum()} of {len(are_known)} rows lack {lacked}, so they cannot be learnt from."

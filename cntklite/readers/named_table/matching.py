@@ -78,7 +78,7 @@ class MatchedTable:
         values, strays = self._reader.read(rows, column.name, column.kind)
         self._require_same_scale(rows, column, values)
         if len(strays) and not column.has_strays:
-            unit = f" of {column.unit}" if column.unit else ""
+            unit = f" in {column.unit}" if column.unit else ""
             raise rows.cell_error(column.name, strays[0], f"expected a {column.kind}{unit}, or an empty cell.")
         if len(strays):
             self._note(rows, column.name, strays[0], len(strays), f"it is no {column.kind}, so it counts as missing.")

@@ -28,7 +28,7 @@ def test_percentages():
 
 def test_units():
     assert read([b"$1", b"$9"], [b"5", b"$6"]).tolist() == [5, 5, 6, 6]
-    with pytest.raises(CntkError, match="found '5 lb' in the column 'x'; expected a number of kg"):
+    with pytest.raises(CntkError, match="found '5 lb' in the column 'x'; expected a number in kg"):
         read([b"1 kg", b"9 kg"], [b"5 lb"])
 
 

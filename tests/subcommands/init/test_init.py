@@ -126,9 +126,10 @@ def test_it_replaces_nothing(mine):
         (table(ROWS), "0", "expected a number from 1 to 4"),
         (table([["ab", "AB", "c", "d"], *ROWS]), "Ab", "'Ab' may mean any of the columns 'ab', 'AB'"),
         ("a,b\n1,2\n", "b", "found 1 rows; expected at least 2"),
-        ("1\n2\n", "1", "found only the label"),
+        ("a,b\n1,x\n2,y\n", "b", "each class has only one row"),
+        ("1\n2\n1\n", "1", "found only the label"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_errors_leave_nothing_behind(text, label, message):
     with pytest.raises(CntkError, match=re.escape(message)):
