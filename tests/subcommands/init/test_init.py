@@ -39,12 +39,24 @@ def test_it_trains_reports_and_predicts_for_every_row(capsys):
     write("test.csv", "income,debt,colour,approve\n90,5,red,no\n5,90,red,yes\n")
     (scored,) = cntklite.run("configFile=t.cntk", "command=validate", "file=test.csv")
     assert (scored.figures["errs"].mean, scored.figures["errs"].samples) == (1, 2)
+    cntklite.run("configFile=t.cntk", "command=validate", "predictFile=test.csv")
+    assert "'validate' does not read predictFile" in capsys.readouterr().err
     cntklite.run("configFile=t.cntk", "command=predict", "predictFile=test.csv")
     assert lines("t-model/predicted.classes") == ["yes", "no"]
 
     write("t.csv", table([["", *HEADER], *rows[1:]]))
     with pytest.raises(CntkError, match="has changed since the model was trained"):
         cntklite.run("configFile=t.cntk", "command=validate")
+
+
+def test_no_row_is_lost_for_its_gaps():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(1000, 30)).round(3)
+    cells = np.where(random.random(values.shape) < 0.07, "", values.astype(str))
+    rows = [[*row, "a" if first > 0 else "b"] for row, first in zip(cells, values[:, 0], strict=True)]
+    init(table([[*(f"c{n}" for n in range(30)), "kind"], *rows]), "kind")
+    trial, validate = cntklite.run("configFile=t.cntk", "command=trial:validate", *briefly(1), "trial=[epochSize=0]")
+    assert (trial.figures["ce"].samples, validate.figures["ce"].samples) == (800, 200)
 
 
 def test_regression_in_the_units_of_the_label(capsys):
