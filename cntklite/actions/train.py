@@ -131,6 +131,7 @@ class Train(Action):
         config, job = self.config, self.job
         with noting_options(config, self._noted_reader_options):
             self._reader = job.reader(config, "train")
+        self._options.truncated_slots = self._reader.truncated_slots()
         self._recorded_readers, is_followed = {"reader": self._reader}, self._options.follows_validation
         with noting_options(config, self._noted_reader_options if is_followed else {}):
             self._cv_reader = job.reader(config, "validate", "cvReader") if config.has("cvReader") else None

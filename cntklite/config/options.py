@@ -112,18 +112,19 @@ _OPTIONS = {
         part_index
         task queryColumn numberColumns dateColumns categoryColumns textColumns ignoredColumns header rows heldOut
         splitSeed decimal dates
+        contextWindow mlfFile mlfFileList scpFile readMethod prefixPathInSCP expandToUtterance maxSequenceSize
+        phoneBoundaries maxUtteranceLength useMersenneTwisterRand pageFilePath labelToTargetMappingFile targetDim rx
+        featureTransform
         unk beginSequence endSequence mode noise_number wordclass cacheBlockSize token inputLabel outputLabel
         wordContext equalLength dataMultiPass ignoreSentenceBeginTag wordMap useWordMap isProposal ioNodeNames
         restartEpochs nbest
     """,
     # Of the actions, readers and writers that cntklite refuses. These are known, but never offered as a correction.
     RARE: """
-        actions dbnModelPath contextWindow mlfFile mlfFileList scpFile readMethod prefixPathInSCP prefixPathInToc
-        latticeIndexFile expandToUtterance maxSequenceSize phoneBoundaries maxUtteranceLength legacyMode unigram
-        statelist useMersenneTwisterRand pageFilePath labelToTargetMappingFile targetDim denLatTocFile numLatTocFile
-        phoneFile transPFile seqTrainCriterion denlats alignments targets_delay rx kaldiModel silPhoneList
-        oldAcousticScale acousticScale lmScale oneSilenceClass featureTransform overflowValue maxNumOverflowWarning
-        Kaldicmd minibatch microbatchSize maxReadData gradientCheck returnDense sparsenessFactor verificationCode
+        actions dbnModelPath prefixPathInToc latticeIndexFile legacyMode unigram statelist denLatTocFile numLatTocFile
+        phoneFile transPFile seqTrainCriterion denlats alignments targets_delay kaldiModel silPhoneList oldAcousticScale
+        acousticScale lmScale oneSilenceClass overflowValue maxNumOverflowWarning Kaldicmd minibatch microbatchSize
+        maxReadData gradientCheck returnDense sparsenessFactor verificationCode
     """,
 }
 
@@ -158,10 +159,11 @@ OPTIONAL_SECTIONS = (
 # The options that name files, and what each file is to the job.
 INPUT_FILES = {
     **dict.fromkeys(["file", "data_csv", "label_csv", "data_libsvm", "label_libsvm", "image", "label"], "data file"),
-    **dict.fromkeys(["predictFile", "inputFile"], "data file"),
+    **dict.fromkeys(["predictFile", "inputFile", "mlfFile", "mlfFileList", "rx"], "data file"),
+    "scpFile": "script file",
     "token": "token file",
     "wordMap": "word map",
-    "labelMappingFile": "label mapping file",
+    **dict.fromkeys(["labelMappingFile", "labelToTargetMappingFile"], "label mapping file"),
     "meanFile": "mean file",
     "intensityFile": "intensity file",
     "word2cls": "word2cls file",

@@ -127,10 +127,14 @@ class Epochs:
                 run.interruption.stop_if_asked(f"after minibatch {number} of epoch {epoch + 1}")
         trainer.end_epoch()
         if not any(figure.samples for figure in sums.figures().values()):
-            raise CntkError(
+            problem = (
                 f"epoch {epoch + 1} has no sample to train on. Its {samples} samples are fewer than one sequence, or "
                 f"with minibatchMode=full than the minibatchSize of {trainer.settings.minibatch_size}."
             )
+            # A long sequence may cover a whole epoch, which is harmless unless the epoch's figure steers the run.
+            if not progress.samples_seen or options.adjustment or options.search or options.early_stopping:
+                raise CntkError(problem)
+            run.log.warn(problem)
         has_diverged, training = self._has_diverged(), sums.figures()
         progress.samples_seen += training[trainer.criterion.name].samples
         log.trained(training, progress.samples_seen)

@@ -135,6 +135,7 @@ class SGDOptions:
         self.first_reports = config.integer("firstMBsToShowResult", 0)
         self.checked_digits = config.number("sigFigs", 6) if config.boolean("gradientcheck", False) else None
         self._minibatch_sizes = config.integers("minibatchSize", [256], lowest=1)
+        self.truncated_slots = [1]  # the reader's, by epoch, where minibatchSize counts only the steps
         self._dropout_rates = config.numbers("dropoutRate", [], below=1)
         self._time_constants = [
             _time_constants(config, "batchNormalizationTimeConstant"),
@@ -176,14 +177,15 @@ class SGDOptions:
     def for_epoch(self, epoch: int) -> EpochSettings:
         """Returns an epoch's scheduled settings. CNTK holds them as float32, and that rounding shows in its logs."""
         size = at_epoch(self._minibatch_sizes, epoch)
+        samples = size * at_epoch(self.truncated_slots, epoch) if size > 1 else size
         rate = np.float32(at_epoch(self._rates, epoch))
         momentum = at_epoch(self._momenta, epoch)
         if self._momentum_key == "momentumAsTimeConstant":
             momentum = math.exp(-1 / float(np.float32(momentum))) if np.float32(momentum) else 0
         return EpochSettings(
             size,
-            float(rate / np.float32(size) if self._rate_key == "learningRatesPerMB" else rate),
-            float(np.float32(momentum)) ** (1 / size if self._momentum_key == "momentumPerMB" else 1),
+            float(rate / np.float32(samples) if self._rate_key == "learningRatesPerMB" else rate),
+            float(np.float32(momentum)) ** (1 / samples if self._momentum_key == "momentumPerMB" else 1),
             at_epoch(self._dropout_rates, epoch) if self._dropout_rates else None,
             *(_time_constant_at(schedule, epoch) for schedule in self._time_constants),
         )
