@@ -94,8 +94,8 @@ class WriteWordAndClass(Action):
         """Counts each line as if it had both markers. Equal markers count once: one is also the next line's."""
         counts: Counter[str] = Counter()
         for _, words in split_lines(self.input, "data file", self.config.where("inputFile")):
-            inner = words[1:] if words[0] == self.begin else words
-            counts.update(inner[:-1] if inner[-1:] == [self.end] else inner)
+            inner = words[1:] if words[0].lower() == self.begin.lower() else words
+            counts.update(inner[:-1] if inner and inner[-1].lower() == self.end.lower() else inner)
             counts.update({self.begin, self.end})
         if not counts:
             raise CntkError("the file has no words.", Location(str(self.input)))

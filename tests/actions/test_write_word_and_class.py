@@ -16,7 +16,7 @@ CONFIG = """command = words ; words = [
 
 @pytest.fixture(autouse=True)
 def text():
-    os.utime(write("text.txt", "</s> c b b </s>\r\n\r\nb a\te\r\n b c a d </s>"), (1, 1))
+    os.utime(write("text.txt", "</s> c b b </s>\r\n\r\nb a\te\r\n b c a d </S>"), (1, 1))
 
 
 def vocabulary(options=""):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class BinaryFile:
         self._version = self._current_version()
         with self._opened() as file:
             self.header = read_header(file, str(path))
+        self._word_counts = np.diff(self.header.offsets) // WORD.itemsize
         self.starts = starts_of(self.header.sequence_counts)  # the first sequence of each chunk, and then their number
 
     def _current_version(self) -> tuple[int, int, int]:
@@ -37,7 +38,7 @@ class BinaryFile:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     @contextmanager
-    def _opened(self) -> Iterator[BinaryIO]:
+    def _opened(self) -> Iterator[BufferedReader]:
         try:
             with self._path.open("rb") as file:
                 yield file
@@ -46,13 +47,15 @@ class BinaryFile:
         except OSError as error:
             raise CntkError(f"cannot read the data file '{self._path}': {error.strerror}.", self._named_at) from None
 
-    def _words(self, chunk: int, count: int) -> Array:
+    def _fill(self, words: Array, chunk: int) -> Array:
         with self._opened() as file:
-            return np.fromfile(file, WORD, count, offset=int(self.header.offsets[chunk]))
+            file.seek(int(self.header.offsets[chunk]))
+            file.readinto(words.data)
+        return words
 
     def lengths(self, chunk: int) -> Array:
         """Returns how many samples each of a chunk's sequences counts for, without reading their values."""
-        lengths = self._words(chunk, int(self.header.sequence_counts[chunk]))
+        lengths = self._fill(np.empty(self.header.sequence_counts[chunk], WORD), chunk)
         self._check_lengths(chunk, lengths)
         return compact(lengths)
 
@@ -65,8 +68,10 @@ class BinaryFile:
 
     def load(self, chunk: int, names: Mapping[str, str], dtype: DType) -> Sequences:
         """Returns a chunk's sequences. `names` maps the wanted streams to their names in the file."""
-        start, end = self.header.offsets[chunk : chunk + 2].tolist()
-        words, keys = self._words(chunk, (end - start) // WORD.itemsize), np.arange(*self.starts[chunk : chunk + 2])
+        return self._decode(chunk, np.empty(self._word_counts[chunk], WORD), names, dtype)
+
+    def _decode(self, chunk: int, room: Array, names: Mapping[str, str], dtype: DType) -> Sequences:
+        words, keys = self._fill(room[: self._word_counts[chunk]], chunk), np.arange(*self.starts[chunk : chunk + 2])
         self._check_lengths(chunk, words[: len(keys)])
         found = Chunk(words, keys, str(self._path), dtype).sequences(self.header.streams, list(names.values()))
         return found._replace(streams={name: found.streams[stored] for name, stored in names.items()})
@@ -76,9 +81,9 @@ class BinaryFile:
         size, samples = int(self.header.offsets[-1]), int(self.header.sample_counts.sum())
         stored = {stream.name: stream for stream in self.header.streams}
         streams = {name: _GrowingStream(stored[names[name]], samples, size, dtype) for name in names}
-        lengths = []
+        lengths, room = [], np.empty(self._word_counts.max(), WORD)  # fresh memory for each chunk would be slower
         for chunk, end in enumerate(self.header.offsets[1:].tolist()):
-            part = self.load(chunk, names, dtype)
+            part = self._decode(chunk, room, names, dtype)
             lengths.append(part.lengths)
             for name, stream in streams.items():
                 stream.add(part.streams[name])

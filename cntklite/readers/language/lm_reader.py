@@ -36,6 +36,7 @@ class LMSequenceReader(SentenceReader):
         self._mode = features.choice("mode", ["class", "softmax", "nce"], "class")
         if self._mode == "nce":
             raise features.unsupported("mode", "mode=nce")
+        self._markers = [words.text(key, "") for key in ("beginSequence", "endSequence")]
         self._declared_words = words.integer("labelDim", 0)
         self._class_file = as_on_disk(config.path("wordclass")) if config.text("wordclass", "") else None
         if self._mode == "class" and self._label_type != "none" and not self._class_file:
@@ -115,14 +116,21 @@ class LMSequenceReader(SentenceReader):
         lengths = lengths[lines]
         positions, starts = ranges(text.starts[lines], lengths), starts_of(lengths)
 
-        words = text.indices(positions, self._input_words.indices, self._unknown_word, self._input_words.path)
+        words = self._indices(text, positions, self._input_words)
         stored = {features.name: StoredStream(words, starts, OneHot(self.dimensions[features.name], self.dtype))}
         if labels.name in streams:
             known = self._label_words
-            targets = text.indices(positions + 1, known.indices, self._unknown_word, known.path)
+            targets = self._indices(text, positions + 1, known)
             rows = known.class_labels(targets, self.dtype) if self._mode == "class" else targets[:, None]
             stored[labels.name] = StoredStream(rows.astype(self.dtype, copy=False), starts)
         return self._corpus_of(Sequences(stored, lengths, lines), lengths + self._last_words)
+
+    def _indices(self, text: Text, positions: Array, vocabulary: Vocabulary) -> Array:
+        """Looks these tokens up. Sentence markers may be in any letter case, unlike other words."""
+        known = vocabulary.indices
+        markers = {marker.lower(): known[marker] for marker in self._markers if marker in known}
+        respelt = {word: markers[word.lower()] for word in text.words if word.lower() in markers}
+        return text.indices(positions, respelt | known, self._unknown_word, vocabulary.path, self.log)
 
     def _report_lone_words(self, text: Text, lines: Array) -> None:
         if len(lines) == len(text.line_numbers):

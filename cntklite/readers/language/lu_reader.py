@@ -26,7 +26,7 @@ class LUSequenceReader(SentenceReader):
     def __init__(self, config: Section, dtype: DType, log: Log, *, in_file_order: bool) -> None:
         super().__init__(config, dtype, log)
         sections = [config.section(name) for name in config.texts("ioNodeNames", [])] or [config]
-        self._files = [TaggedFile(section, dtype) for section in sections]
+        self._files = [TaggedFile(section, dtype, log) for section in sections]
         self.path, self.path_location = self._files[0].path, self._files[0].path_location
         self._owners = {name: file for file in self._files for name in file.stream_names}
         if len({name.lower() for name in self._owners}) < sum(len(file.stream_names) for file in self._files):

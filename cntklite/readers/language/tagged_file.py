@@ -21,6 +21,7 @@ from cntklite.readers.language.vocabulary import (
     read_word_map,
 )
 from cntklite.readers.language.words import Text
+from cntklite.system.log import Log
 
 _MAX_OFFSET = 2**31
 
@@ -43,17 +44,18 @@ class _Column:
         read = read_tokens_with_classes if self.has_classes else read_tokens
         return read(self.token_file, self._config.where("token"))
 
-    def indices(self, text: Text, positions: Array) -> Array:
+    def indices(self, text: Text, positions: Array, log: Log) -> Array:
         known = self.vocabulary.indices
         if self.map_file:
             replacements = read_word_map(self.map_file, self._config.where("wordMap"))
             replacements.setdefault(self._unknown_word, self._unknown_word)
             known = {word: known[other] for word, other in replacements.items() if other in known}
-        return text.indices(positions, known, self._unknown_word, self.map_file or self.token_file)
+        return text.indices(positions, known, self._unknown_word, self.map_file or self.token_file, log)
 
 
 class TaggedFile:
-    def __init__(self, config: Section, dtype: DType) -> None:
+    def __init__(self, config: Section, dtype: DType, log: Log) -> None:
+        self._log = log
         self.path, self.path_location, self._dtype = config.path("file"), config.where("file"), dtype
         features, *labelled = Subsections.of(config)
         by_name = {section.name: section for section in labelled}
@@ -93,7 +95,7 @@ class TaggedFile:
         if self._features in streams:
             stored[self._features] = StoredStream(self._windows(text, starts), starts)
         if self._tags.name in streams:
-            indices, vocabulary = self._tags.indices(text, tags), self._tags.vocabulary
+            indices, vocabulary = self._tags.indices(text, tags, self._log), self._tags.vocabulary
             if self._tags.has_classes:
                 stored[self._tags.name] = StoredStream(vocabulary.class_labels(indices, self._dtype), starts)
             else:
@@ -103,7 +105,7 @@ class TaggedFile:
     def _bags(self, text: Text) -> tuple[Array, Array]:
         """Returns the distinct words of every line, one line after another, and how many each line has."""
         counts, size = np.diff(text.starts) - 1, len(self._words.vocabulary.indices)
-        words = self._words.indices(text, ranges(text.starts[:-1], counts))
+        words = self._words.indices(text, ranges(text.starts[:-1], counts), self._log)
         lines, words = np.divmod(np.unique(np.arange(len(counts)).repeat(counts) * size + words), size)
         return words, np.bincount(lines)
 

@@ -14,6 +14,7 @@ from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, PRECISIONS, Array
 from cntklite.readers.text.text_file import TextFile, marked_lines
 from cntklite.system.files import decode, require_file
+from cntklite.system.log import Log
 
 UNKNOWN = -1
 
@@ -55,13 +56,20 @@ class Text(NamedTuple):
         matches: Array = self.tokens[positions] == (self.words.index(word) if word in self.words else UNKNOWN)
         return matches
 
-    def indices(self, positions: Array, known: Mapping[str, int], unknown_word: str, listed_in: Path) -> Array:
+    def indices(
+        self, positions: Array, known: Mapping[str, int], unknown_word: str, listed_in: Path, log: Log
+    ) -> Array:
         """Returns the index of each of these tokens in a vocabulary. Words that it lacks become `unknown_word`."""
-        default = known.get(unknown_word, UNKNOWN)
-        indices: Array = np.array([known.get(word, default) for word in self.words], INDEX)[self.tokens[positions]]
-        if indices.min() == UNKNOWN:
-            token = int(positions[indices.argmin()])
-            problem = f"{quoted(self.words[self.tokens[token]])} is not in '{listed_in}'"
+        indices: Array = np.array([known.get(word, UNKNOWN) for word in self.words], INDEX)[self.tokens[positions]]
+        if not len(unknown := np.flatnonzero(indices == UNKNOWN)):
+            return indices
+        token = int(positions[unknown[0]])
+        problem = f"{quoted(self.words[self.tokens[token]])} is not in '{listed_in}'"
+        if unknown_word not in known:
             advice = f"Add it, or add {quoted(unknown_word)} (the option unk) to stand for all that are missing."
             raise CntkError(f"{problem}. {advice}", self.location(token))
+        if 2 * len(unknown) > len(indices):
+            share = f"In all, {len(unknown)} of {len(indices)} become {quoted(unknown_word)}"
+            log.warn(f"{problem}. {share}; check the letter case and the separators.", self.location(token))
+        indices[unknown] = known[unknown_word]
         return indices

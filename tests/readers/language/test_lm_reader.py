@@ -110,6 +110,12 @@ def test_other_ways_to_save_the_files(respell):
     assert sentences("randomize=none") == SENTENCES
 
 
+def test_only_markers_may_be_in_another_letter_case(capsys):
+    write("text.txt", "</S> A B C </S>")
+    assert sentences('labelIn=[endSequence="</s>"]') == [[4, 4, 4, 0]]
+    assert "line 1: 'A' is not in 'vocab.txt'. In all, 3 of 4 become '<unk>'" in capsys.readouterr().err
+
+
 def test_a_line_with_nothing_to_predict_is_skipped_only_on_request(capsys):
     write("text.txt", f"{TEXT}a\n")
     with pytest.raises(CntkError, match=r"text\.txt, line 6: the line has only 'a'.*maxErrors"):
