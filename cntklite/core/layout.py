@@ -13,6 +13,8 @@ from cntklite.core.types import INDEX, Array
 
 NO_FRAME = -1
 
+_SMALL_GRID = 4096  # steps by sequences. Up to here, masking a whole grid is the quickest way, as it takes few calls.
+
 
 def starts_of(lengths: Array) -> Array:
     """Where each of several runs starts when they lie end to end, and then where the last one ends."""
@@ -150,7 +152,13 @@ class MBLayout:
 
     def rows_from(self, starts: Array) -> Array:
         """Returns each frame's row in an array where each sequence has consecutive rows from its start."""
-        return self.interleave(starts.repeat(self.lengths) + self._steps_by_sequence)
+        order = (-self.lengths).argsort(kind="stable")
+        lengths = self.lengths[order]
+        if lengths[0] * len(lengths) > _SMALL_GRID:
+            return self.interleave(starts.repeat(self.lengths) + self._steps_by_sequence)
+        steps = np.arange(lengths[0])[:, None]
+        rows: Array = (starts[order] + steps)[steps < lengths]
+        return rows
 
     def split(self, frames: Array) -> list[Array]:
         """Splits the rows of all frames into one array for each sequence."""

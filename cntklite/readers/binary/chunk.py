@@ -4,7 +4,7 @@ A dense record is a count of samples and their values. A sparse record is a coun
 values, their indices, and how many of them each sample has. Every field is a whole number of 32-bit words.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from cntklite.readers.binary.words import RecordShape, copy_runs, find_records
 
 
 class Chunk:
-    def __init__(self, words: Array, keys: Array, file_name: str, dtype: DType) -> None:
+    """`rooms` has, for some dense streams, the words where their rows are needed in the end. That saves a copy."""
+
+    def __init__(self, words: Array, keys: Array, file_name: str, dtype: DType, rooms: Mapping[str, Array]) -> None:
         self._words, self._keys, self._file_name, self._dtype = words, keys, file_name, dtype
+        self._rooms = rooms
 
     def sequences(self, streams: Sequence[StreamHeader], wanted: Sequence[str]) -> Sequences:
-        """Returns the wanted streams. Their rows may be views of the chunk, with gaps between them."""
         count = len(self._keys)
         position, longest, found = count, np.zeros(count, INDEX), {}
         for stream in streams:
@@ -46,13 +48,9 @@ class Chunk:
         return Sequences(found, longest, self._keys)
 
     def _dense_rows(self, stream: StreamHeader, bounds: Array, lengths: Array) -> Array:
-        if lengths.max() == 1:  # so the records are evenly spaced, and need no copy
-            records = self._words[bounds[0] : bounds[-1]]
-            strides = (records.nbytes // len(lengths), stream.dtype.itemsize)
-            rows: Array = np.ndarray((len(lengths), stream.dimension), stream.dtype, records, WORD.itemsize, strides)
-        else:
-            values = copy_runs(self._words, bounds[:-1] + 1, np.diff(bounds) - 1)
-            rows = values.view(stream.dtype).reshape(-1, stream.dimension)
+        room = self._rooms.get(stream.name) if stream.dtype == self._dtype else None
+        values = copy_runs(self._words, bounds[:-1] + 1, np.diff(bounds) - 1, room)
+        rows = values.view(stream.dtype).reshape(-1, stream.dimension)
         return self._converted(stream, rows, lengths * stream.dimension)
 
     def _sparse_rows(self, stream: StreamHeader, bounds: Array, lengths: Array) -> SparseRows:

@@ -1,5 +1,6 @@
 """The sequences of a file in CNTK's binary format, whole or in chunks."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BufferedReader
@@ -15,6 +16,7 @@ from cntklite.readers.batching.chunks import compact
 from cntklite.readers.batching.sequences import Sequences, StoredStream
 from cntklite.readers.binary.chunk import Chunk
 from cntklite.readers.binary.header import WORD, StreamHeader, damaged, read_header
+from cntklite.readers.text.threads import in_order
 from cntklite.system.files import require_file
 from cntklite.system.progress import note_bytes_read
 
@@ -68,29 +70,41 @@ class BinaryFile:
 
     def load(self, chunk: int, names: Mapping[str, str], dtype: DType) -> Sequences:
         """Returns a chunk's sequences. `names` maps the wanted streams to their names in the file."""
-        return self._decode(chunk, np.empty(self._word_counts[chunk], WORD), names, dtype)
+        buffer = np.empty(self._word_counts[chunk], WORD)
+        return _renamed(self._decode(chunk, buffer, list(names.values()), dtype, {}), names)
 
-    def _decode(self, chunk: int, room: Array, names: Mapping[str, str], dtype: DType) -> Sequences:
-        words, keys = self._fill(room[: self._word_counts[chunk]], chunk), np.arange(*self.starts[chunk : chunk + 2])
+    def _decode(
+        self, chunk: int, buffer: Array, wanted: list[str], dtype: DType, rooms: Mapping[str, Array]
+    ) -> Sequences:
+        words, keys = self._fill(buffer[: self._word_counts[chunk]], chunk), np.arange(*self.starts[chunk : chunk + 2])
         self._check_lengths(chunk, words[: len(keys)])
-        found = Chunk(words, keys, str(self._path), dtype).sequences(self.header.streams, list(names.values()))
-        return found._replace(streams={name: found.streams[stored] for name, stored in names.items()})
+        return Chunk(words, keys, str(self._path), dtype, rooms).sequences(self.header.streams, wanted)
 
-    def load_all(self, names: Mapping[str, str], dtype: DType) -> Sequences:
-        """Returns all sequences. Dense rows go straight to their place, so that only one chunk is held beside them."""
-        size, samples = int(self.header.offsets[-1]), int(self.header.sample_counts.sum())
+    def load_all(self, names: Mapping[str, str], dtype: DType, threads: int) -> Sequences:
+        """Returns all sequences. Several chunks are decoded at a time, and dense rows go straight to their place."""
+        size, sample_starts = int(self.header.offsets[-1]), starts_of(self.header.sample_counts).tolist()
         stored = {stream.name: stream for stream in self.header.streams}
-        streams = {name: _GrowingStream(stored[names[name]], samples, size, dtype) for name in names}
-        lengths, room = [], np.empty(self._word_counts.max(), WORD)  # fresh memory for each chunk would be slower
-        for chunk, end in enumerate(self.header.offsets[1:].tolist()):
-            part = self._decode(chunk, room, names, dtype)
+        streams = {name: _GrowingStream(stored[name], sample_starts[-1], size, dtype) for name in names.values()}
+        own = threading.local()  # a buffer for each thread, since fresh memory for each chunk is slow
+
+        def decode(chunk: int) -> Sequences:
+            if not hasattr(own, "buffer"):
+                own.buffer = np.empty(self._word_counts.max(), WORD)
+            rooms = {name: stream.room(*sample_starts[chunk : chunk + 2]) for name, stream in streams.items()}
+            return self._decode(chunk, own.buffer, list(streams), dtype, rooms)
+
+        lengths = []
+        for chunk, part in enumerate(in_order(decode, range(len(self._word_counts)), threads)):
             lengths.append(part.lengths)
             for name, stream in streams.items():
                 stream.add(part.streams[name])
-            del part
-            note_bytes_read(end, size)
+            note_bytes_read(int(self.header.offsets[chunk + 1]), size)
         whole = {name: stream.finish() for name, stream in streams.items()}
-        return Sequences(whole, np.concatenate(lengths), np.arange(self.starts[-1]))
+        return _renamed(Sequences(whole, np.concatenate(lengths), np.arange(self.starts[-1])), names)
+
+
+def _renamed(sequences: Sequences, names: Mapping[str, str]) -> Sequences:
+    return sequences._replace(streams={name: sequences.streams[stored] for name, stored in names.items()})
 
 
 class _GrowingStream:
@@ -103,13 +117,17 @@ class _GrowingStream:
         self._lengths: list[Array] = []
         self._samples = 0
 
+    def room(self, start: int, stop: int) -> Array:
+        """Returns the words for a chunk's samples. If this stream has fewer, `add` closes the gap."""
+        return self._dense[start:stop].reshape(-1).view(WORD)
+
     def add(self, part: StoredStream) -> None:
         self._lengths.append(part.sequence_lengths())
         start, self._samples = self._samples, self._samples + part.rows.shape[0]
         if isinstance(part.rows, SparseRows):
             self._sparse.append(part.rows)
         else:
-            self._dense[start : self._samples] = part.rows
+            self._dense[start : self._samples] = part.rows  # which NumPy skips if they are there already
 
     def finish(self) -> StoredStream:
         lengths, parts = np.concatenate(self._lengths), self._sparse

@@ -19,7 +19,7 @@ class CNTKBinaryFormatDeserializer(Deserializer):
 
     def __init__(self, config: Section, reader: Reader, *, is_first: bool = True) -> None:
         super().__init__(config)
-        self._dtype = reader.dtype
+        self._dtype, self._threads = reader.dtype, reader.threads
         self._stays_in_memory = config.boolean("keepDataInMemory", False)
         self._is_frame_mode = config.boolean("frameMode", False)
         self._file = BinaryFile(self.path, self.path_location)
@@ -63,7 +63,7 @@ class CNTKBinaryFormatDeserializer(Deserializer):
         names = {name: stream.name for name, stream in self._streams.items() if name in streams}
         count = int(file.starts[-1])
         if self._stays_in_memory or not chunks.is_large(int(header.offsets[-1]), count):
-            return file.load_all(names, self._dtype), file.starts
+            return file.load_all(names, self._dtype, self._threads), file.starts
         lengths = [file.lengths(chunk) for chunk in range(len(header.sequence_counts))]
         load = partial(file.load, names=names, dtype=self._dtype)
         return Chunks(lengths, load, has_sequences=int(header.sample_counts.sum()) > count)

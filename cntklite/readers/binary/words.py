@@ -40,13 +40,15 @@ def find_records(words: Array, shape: RecordShape, position: int, count: int) ->
     return np.array(ends, INDEX)
 
 
-def copy_runs(words: Array, starts: Array, lengths: Array) -> Array:
-    """Returns the runs of words that have these starts and lengths, end to end."""
+def copy_runs(words: Array, starts: Array, lengths: Array, room: Array | None = None) -> Array:
+    """Returns the runs of words that have these starts and lengths, end to end. They go into `room` if they fit."""
+    size = int(lengths.sum())
+    copy = room[:size] if room is not None and len(room) >= size else np.empty(size, WORD)
     if library := native.parser_library():
-        copy = np.empty(lengths.sum(), WORD)
         library.copy_runs(_address(words), _address(starts), _address(lengths), c_int64(len(starts)), _address(copy))
-        return copy
-    return words.take(ranges(starts, lengths))
+    else:
+        copy[:] = words[ranges(starts, lengths)]
+    return copy
 
 
 def _address(array: Array) -> c_void_p:

@@ -42,6 +42,13 @@ def test_convert_writes_the_stored_file():
     assert Path("data.bin").read_bytes() == STORED.read_bytes()
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_stream_with_fewer_samples_is_joined_across_chunks(threads):
+    write("data.txt", TEXT.replace("|x 3 4 ", ""))
+    cntklite.run("convert", "data.bin", TEXT_READER, "--chunk-bytes", "1")
+    assert values("data.bin", f"numCPUThreads={threads}")["x"] == [[[1, 2]], [[5, 6]], [[7, 8], [9, 10]]]
+
+
 def test_input_renames_streams():
     assert list(values(STORED, "input = [ features = [ alias = y ; dim = 3 ; format = sparse ] ]")) == ["features", "x"]
 
