@@ -14,6 +14,7 @@ from cntklite.config.section import Section
 from cntklite.core.layout import starts_of
 from cntklite.core.random import MersenneTwister64
 from cntklite.core.types import INDEX, Array
+from cntklite.readers.batching.run_index import RunIndex
 from cntklite.readers.native import library as native
 from cntklite.readers.native.structures import Swaps
 
@@ -76,9 +77,17 @@ class BlockRandomizer(NamedTuple):
     def order(self, seed: int) -> Iterator[Array]:
         chunks = self.chunk_order(seed)
         starts = starts_of(np.diff(self.chunk_starts)[chunks])
-        shifts = self.chunk_starts[chunks] - starts[:-1]
+        shifts, index = self.chunk_starts[chunks] - starts[:-1], RunIndex(starts)
         for origins in _swapped(starts, *self._windows(chunks), MersenneTwister64.seeded(seed)):
-            yield origins + shifts[starts.searchsorted(origins, "right") - 1]
+            yield origins + shifts.take(index.runs(origins))
+
+
+def _words(generator: MersenneTwister64, count: int) -> Array:
+    if not (library := native.parser_library()):
+        return generator.words(count)
+    words = np.empty(count, np.uint64)
+    library.draw_words(*(ctypes.c_void_p(each.ctypes.data) for each in (generator.state, words)), ctypes.c_int64(count))
+    return words
 
 
 def _swapped(starts: Array, firsts: Array, stops: Array, generator: MersenneTwister64) -> Iterator[Array]:
@@ -95,7 +104,7 @@ def _swapped(starts: Array, firsts: Array, stops: Array, generator: MersenneTwis
         origins = np.concatenate([origins, np.arange(swaps.base + len(origins), highs[last_chunk])])
         swaps.origins = origins.ctypes.data
         while swaps.position < stop:
-            words = words if len(words) else generator.words(min(total, PART_SIZE))
+            words = words if len(words) else _words(generator, min(total, PART_SIZE))
             if library:
                 arguments = ctypes.c_int64(stop), ctypes.c_void_p(words.ctypes.data), ctypes.c_int64(len(words))
                 words = words[library.swap_in_windows(ctypes.byref(swaps), *arguments) :]

@@ -83,20 +83,21 @@ class HTKLabels(LabelSource):
 
 class _Alignments(Table):
     def __init__(self, source: HTKLabels, segments: Segments, targets: Array | None) -> None:
-        self._source, self._segments, self._targets, self.keys = source, segments, targets, segments.keys
-        self._bounds = np.append(np.asarray(segments.first_segments), len(segments.frames))
-        self.lengths = np.diff(starts_of(np.asarray(segments.frames, INDEX))[self._bounds])
+        self._source, self._targets, self.keys, self._locations = source, targets, segments.keys, segments.locations
+        self._frames, self._classes = np.asarray(segments.segments).reshape(-1, 2).T
+        self._bounds = np.append(np.asarray(segments.first_segments), len(self._frames))
+        self.lengths = np.diff(starts_of(self._frames.astype(INDEX))[self._bounds])
 
     def location(self, place: int) -> Location:
-        return self._segments.locations[place]
+        return self._locations[place]
 
     def streams(self, places: Array, paging: Paging) -> dict[str, Frames]:
         """Spreads the classes over the frames only now, when the features have borne out the lengths."""
         source, targets = self._source, self._targets
         is_used = np.zeros(len(self.keys), bool)
         is_used[places] = True
-        frames = np.where(is_used.repeat(np.diff(self._bounds)), self._segments.frames, 0)
-        classes = np.asarray(self._segments.classes).astype(np.min_scalar_type(source.class_count)).repeat(frames)
+        frames = np.where(is_used.repeat(np.diff(self._bounds)), self._frames, 0)
+        classes = self._classes.astype(np.min_scalar_type(source.class_count)).repeat(frames)
         starts = starts_of(np.where(is_used, self.lengths, 0))[places]
         one_hot = OneHot(source.class_count, source.dtype)
         weights = None

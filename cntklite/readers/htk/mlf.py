@@ -1,19 +1,22 @@
 """The parser of master label files, which give each utterance's states as segments of time."""
 
+import ctypes
 import math
 from array import array
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.readers.htk.script import utterance_key
+from cntklite.readers.native.structures import FRAME_TIME, STATE_BYTES
 from cntklite.readers.speech.labels import LabelSource
 from cntklite.readers.speech.sources import text_file
-from cntklite.readers.text.text_file import quoted_bytes
+from cntklite.readers.text.text_file import Block, quoted_bytes
 from cntklite.system.files import decode
 
 _HEADER = b"#!MLF!#"
-_FRAME_TIME = 100_000  # 10 ms, in HTK's units of 100 ns
 _MAX_FRAMES = 2**31 - 1
 
 
@@ -25,43 +28,42 @@ class Segments:
         self.keys: list[str] = []
         self.locations: list[Location] = []
         self.first_segments = array("q")  # of each utterance
-        self.frames, self.classes = array("i"), array("i")  # of each segment
+        self.segments = array("i")  # the frames and then the class of each
         self._end: int | None = None  # the frames so far of the utterance that is open
         self._has_header = False
-        self._class_of = {state: index for state, index in (states or {}).items() if index < source.class_count}
-        self._frame_of: dict[int, dict[bytes, int]] = {1: {}, _FRAME_TIME: {}}  # for the ends seen, in either unit
+        usable = sorted(
+            (name, label)
+            for name, label in (states or {}).items()
+            if len(name) <= STATE_BYTES and label < source.class_count
+        )
+        self._names = b"".join(name.ljust(STATE_BYTES, b"\0") for name, _ in usable)
+        self._classes = np.array([label for _, label in usable], np.int32)
 
     def add_file(self, path: Path, named_at: Location) -> None:
         file, self._has_header = text_file(path, named_at), False
-        for start, stop in file.spans(file.marks[0], file.marks[-1]):
-            block = file.block(start, stop)
-            self._add_lines(block.text[: block.size - 1].split(b"\n"), Location(file.name, start.line))
+        for span in file.spans(file.marks[0], file.marks[-1]):
+            self._add_block(file.block(*span))
         if self._end is not None:
             problem = f"the file ends inside the utterance {quoted(self.keys[-1])}; expected a line with only a dot."
             raise CntkError(problem, self.locations[-1])
 
-    def _add_lines(self, lines: list[bytes], first: Location) -> None:
-        """There may be tens of millions, so a segment whose times and state are known takes only two look-ups."""
-        add_frames, add_class, class_of, end = self.frames.append, self.classes.append, self._class_of, self._end
-        last_time, frame_of = None, self._frame_of[1]
-        for number, line in enumerate(lines, first.line):
-            fields = line.split(None, 3)
-            if len(fields) > 2 and fields[0] == last_time and end is not None:
-                stop, label = frame_of.get(fields[1], 0), class_of.get(fields[2])
-                if stop > end and label is not None:
-                    add_frames(stop - end)
-                    add_class(label)
-                    end, last_time = stop, fields[1]
-                    continue
-            self._end, last_time = end, None
-            if fields:
-                self._add_line(line.strip(), Location(first.file, number))
-            end = self._end
-            if end and end < _FRAME_TIME - 1 and len(fields) > 2:
-                for unit, known in self._frame_of.items():
-                    if fields[1] == b"%d" % (end * unit):
-                        last_time, frame_of, known[fields[1]] = fields[1], known, end
-        self._end = end
+    def _add_block(self, block: Block) -> None:
+        cursor, end, segments = block.cursor, ctypes.c_int64(), np.empty((block.line_count, 2), np.int32)
+        states = self._names, ctypes.c_void_p(self._classes.ctypes.data), ctypes.c_int64(len(self._classes))
+        arguments = ctypes.byref(cursor), ctypes.byref(end), *states, ctypes.c_void_p(segments.ctypes.data)
+
+        def add_plain_segments(library: ctypes.CDLL) -> None:
+            if self._end is not None:
+                end.value = self._end
+                self.segments.frombytes(segments[: library.parse_segments(*arguments)].tobytes())
+                self._end = end.value
+
+        def add_line(line: bytes) -> bool:
+            if line := line.strip():
+                self._add_line(line, block.location())
+            return bool(line)
+
+        block.parse(add_plain_segments, add_line)
 
     def _add_line(self, line: bytes, location: Location) -> None:
         if self._end is not None:
@@ -76,7 +78,7 @@ class Segments:
         elif len(line) > 2 and line[0] == line[-1] == ord('"') and line.count(b'"') == 2:
             self.keys.append(utterance_key(decode(line[1:-1])).removeprefix("*/"))
             self.locations.append(location)
-            self.first_segments.append(len(self.frames))
+            self.first_segments.append(len(self.segments) // 2)
             self._end = 0
         else:
             raise CntkError(f'found {quoted_bytes(line)}; expected an utterance\'s name, such as "a.lab".', location)
@@ -97,8 +99,8 @@ class Segments:
             raise error(f"found {quoted_bytes(line)}; expected {expected}") from None
         if start == stop:  # such as a short pause that the alignment passed over
             return expected_start
-        if stop - start >= _FRAME_TIME - 1:  # CNTK's way to tell times from frames
-            start, stop = (start + _FRAME_TIME / 2) // _FRAME_TIME, (stop + _FRAME_TIME / 2) // _FRAME_TIME
+        if stop - start >= FRAME_TIME - 1:  # CNTK's way to tell times from frames
+            start, stop = (start + FRAME_TIME / 2) // FRAME_TIME, (stop + FRAME_TIME / 2) // FRAME_TIME
         if start != expected_start:
             raise error(f"a segment starts at frame {start:.15g}; expected {expected_start}, with no hole or overlap")
         if stop > _MAX_FRAMES or not stop.is_integer():
@@ -113,6 +115,5 @@ class Segments:
             raise error(f"the state {quoted_bytes(state)} is not in the labelMappingFile")
         if label >= self._source.class_count:
             raise error(f"the state {quoted_bytes(state)} is class {label}; {self._source.expected_class()}")
-        self.frames.append(int(stop - start))
-        self.classes.append(label)
+        self.segments.extend((int(stop - start), label))
         return int(stop)

@@ -46,3 +46,27 @@ EXPORT int64_t swap_in_windows(Swaps *swaps, int64_t stop, const uint64_t *words
     }
     return used;
 }
+
+/* Draws from std::mt19937_64, whose state is 312 words and the position of the next. Its twin is in core/random.py. */
+EXPORT void draw_words(uint64_t *state, uint64_t *words, int64_t count)
+{
+    enum { SIZE = 312, HALF = 156 };
+    uint64_t at = state[SIZE];
+    for (int64_t drawn = 0; drawn < count; drawn++) {
+        if (at == SIZE) {
+            for (int index = 0; index < SIZE; index++) {
+                const uint64_t following = state[index + 1 < SIZE ? index + 1 : 0];
+                const uint64_t mixed = state[index] ^ ((state[index] ^ following) & 0x7FFFFFFF);
+                const uint64_t twist = -(mixed & 1) & UINT64_C(0xB5026F5AA96619E9); /* without a branch */
+                state[index] = state[index < HALF ? index + HALF : index - HALF] ^ mixed >> 1 ^ twist;
+            }
+            at = 0;
+        }
+        uint64_t word = state[at++];
+        word ^= word >> 29 & UINT64_C(0x5555555555555555);
+        word ^= word << 17 & UINT64_C(0x71D67FFFEDA60000);
+        word ^= word << 37 & UINT64_C(0xFFF7EEE000000000);
+        words[drawn] = word ^ word >> 43;
+    }
+    state[SIZE] = at;
+}

@@ -8,6 +8,8 @@ UNUSED = -1  # in place of a slot, for a column of a table that is not read as a
 NO_DELIMITER = 256
 NO_ID = -1  # of a line in CNTK's text format
 WEIGHT_BITS = 11  # of the fixed-point weights that scale an image
+STATE_BYTES = 64  # the longest name of a state that C looks up
+FRAME_TIME = 100_000  # 10 ms, in HTK's units of 100 ns
 
 
 def _integers(*names: str) -> list[tuple[str, type]]:

@@ -9,6 +9,7 @@ import numpy as np
 from cntklite.core.layout import MBLayout, ranges, starts_of
 from cntklite.core.minibatch import Minibatch, Stream
 from cntklite.core.types import INDEX, Array
+from cntklite.readers.batching.run_index import RunIndex
 from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
 from cntklite.readers.batching.shuffling import BlockRandomizer
 from cntklite.readers.batching.timeline import Epoch, Timeline
@@ -17,7 +18,6 @@ from cntklite.readers.speech.sources import Frames, Paging
 CHUNK_FRAMES = 90_000  # 15 minutes. The shuffled order depends on it.
 
 _SPARE_CHUNKS = 3  # beyond a window, for utterances that are still in their slots when it moves on
-_MAX_INDEXED_BLOCKS = 1 << 22
 
 
 class Shuffling(NamedTuple):
@@ -34,27 +34,6 @@ def _chunk_starts(frame_starts: Array) -> Array:
     return np.array(starts, INDEX)
 
 
-class _FrameIndex:
-    """Finds the utterances of shuffled frames, several times as fast as a binary search for each."""
-
-    def __init__(self, starts: Array) -> None:
-        self._starts, self._ends = starts, starts[1:]
-        # A block is no longer than the shortest utterance, so at most one ends inside it.
-        self._shift = int(np.diff(starts).min()).bit_length() - 1
-        self._first_of_block = None
-        if starts[-1] >> self._shift < _MAX_INDEXED_BLOCKS:
-            self._first_of_block = self._ends.searchsorted(np.arange(0, starts[-1], 1 << self._shift), "right")
-
-    def locate(self, frames: Array) -> tuple[Array, Array]:
-        """Returns each frame's utterance, and its step in that."""
-        if self._first_of_block is None:
-            utterances = self._ends.searchsorted(frames, "right")
-        else:
-            utterances = self._first_of_block.take(frames >> self._shift)
-            utterances += frames >= self._ends.take(utterances)
-        return utterances, frames - self._starts.take(utterances)
-
-
 class SpeechCorpus(Timeline):
     """Orders utterances or their frames as CNTK does. Its reader fills in `streams`, with the help of `paging`."""
 
@@ -68,7 +47,7 @@ class SpeechCorpus(Timeline):
         frame_starts = starts_of(frames)
         chunk_starts = _chunk_starts(frame_starts)
         self.has_sequences, self.sample_count = not is_frame_mode, int(sizes.sum())
-        self._frame_index = _FrameIndex(frame_starts) if is_frame_mode else None
+        self._frame_index = RunIndex(frame_starts) if is_frame_mode else None
         self._item_starts = frame_starts[chunk_starts] if is_frame_mode else chunk_starts
         self.sequence_count = int(self._item_starts[-1])
         samples = np.add.reduceat(sizes, chunk_starts[:-1])

@@ -127,6 +127,7 @@ class _PagedFrames:
         self._samples: Array = np.ndarray(count, sample, self._pages, strides=self._pages.strides[1:2])
         self._first_sample = np.full(len(places), _ABSENT, INDEX)
         self._held: list[int] = []  # the chunk in each page
+        self._absent = set(range(len(chunk_rows)))
         self._last_use, self._clock = np.zeros(len(chunk_rows), INDEX), 0
         self._lock = threading.Lock()  # a prefetching thread may still be at work when the next epoch starts
 
@@ -136,33 +137,37 @@ class _PagedFrames:
         return samples.view(self._pages.dtype).reshape(len(steps), -1)
 
     def _gather(self, utterances: Array, steps: Array) -> Array:
-        chunks = self._chunk_of.take(utterances)
-        self._clock += 1
-        self._last_use[chunks] = self._clock
-        firsts = self._first_sample.take(utterances)
-        if firsts.min() == _ABSENT:
-            wanted = np.unique(chunks)
-            if len(wanted) > len(self._pages):
-                samples = np.empty(len(steps), self._samples.dtype)
-                is_early = chunks < wanted[len(wanted) // 2]
-                for part in (is_early, ~is_early):
-                    samples[part] = self._gather(utterances[part], steps[part])
-                return samples
-            for chunk in np.unique(chunks[firsts == _ABSENT]).tolist():
-                self._load(chunk)
-            firsts = self._first_sample.take(utterances)
-        gathered: Array = self._samples[firsts + steps]
-        return gathered
+        if self._absent:
+            chunks = self._chunk_of.take(utterances)
+            self._clock += 1
+            self._last_use[chunks] = self._clock
+            if self._first_sample.take(utterances).min() == _ABSENT:
+                wanted = np.unique(chunks).tolist()
+                if len(wanted) > len(self._pages):
+                    return self._gather_in_two(utterances, steps, chunks < wanted[len(wanted) // 2])
+                for chunk in sorted(self._absent.intersection(wanted)):
+                    self._load(chunk)
+        samples: Array = self._samples[self._first_sample.take(utterances) + steps]
+        return samples
+
+    def _gather_in_two(self, utterances: Array, steps: Array, is_first: Array) -> Array:
+        samples = np.empty(len(steps), self._samples.dtype)
+        for part in (is_first, ~is_first):
+            samples[part] = self._gather(utterances[part], steps[part])
+        return samples
 
     def _utterances_of(self, chunk: int) -> slice:
         return slice(*self._chunk_starts[chunk : chunk + 2].tolist())
 
     def _free_page(self, chunk: int) -> int:
         """Gives a chunk the page that has gone unused for longest."""
+        if chunk in self._held:  # reading it has failed before
+            return self._held.index(chunk)
         if len(self._held) < len(self._pages):
             self._held.append(chunk)
             return len(self._held) - 1
         page = int(self._last_use[self._held].argmin())
+        self._absent.add(self._held[page])
         self._first_sample[self._utterances_of(self._held[page])] = _ABSENT
         self._held[page] = chunk
         return page
@@ -179,6 +184,7 @@ class _PagedFrames:
                 if not np.isfinite(rows[first:end]).all():
                     raise self._not_finite(place, rows[first:end])
         self._first_sample[own] = page * len(rows) + starts
+        self._absent.remove(chunk)
 
     def _not_finite(self, place: int, frames: Array) -> CntkError:
         step, column = np.argwhere(~np.isfinite(frames))[0]

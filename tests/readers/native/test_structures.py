@@ -13,7 +13,7 @@ STRUCTURES = {
 }  # fmt: skip
 CONSTANTS = {
     "OVERHANG": "text.h", "SPARE_VALUES": "lanes.h", "UNUSED": "table.c", "NO_DELIMITER": "table.c",
-    "NO_ID": "text_format.c", "WEIGHT_BITS": "resize.c",
+    "NO_ID": "text_format.c", "WEIGHT_BITS": "resize.c", "STATE_BYTES": "mlf.c", "FRAME_TIME": "mlf.c",
 }  # fmt: skip
 KINDS = {ctypes.c_int64: "int64_t", ctypes.c_char_p: "pointer", ctypes.c_void_p: "pointer"}
 
