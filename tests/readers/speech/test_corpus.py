@@ -121,7 +121,7 @@ def test_a_data_iter_gives_frames():
     iterator = cntklite.DataIter(
         "HTKMLFReader", features={"scpFile": "x.scp", "dim": 1}, randomize="none", batch_size=4
     )
-    assert next(iter(iterator)).data[0].ravel().tolist() == [0, 1, 2, 3]
+    assert next(iter(iterator)).data.ravel().tolist() == [0, 1, 2, 3]
 
 
 TRAINING = f"""
