@@ -8,8 +8,8 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.core.types import PRECISIONS
 from cntklite.readers import create_reader
+from cntklite.readers.api.data_reader import stream_sizes
 from cntklite.readers.base.deserializer import DEFAULT_CHUNK_BYTES
-from cntklite.readers.base.reader import Reader
 from cntklite.readers.binary.header import MAX_CHUNK_BYTES
 from cntklite.readers.binary.writing import write_binary
 from cntklite.subcommands.dispatch import reject_stray_words
@@ -43,12 +43,11 @@ def main(arguments: Namespace) -> None:
     for message, location in config.usage.unread(misspelt_only=True):
         log.warn(message, location)
 
-    reader.prepare(arguments.stream or None)
+    sizes = stream_sizes(reader, arguments.stream or None)
     for path in reader.source_files():
         current_workspace().protect(path, "data file")
     current_workspace().protect_images(reader.named_files)
     check_output(output)
-    sizes = _stream_sizes(reader, arguments.stream)
     corpus = reader.load(sizes)
     with atomic_write(output, copy_of=reader.source_files()) as file:
         chunks = write_binary(file, corpus, sizes, dtype, arguments.chunk_bytes)
@@ -61,34 +60,29 @@ def _is_reader(section: Section) -> bool:
     return section.has_own("readerType") or section.has_own("deserializers")
 
 
-def _reader_section(root: Section, wanted: str) -> Section:
-    """Returns the reader with this dotted name, or the config's only one. A command's name stands for its `reader`."""
-    if _is_reader(root) and not wanted:
-        return root
+def _reader_names(root: Section) -> list[str]:
     names = []
     for outer in root.unobserved().subsections():
         if _is_reader(outer):
             names.append(outer.name)
         else:
             names += [f"{outer.name}.{key}" for key in outer.own_keys() if key.lower() in ("reader", "cvreader")]
-    if not names:
+    return names
+
+
+def _reader_section(root: Section, wanted: str) -> Section:
+    """Returns the reader with this dotted name, or the config's only one. A command's name stands for its `reader`."""
+    if _is_reader(root) and not wanted:
+        return root
+    if not (names := _reader_names(root)):
         raise CntkError("the config has no reader; expected a section with a readerType or deserializers.")
-    spellings = (wanted.lower(), f"{wanted}.reader".lower())
-    matches = [name for name in names if not wanted or name.lower() in spellings]
-    if len(matches) != 1:
-        problem = f"there is no reader {quoted(wanted)}" if wanted else "the config has several readers"
-        raise CntkError(f"{problem}; give --reader one of {', '.join(names)}.{suggestion(wanted, names)}")
+    advice = f"give --reader one of {', '.join(names)}."
+    if len(names) > 1 and not wanted:
+        raise CntkError(f"the config has several readers; {advice}")
     section = root
-    for key in matches[0].split("."):
+    for key in (wanted or names[0]).split("."):
+        if not section.has(key):
+            raise CntkError(f"there is no reader {quoted(wanted)}; {advice}{suggestion(wanted, names)}")
         section = section.section(key)
-    return section
-
-
-def _stream_sizes(reader: Reader, wanted: list[str]) -> dict[str, int]:
-    spellings = {name.lower(): name for name in reader.dimensions}
-    for name in wanted:
-        if name.lower() not in spellings:
-            problem = f"there is no stream {quoted(name)}; the reader has {', '.join(reader.dimensions)}."
-            raise CntkError(problem + suggestion(name, reader.dimensions))
-    names = [spellings[name.lower()] for name in wanted or spellings]
-    return {name: reader.dimensions[name] for name in names}
+    is_command = section.name.lower() not in ("reader", "cvreader") and not _is_reader(section)
+    return section.section("reader") if is_command else section

@@ -7,7 +7,7 @@ from PIL import Image
 import cntklite
 from cntklite import CntkError, DataReader
 from cntklite.readers.binary.file import BinaryFile
-from tests.support import write
+from tests.support import CORPUS, needs_shared, write
 
 TABLE = """readerType = UCIFastReader ; file = table.txt ; features = [ start = 0 ; dim = 2 ]
 labels = [ start = 2 ; dim = 1 ; labelDim = 2 ; labelMappingFile = labels.txt ]"""
@@ -51,6 +51,20 @@ def test_chunks_are_nearly_full_and_never_larger_than_asked():
     sizes = np.diff(BinaryFile(Path("out.bin"), None).header.offsets)
     assert len(sizes) == 3
     assert 900 < sizes[:-1].min() <= sizes.max() <= 1000
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "precision"), [("dense", "double"), ("sparse", "float")])
+def test_cntks_own_files_come_out_byte_for_byte(name, precision):
+    source = CORPUS / f"Tests/UnitTests/ReaderTests/Data/CNTKBinaryReader/50x20_jagged_sequences_{name}.bin"
+    cntklite.run("convert", "out.bin", "readerType=CNTKBinaryReader", f"file={source}", f"precision={precision}")
+    assert Path("out.bin").read_bytes() == source.read_bytes()
+
+
+def test_a_command_may_inherit_its_reader():
+    reader = TABLE.replace("file = table.txt ;", "")
+    cntklite.run("convert", "out.bin", f"reader = [ {reader} ] ; test = [ file = table.txt ]", "--reader", "test")
+    assert len(binary().GetData("features")) == 100
 
 
 def test_a_reader_and_its_streams_are_chosen_by_name():

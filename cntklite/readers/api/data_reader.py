@@ -14,6 +14,7 @@ from cntklite.core.errors import CntkError, quoted, suggestion
 from cntklite.core.minibatch import SparseRows, Stream
 from cntklite.core.types import PRECISIONS, Array
 from cntklite.readers import create_reader
+from cntklite.readers.base.reader import Reader
 from cntklite.readers.batching.sequences import Batch
 from cntklite.system.log import Log
 
@@ -70,7 +71,7 @@ class DataReader:
         )
         share = _integer("subsetNum", subsetNum, 0, shares - 1)
         self._batches, self._next = None, deque()
-        self._inputs = self._sizes([streams] if isinstance(streams, str) else streams)
+        self._inputs = stream_sizes(self._reader, [streams] if isinstance(streams, str) else streams)
         self._has_sequences = self._reader.load(self._inputs).has_sequences
         self._batches = self._reader.batches(self._inputs, size, epoch, epoch_size, (share, shares))
 
@@ -95,7 +96,7 @@ class DataReader:
 
     def GetData(self, sectionName: str, numRecords: int | None = None, recordStart: int = 0) -> Samples:
         """Returns records of one stream in the file's order: so many, or all that follow. They come from any cache."""
-        ((name, size),) = self._sizes([sectionName]).items()
+        ((name, size),) = stream_sizes(self._reader, [sectionName]).items()
         corpus = self._reader.load({name: size})
         start = _integer("recordStart", recordStart, 0, corpus.sequence_count)
         left = corpus.sequence_count - start
@@ -122,24 +123,25 @@ class DataReader:
         """With `oneLinePerFile`, sets the size of later epochs' minibatches. Otherwise `mbSize` alone decides."""
         self._reader.parallel_sequences = _integer("count", count, 1)
 
-    def _sizes(self, streams: Iterable[str] | None) -> dict[str, int]:
-        """Returns the size of these streams or of all, by their names as the config spells them."""
-        names = None if streams is None else list(streams)
-        self._reader.prepare(names)
-        sizes = self._reader.dimensions
-        spellings = {name.lower(): name for name in sizes}
-        for name in names or ():
-            if name.lower() not in spellings:
-                problem = f"there is no stream {quoted(name)}; the reader has {', '.join(sizes)}."
-                raise CntkError(problem + suggestion(name, sizes))
-        return {spellings[name.lower()]: sizes[spellings[name.lower()]] for name in names or sizes}
-
     def _samples(self, stream: Stream | None, size: int, as_sequences: bool) -> Samples:
         """Returns a stream's samples in dense arrays that are the caller's own."""
         if stream is None:
             return [] if as_sequences else np.empty((0, size), self._reader.dtype)
         rows = stream.rows.to_dense() if isinstance(stream.rows, SparseRows) else stream.rows
         return stream.layout.split(rows) if as_sequences else np.array(rows)
+
+
+def stream_sizes(reader: Reader, streams: Iterable[str] | None) -> dict[str, int]:
+    """Returns the size of these streams or of all, by their names as the config spells them."""
+    names = None if streams is None else list(streams)
+    reader.prepare(names)
+    sizes = reader.dimensions
+    spellings = {name.lower(): name for name in sizes}
+    for name in names or ():
+        if name.lower() not in spellings:
+            problem = f"there is no stream {quoted(name)}; the reader has {', '.join(sizes)}."
+            raise CntkError(problem + suggestion(name, sizes))
+    return {spellings[name.lower()]: sizes[spellings[name.lower()]] for name in names or sizes}
 
 
 def _integer(name: str, value: int, lowest: int, highest: int = 2**63 - 1) -> int:
