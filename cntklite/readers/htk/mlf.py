@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cntklite.core.errors import CntkError, Location, quoted
+from cntklite.core.errors import CntkError, Location, quoted, suggestion
 from cntklite.readers.htk.script import utterance_key
 from cntklite.readers.native.structures import FRAME_TIME, STATE_BYTES
 from cntklite.readers.speech.labels import LabelSource
@@ -86,8 +86,8 @@ class Segments:
     def _add_segment(self, line: bytes, expected_start: int, location: Location) -> int:
         """Adds a segment, and returns the frame at which it ends."""
 
-        def error(problem: str) -> CntkError:
-            return CntkError(f"in the utterance {quoted(self.keys[-1])}, {problem}.", location)
+        def error(problem: str, hint: str = "") -> CntkError:
+            return CntkError(f"in the utterance {quoted(self.keys[-1])}, {problem}.{hint}", location)
 
         fields = line.split()
         try:
@@ -112,7 +112,8 @@ class Segments:
                 )
             label = int(fields[3])
         elif (label := self._states.get(state, -1)) < 0:
-            raise error(f"the state {quoted_bytes(state)} is not in the labelMappingFile")
+            hint = suggestion(decode(state), map(decode, self._states))
+            raise error(f"the state {quoted_bytes(state)} is not in the labelMappingFile", hint)
         if label >= self._source.class_count:
             raise error(f"the state {quoted_bytes(state)} is class {label}; {self._source.expected_class()}")
         self.segments.extend((int(stop - start), label))

@@ -40,7 +40,7 @@ class KaldiFeatures(FeatureSource):
         if self._counts:
             utterances = self._listed(utterances, self._counts)
         if not utterances:
-            raise CntkError("found no utterances; expected matrices.", Location(str(self._counts or self.path)))
+            raise CntkError("found no utterances; expected at least one.", Location(str(self._counts or self.path)))
         return _Matrices(self, utterances)
 
     def _listed(self, utterances: list["_Utterance"], counts: Path) -> list["_Utterance"]:

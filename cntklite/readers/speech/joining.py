@@ -58,12 +58,22 @@ def _places_in(table: Table, path: Path, first: Table, *, by_line: bool) -> Arra
             problem = f"the utterance {quoted(key)} is at {table.location(earlier)} too; expected each once."
             raise CntkError(problem, table.location(place))
     places = np.array([known.get(key, _MISSING) for key in first.keys], INDEX)
+    if places.min() == _MISSING:
+        others = _by_lower_case(table.keys)
+        for key, place in _by_lower_case(first.keys).items():
+            places[place] = others.get(key, places[place])
     if places.max() != _MISSING:
         return places
     if by_line and len(table.keys) == len(first.keys):
         return np.arange(len(first.keys))
     examples = f"The first key here is {quoted(first.keys[0])}, and there {quoted(table.keys[0])}."
     raise CntkError(f"none of the utterances is in '{path}'. {examples}", first.location(0))
+
+
+def _by_lower_case(keys: list[str]) -> dict[str, int]:
+    """Returns the place of each key that no other is spelt like."""
+    counts = Counter(key.lower() for key in keys)
+    return {key.lower(): place for place, key in enumerate(keys) if counts[key.lower()] == 1}
 
 
 class _Skips:

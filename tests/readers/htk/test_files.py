@@ -45,6 +45,7 @@ def each_text(change):
         {"l.mlf": gzip.compress(FILES["l.mlf"].encode())},
         changed("f.scp", "dir/a.mfc=f.htk[0,2]", '"dir\\a.mfc" = F.HTK[0, 2]'),
         changed("l.mlf", "#!MLF!#", "#!mlf!#"),
+        changed("l.mlf", "b.lab", "B.LAB"),
         changed("l.mlf", "00000", ""),
         changed("l.mlf", "200000 300000", "200000 200000 sp\n1.99999e5 300001"),
         {
@@ -63,6 +64,7 @@ def test_other_ways_of_saving_give_the_same_frames(files, parser):
     [
         (changed("l.mlf", "200000 300000", "300000 400000"), "line 4: in the utterance 'dir/a', a segment starts at"),
         (changed("l.mlf", " z", " w"), "l.mlf, line 7: in the utterance 'b', the state 'w' is not in"),
+        (changed("l.mlf", " z", " Z"), "the state 'Z' is not in the labelMappingFile. Did you mean 'z'?"),
         (changed("l.mlf", "0 200000 z", "z"), "line 7: in the utterance 'b', found 'z'; expected a start"),
         (changed("l.mlf", "z\n.", "z"), "line 6: the file ends inside the utterance 'b'"),
         (changed("l.mlf", '"b.lab"', '"dir/a.rec"'), "line 6: the utterance 'dir/a' is at l.mlf, line 2 too"),
