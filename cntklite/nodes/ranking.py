@@ -40,7 +40,7 @@ class QueryCriterion(RatioCriterion):
 
 @register
 class LambdaRank(QueryCriterion):
-    """100 x samples x (1 - the mean NDCG of the queries). Its gradient is the [lambdas](criteria.md#ranking)."""
+    """100 x samples x (1 - the mean NDCG of the queries). It trains by [lambdas](../guides/criteria.md#ranking)."""
 
     old_operations = ("ExactLambdaRank",)
 
