@@ -19,6 +19,8 @@ EXPECTED_FAILURES = {
     "Speech/LSTM_CTC": "the config has 133 labels, and the log is of one with 132",
     "Speech/DNN/SequenceTraining": "refused: SequenceWithSoftmax",
     "Speech/DNN/SequenceTrainingNewReader": "refused: LatticeSequenceWithSoftmax",
+    "init-loses-most-rows": "it counts the rows in copies of the table, which `init` does not make; "
+    "tests/subcommands/init/test_init.py counts the rows that are trained on",
 }
 # These train for up to a minute each, and so run only with --all.
 LONG = ["Examples/LanguageUnderstanding/ATIS/BrainScript/ATIS", "Tutorials/SLUHandsOn/SLUHandsOn_Solution[134]"]
