@@ -4,8 +4,11 @@ import signal
 import sys
 from types import FrameType
 
+from cntklite.backends import select_backend
+from cntklite.backends.cpu.library import instruction_sets
 from cntklite.core.errors import CntkError, SharedError
 from cntklite.subcommands.dispatch import SUBCOMMANDS, run_arguments
+from cntklite.system.host import host
 from cntklite.system.interruption import Interrupted
 from cntklite.system.log import failure_line
 from cntklite.system.ranks import is_launched
@@ -21,8 +24,20 @@ def _usage() -> str:
     lines += [f"       cntklite {name} {subcommand.usage}" for name, subcommand in SUBCOMMANDS.items()]
     lines.append(_ABOUT)
     lines += [f"{name:10} {subcommand.summary}" for name, subcommand in SUBCOMMANDS.items()]
-    lines += ["--version  print the version", "", "Each subcommand lists its options: cntklite init --help"]
+    lines += [
+        "--version  print the version, the backend and the instruction set",
+        "",
+        "Each subcommand lists its options: cntklite init --help",
+    ]
     return "\n".join(lines)
+
+
+def _version() -> str:
+    from importlib.metadata import version  # slow to import
+
+    backend = select_backend()
+    name = backend.gpu or "C kernels on the CPU"
+    return f"cntklite {version('cntklite')}\nbackend: {name}\ninstruction set: {instruction_sets()[0]}"
 
 
 def main() -> int:
@@ -30,16 +45,14 @@ def main() -> int:
     if not arguments or ({"-h", "--help"} & set(arguments) and arguments[0] not in SUBCOMMANDS):
         print(_usage(), file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 1
-    if arguments == ["--version"]:
-        from importlib.metadata import version  # slow to import
-
-        print("cntklite", version("cntklite"))
-        return 0
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends the run quietly
+    host.prepare_standard_streams()
     if not is_launched():  # a launcher ends its ranks itself, and none may wait for another then
-        signal.signal(signal.SIGTERM, _stop)
+        signal.signal(host.TERMINATION_SIGNAL, _stop)
     try:
-        run_arguments(arguments, owns_process=True)
+        if arguments == ["--version"]:
+            print(_version())
+        else:
+            run_arguments(arguments, owns_process=True)
     except SharedError:
         return 1
     except CntkError as error:

@@ -17,6 +17,7 @@ from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.nodes.precompute import PreComputedNode
 from cntklite.system.files import atomic_write, check_output, encode, local_path
+from cntklite.system.host import host
 from cntklite.system.workspace import current_workspace
 
 _LABEL_WIDTH = 80
@@ -41,7 +42,7 @@ class Plot(Action):
         """The words of renderCmd. The paths go in after it is cut up and no shell sees it, so they stay paths."""
         config, text = self.config, self.config.text("renderCmd", "")
         try:
-            words = shlex.split(text)
+            words = host.split_command(text)
         except ValueError:
             raise config.error("renderCmd", f"renderCmd is {quoted(text)}; expected its quotes in pairs.") from None
         if self.picture_path and not words:

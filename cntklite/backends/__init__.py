@@ -14,8 +14,6 @@ from cntklite.system.cores import thread_count
 if TYPE_CHECKING:
     from cntklite.backends.cuda.executable import Gpu
 
-_NO_COMPILER = "Using the slow NumPy backend: no C compiler was found when cntklite was installed."
-
 
 @dataclass(frozen=True)
 class Backend:
@@ -67,12 +65,9 @@ def select_backend(
 
         gpu = Gpu(opened, options or GpuOptions())
     except UnavailableError as reason:
-        cpu = _cpu(threads, share_buffers)
-        return replace(cpu, notice=f"Using the CPU for deviceId={device}: {reason}. {cpu.notice}".strip())
+        return replace(_cpu(threads, share_buffers), notice=f"Using the CPU for deviceId={device}: {reason}.")
     return Backend(None, share_buffers=share_buffers, notice=f"Using {gpu}.", gpu=gpu)
 
 
 def _cpu(threads: int, share_buffers: bool) -> Backend:
-    if not instruction_sets():
-        return Backend(None, share_buffers=share_buffers, notice=_NO_COMPILER)
     return Backend(instruction_sets()[0], thread_count(threads), share_buffers)

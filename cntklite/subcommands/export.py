@@ -63,7 +63,7 @@ def _input_shapes(network: Network, given: list[tuple[str, list[int]]]) -> dict[
 
 def main(options: argparse.Namespace) -> None:
     if not find_spec("onnx"):
-        raise CntkError("export needs the onnx package. Install it with: pip install 'cntklite[onnx]'")
+        raise CntkError("export needs the onnx package. Install it with: pip install onnx")
     from cntklite.export import onnx_file
     from cntklite.export.model import export
 

@@ -1,6 +1,5 @@
 """Reading and writing users' files, with errors that say which file was meant."""
 
-import fcntl
 import os
 import re
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cntklite.core.errors import CntkError, Location, MissingFileError, quoted
+from cntklite.system.host import host
 from cntklite.system.permissions import Gate, create_like, gates_of
 from cntklite.system.spelling import Spellings
 from cntklite.system.workspace import current_workspace
@@ -22,7 +22,7 @@ def local_path(text: str) -> Path:
     """The file that a config names, from the run's working directory. Paths from Windows have backslashes."""
     if "\0" in text:
         raise CntkError(f"the path {quoted(text)} has a NUL character.")
-    return current_workspace().directory / text.replace("\\", "/")
+    return host.reachable(current_workspace().directory / text.replace("\\", "/"))
 
 
 def input_path(text: str) -> Path:
@@ -88,7 +88,7 @@ def atomic_write(
             with path.open("ab") as file:
                 yield file
             return
-        target = Path(os.path.realpath(path))
+        target = host.reachable(Path(os.path.realpath(path)))
         target.parent.mkdir(parents=True, exist_ok=True)
         gates = gates_of(copy_of)
         if role in _MODEL_ROLES:
@@ -98,7 +98,7 @@ def atomic_write(
         with _temporary_for(target, gates) as (temporary, file):
             with file:
                 yield file
-            temporary.replace(target)
+            host.replace_file(temporary, target)
     except OSError as error:
         raise CntkError(f"cannot write '{path}': {error.strerror or error}.") from None
 
@@ -109,9 +109,7 @@ def _temporary_for(target: Path, gates: Sequence[Gate]) -> Iterator[tuple[Path, 
     while True:
         temporary = Path(f"{target}.{os.urandom(4).hex()}.tmp")  # process ids repeat across machines
         try:
-            with create_like(temporary, target, gates) as file, os.fdopen(os.dup(file.fileno()), "wb") as lock:
-                with suppress(OSError):  # some cluster file systems have no locks
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+            with create_like(temporary, target, gates) as file, host.claimed(file):
                 if temporary.exists():  # or another writer took it for a leftover just before it was locked
                     yield temporary, file
                     return
@@ -148,12 +146,9 @@ def remove_leftovers(path: Path, endings: str = "") -> None:
     with suppress(OSError):  # the folder may be absent, or not ours to list
         for entry in path.parent.iterdir():
             if leftover.fullmatch(entry.name) and entry.is_file():
-                with suppress(OSError), entry.open("r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails while its writer lives
-                    entry.unlink()
+                host.remove_unless_claimed(entry)
 
 
 def flush_to_disk(path: Path) -> None:
     if path.is_file():  # opening a pipe would wait for a writer
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+        host.sync_file(path)

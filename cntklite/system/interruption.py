@@ -6,6 +6,7 @@ import time
 from types import FrameType
 from typing import Any, Self
 
+from cntklite.system.host import host
 from cntklite.system.ranks import Ranks
 
 _ECHO_SECONDS = 1  # a launcher often passes on a signal that the process has had already
@@ -29,7 +30,7 @@ class Interruption:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other may handle signals
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, host.TERMINATION_SIGNAL):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._before[number] = signal.signal(number, self._receive)
         return self

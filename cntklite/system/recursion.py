@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import TypeVar
 
+from cntklite.system.host import host
+
 T = TypeVar("T")
 
 _FRAMES = 400_000
-_STACK_BYTES = 512 << 20  # address space only, until it is used
 # CPython keeps frames in blocks of 16 KiB, and maps or unmaps one each time that a call crosses a block's end, which
 # doubles the time of a deep recursion. A first frame just past a power of two gets a block with as much again to spare.
 _RESERVED_SLOTS = 1 << 20
@@ -35,7 +36,7 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 
     run.__code__ = run.__code__.replace(co_stacksize=_RESERVED_SLOTS)
     with _limit_lock:
-        frames, stack = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES)
+        frames, stack = sys.getrecursionlimit(), threading.stack_size(host.DEEP_STACK_BYTES)
         sys.setrecursionlimit(max(frames, _FRAMES))
         thresholds = gc.get_threshold()
         gc.set_threshold(*_YOUNG_GARBAGE_ONLY)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from cntklite.core.errors import CntkError, Location, printable
+from cntklite.system.host import host
 from cntklite.system.permissions import Gate, gates_of
 
 _DRIVE = re.compile(r"[A-Za-z]:")
@@ -84,6 +85,10 @@ class Workspace:
             protected, its_role = clash
             name = "" if protected == path.absolute() else f" '{protected}'"
             problem = f"writing '{path}' would destroy the job's {its_role}{name}. Give the output another name."
+            raise CntkError(printable(problem), named_at)
+        if unfit := set(host.FORBIDDEN_IN_NAMES).intersection(str(path).removeprefix(path.drive)):
+            # After a colon, Windows would write a hidden part of another file.
+            problem = f"'{path}' has {min(unfit)}, which this system forbids in names. Give the output another name."
             raise CntkError(printable(problem), named_at)
         drive = next((part for part in path.parent.parts if _DRIVE.fullmatch(part)), None)
         if drive and not path.drive:

@@ -10,7 +10,6 @@ import pytest
 
 import cntklite
 from cntklite import CntkError
-from cntklite.system import native
 from tests.support import DATA, ROOT, write
 
 DIGITS = (f"configFile={ROOT / 'configs/digits.cntk'}", f"dataDir={ROOT / 'configs/data'}")
@@ -38,13 +37,6 @@ def test_backends_threads_and_sharing_give_the_same_figures():
     first, *same, reference = (cntklite.run(*DIGITS, BRIEFLY, "makeMode=false", text)[1].figures for text in variants)
     assert same == [first] * 2
     assert reference["ce"].mean == pytest.approx(first["ce"].mean, rel=1e-4)
-
-
-def test_without_a_compiler_the_example_still_runs():
-    hide = f"import {native.__name__} as n; n.importlib.util.find_spec = lambda _: None"
-    script = f"{hide}; import sys; from cntklite.cli import main; sys.exit(main())"
-    done = subprocess.run([sys.executable, "-c", script, *DIGITS, BRIEFLY], capture_output=True, text=True, check=True)
-    assert done.stderr.count("Using the slow NumPy backend") == 1
 
 
 @pytest.mark.parametrize(

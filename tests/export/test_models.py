@@ -234,7 +234,7 @@ def test_a_tables_encoding_travels_with_the_graph():
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "pip install 'cntklite[onnx]'" in command("export", DATA / "simple-double.dnn", "out.onnx").err
+    assert "pip install onnx" in command("export", DATA / "simple-double.dnn", "out.onnx").err
 
 
 def test_an_exported_file_is_no_model():

@@ -11,6 +11,7 @@ neither time nor memory.
 """
 
 import argparse
+import ctypes
 import math
 import os
 import re
@@ -28,7 +29,6 @@ from pathlib import Path
 import numpy as np
 
 import cntklite
-from cntklite.backends import cpu
 from cntklite.backends.cpu import library
 from cntklite.core.binary import encode_string
 from cntklite.core.errors import CntkError
@@ -172,7 +172,8 @@ def main() -> int:
     if options.sanitized and LIBRARIES_VARIABLE not in os.environ:
         return rerun_under_sanitizers()
     if options.sanitized:
-        cpu.__path__.insert(0, os.environ[LIBRARIES_VARIABLE])  # the libraries are found as modules are
+        best, folder = library.instruction_sets()[0], os.environ[LIBRARIES_VARIABLE]
+        library._load = lambda _, precision: ctypes.CDLL(f"{folder}/_{best}_{precision}.so")
     warnings.simplefilter("error")
     total, slowest = Counter[str](), 0.0
     with tempfile.TemporaryDirectory() as folder:

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from cntklite.backends.cuda.device import Device
 from cntklite.backends.cuda.libraries import CallError, Signatures, bind
+from cntklite.system.host import host
 
 _THREAD_LOCAL = 1  # so that other threads may go on using CUDA during a capture
 
@@ -21,7 +22,7 @@ def _driver() -> CDLL:
         "cuGraphDestroy": [c_void_p],
         "cuGraphExecDestroy": [c_void_p],
     }
-    return bind("libcuda.so.1", functions)
+    return bind(host.CUDA_DRIVER, functions)
 
 
 class Graph:

@@ -44,9 +44,7 @@ def require_pillow(named_at: Location) -> None:
     try:
         import_module("PIL.Image")
     except ImportError:
-        raise CntkError(
-            "reading images needs Pillow. Install it with: pip install 'cntklite[image]'", named_at
-        ) from None
+        raise CntkError("reading images needs Pillow. Install it with: pip install Pillow", named_at) from None
 
 
 @cache

@@ -14,6 +14,7 @@ from cntklite.core.errors import quoted
 from cntklite.readers.images.decoding import BadImage
 from cntklite.readers.text.text_file import Mark, TextFile
 from cntklite.system.files import decode, require_file
+from cntklite.system.host import host
 from cntklite.system.spelling import Spellings
 
 MAX_IMAGE_BYTES = 256 << 20
@@ -64,7 +65,7 @@ class ImageFiles:
 
     def __init__(self, map_path: str, directory: Path) -> None:
         self._directory = b"" if directory == Path() else os.fsencode(directory) + b"/"
-        self._folder = os.fsencode(map_path).rpartition(b"/")[0] if "/" in map_path else b"."
+        self._folder = os.fsencode(Path(map_path).parent.as_posix())
         self._paths, self._starts = bytearray(), array("q", [0])
         self._members = bytearray()
         self._respelt: dict[bytes, bytes] = {}  # the files whose names on disk differ from those in the map file
@@ -73,7 +74,7 @@ class ImageFiles:
         path = path.replace(b"\\", b"/")
         if path.startswith(b"..."):
             return self._folder + path[3:]
-        return path if path.startswith(b"/") else self._directory + path
+        return path if path.startswith(host.ROOTS) else self._directory + path
 
     def _path(self, row: int) -> bytes:
         return bytes(self._paths[self._starts[row] : self._starts[row + 1]])
@@ -163,13 +164,13 @@ class ImageFiles:
     def read(self, row: int) -> bytes:
         member = self._member(row)
         try:
-            descriptor = os.open(self._file(row, member), os.O_RDONLY)
+            descriptor = host.open_for_reading(self._file(row, member))
             try:
                 if member:
                     return _unpacked(descriptor, *member)
                 if (size := os.lseek(descriptor, 0, os.SEEK_END)) > MAX_IMAGE_BYTES:
                     raise BadImage(_TOO_LARGE)
-                return os.pread(descriptor, size, 0)
+                return host.read_at(descriptor, size, 0)
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -192,8 +193,8 @@ def _member_name(member: zipfile.ZipInfo) -> bytes:
 def _unpacked(descriptor: int, offset: int, packed_size: int, size: int, checksum: int, is_deflated: int) -> bytes:
     """Returns a member's bytes. `zipfile` would make threads take turns, and hold hundreds of bytes for each one."""
     try:
-        signature, *sizes = _MEMBER_HEADER.unpack(os.pread(descriptor, _MEMBER_HEADER.size, offset))
-        data = os.pread(descriptor, packed_size, offset + _MEMBER_HEADER.size + sum(sizes))
+        signature, *sizes = _MEMBER_HEADER.unpack(host.read_at(descriptor, _MEMBER_HEADER.size, offset))
+        data = host.read_at(descriptor, packed_size, offset + _MEMBER_HEADER.size + sum(sizes))
         data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1) if is_deflated else data
         if (signature, len(data), zlib.crc32(data)) == (b"PK\3\4", size, checksum):
             return data

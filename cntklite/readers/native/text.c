@@ -1,14 +1,7 @@
 /* Picks a build and counts lines, for library.py and text/text_file.py. */
 #include "text.h"
 
-EXPORT int supports_avx2(void)
-{
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-#else
-    return false;
-#endif
-}
+EXPORT int supports_avx2(void) { return runs_avx2(); }
 
 EXPORT int64_t count_lines(const char *text, int64_t size)
 {

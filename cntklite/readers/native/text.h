@@ -10,6 +10,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "../../system/processor.h"
+
 #ifdef __SSE2__
 #include <immintrin.h>
 #endif
@@ -20,7 +22,6 @@ enum { VECTOR_BYTES = 32 };
 enum { VECTOR_BYTES = 16 };
 #endif
 
-#define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 #define EVERY_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 

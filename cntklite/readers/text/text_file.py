@@ -24,6 +24,7 @@ from cntklite.readers.native import library as native
 from cntklite.readers.native.structures import OVERHANG, SPARE_VALUES, Cursor
 from cntklite.readers.text.threads import in_order
 from cntklite.system.files import decode, require_file
+from cntklite.system.host import host
 from cntklite.system.progress import note_bytes_read
 
 T = TypeVar("T")
@@ -131,7 +132,7 @@ class TextFile:
         pieces = in_turn(head)
         if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
             offsets = range(0, self._status[0], BLOCK_BYTES)
-            pieces = in_order(lambda at: _Piece.of(os.pread(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
+            pieces = in_order(lambda at: _Piece.of(host.read_at(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
         self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
         if copy:
             copy.flush()
@@ -153,7 +154,7 @@ class TextFile:
 
     def block(self, start: Mark, end: Mark) -> Block:
         size = end.offset - start.offset
-        text = os.pread(self._descriptor, size + OVERHANG, start.offset).ljust(size + OVERHANG, b"\n")
+        text = host.read_at(self._descriptor, size + OVERHANG, start.offset).ljust(size + OVERHANG, b"\n")
         # The C parsers trust the marks, and a write within one tick of the clock does not show in the status.
         is_as_marked = text[size - 1] == ord("\n") and _count_lines(text, size) == end.line - start.line
         if _status(self._descriptor) != self._status or not is_as_marked:

@@ -20,6 +20,7 @@ from cntklite.readers.tables.dialect import Dialect
 from cntklite.readers.uci.cache_file import VERSION, CacheFile, CacheWriter, Layout, UnusableCache, writing
 from cntklite.readers.uci.rows import Rows, TableStreams
 from cntklite.system.files import encode
+from cntklite.system.host import host
 from cntklite.system.log import Log
 from cntklite.system.workspace import is_same_file
 
@@ -51,10 +52,10 @@ class _Source:
     """Knows a data file by its content, and saves reading it where its status shows that it was not touched."""
 
     def __init__(self, path: Path) -> None:
-        self._path, status = path, path.stat()
-        self._size, self._status = status.st_size, [status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+        self._path, status, changed = path, path.stat(), host.change_time_ns(path)
+        self._size, self._status = status.st_size, [status.st_ino, status.st_mtime_ns, changed]
         # A second write within one tick of the file system's clock would leave the status as it is.
-        self._has_settled = time.time_ns() - status.st_ctime_ns > _COARSEST_FILE_CLOCK_NS
+        self._has_settled = time.time_ns() - changed > _COARSEST_FILE_CLOCK_NS
 
     @cached_property
     def _digest(self) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 
 from cntklite.core.types import Array, DType
 from cntklite.system.files import atomic_write
+from cntklite.system.host import host
 
 VERSION = 2
 _MAGIC = b"CNTKLITECACHE\r\n\0"
@@ -84,7 +85,7 @@ class CacheFile:
     def __init__(self, path: Path, layouts: Mapping[str, Layout]) -> None:
         self.layouts = layouts
         try:
-            self._descriptor = os.open(path, os.O_RDONLY)
+            self._descriptor = host.open_for_reading(path)
             weakref.finalize(self, os.close, self._descriptor)
             directory = self._directory()
             self.row_count, self.source = int(directory["rows"]), dict(directory["source"])
@@ -99,11 +100,11 @@ class CacheFile:
             raise UnusableCache("is damaged") from None
 
     def _directory(self) -> Any:
-        magic, self.version, checksum, self._data_end = _PREFIX.unpack(os.pread(self._descriptor, _PREFIX.size, 0))
+        magic, self.version, checksum, self._data_end = _PREFIX.unpack(host.read_at(self._descriptor, _PREFIX.size, 0))
         if magic != _MAGIC or not 1 <= self.version <= VERSION:
             raise UnusableCache("is damaged, or in another format")
         size = os.fstat(self._descriptor).st_size - self._data_end
-        directory = os.pread(self._descriptor, size, self._data_end) if 0 < size <= _MAX_DIRECTORY_BYTES else b""
+        directory = host.read_at(self._descriptor, size, self._data_end) if 0 < size <= _MAX_DIRECTORY_BYTES else b""
         if zlib.crc32(directory) != checksum:
             raise UnusableCache("is damaged")
         return json.loads(directory)
@@ -129,7 +130,7 @@ class CacheFile:
     def read(self, name: str, start: int, stop: int) -> Array:
         layout = self.layouts[name]
         offset = self._streams[name][0] + start * layout.row_bytes
-        data = os.pread(self._descriptor, (stop - start) * layout.row_bytes, offset)
+        data = host.read_at(self._descriptor, (stop - start) * layout.row_bytes, offset)
         return np.ndarray((stop - start, *layout.row_shape), layout.dtype, data)
 
     def mapped(self) -> dict[str, Array]:

@@ -15,6 +15,7 @@ import numpy as np
 from cntklite.core.errors import CntkError, SharedError
 from cntklite.core.types import Array
 from cntklite.system.cores import share_cores_among, usable_cores
+from cntklite.system.host import host
 from cntklite.system.interruption import Interrupted
 from cntklite.system.ranks import Ranks, launched_rank, stated_count
 
@@ -36,7 +37,7 @@ def join() -> "MpiRanks":
     except (ImportError, RuntimeError) as error:
         atexit.register(_tell_launcher)
         problem = f"{launched}, but MPI cannot be used ({str(error).splitlines()[0]})."
-        raise CntkError(f"{problem} It comes with pip install 'cntklite[mpi]'.") from None
+        raise CntkError(f"{problem} It comes with: pip install mpi4py mpich") from None
     vendor = MPI.get_vendor()[0]
     # Under a launcher that speaks PMIx, the usual MPICH would crash as it starts. In other pairs, each rank is alone.
     needs_pmix = "OMPI_COMM_WORLD_SIZE" in os.environ or ("PMIX_RANK" in os.environ and "PMI_SIZE" not in os.environ)
@@ -65,7 +66,7 @@ def _wait(request: Any, limit: float = np.inf) -> bool:
         if waited > limit:
             return False
         if waited < _YIELDING_SECONDS:
-            os.sched_yield()
+            host.yield_core()
         else:
             time.sleep(min(waited / 50, _LONGEST_SLEEP_SECONDS))
             _hurry(request)

@@ -28,7 +28,7 @@ class TensorBoard:
         if not config.text("tensorBoardLogDir", ""):
             return None
         if not find_spec("tensorboardX"):
-            problem = "tensorBoardLogDir needs tensorboardX: pip install 'cntklite[tensorboard]'."
+            problem = "tensorBoardLogDir needs tensorboardX: pip install tensorboardX"
             raise config.error("tensorBoardLogDir", problem)
         interval = config.integer("tensorBoardNumMBsToLogResult", options.report_interval)
         return TensorBoard(config.path("tensorBoardLogDir"), interval, options)

@@ -94,5 +94,5 @@ def _plot_path(config: Section) -> Path | None:
         expected = f"a name that ends in {' or '.join(_PLOT_FORMATS)}"
         raise config.error("plotFile", f"plotFile is {quoted(str(path))}; expected {expected}.")
     if not find_spec("matplotlib"):
-        raise config.error("plotFile", "plotFile needs matplotlib: pip install 'cntklite[plot]'.")
+        raise config.error("plotFile", "plotFile needs matplotlib: pip install matplotlib")
     return path

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from cntklite.system.host import file_name_part
+
 
 class ModelFiles:
     """`path.0` is the model before training, `path.N` the one after N epochs, and `path` the final one.
@@ -32,7 +34,7 @@ class ModelFiles:
     def best(self, criterion: str) -> Path:
         """Returns the name of a criterion's best model. What would lead to another folder is escaped as in a URL."""
         name = re.sub(r"[/\\:%\x00-\x1f]", lambda match: f"%{ord(match[0]):02X}", criterion)
-        return Path(f"{self.path}_{name}")
+        return Path(f"{self.path}_{file_name_part(name)}")
 
     def numbers(self) -> list[int]:
         """Returns the numbers of the models that exist, in order."""

@@ -51,5 +51,5 @@ def test_errors(monkeypatch):
     with pytest.raises(CntkError, match="cannot write in the tensorBoardLogDir 'file'"):
         cntklite.run(*job("out", "tensorBoardLogDir = file"))
     monkeypatch.setattr(tensorboard, "find_spec", lambda _: None)
-    with pytest.raises(CntkError, match=r"pip install 'cntklite\[tensorboard\]'"):
+    with pytest.raises(CntkError, match="pip install tensorboardX"):
         cntklite.run(*job("out", "tensorBoardLogDir = board"))

@@ -1,7 +1,7 @@
 #include "indirect.h"
 
 enum {
-    SUMS = VECTOR_BYTES == 64 ? 24 : 12,
+    SUMS = VECTOR_REGISTERS == 32 ? 24 : 12,
     MAX_ROWS = 10,           /* each takes an integer register */
     BLOCK_BYTES = 24 * 1024, /* of b, which all rows meet while it is in the first-level cache */
 };

@@ -4,7 +4,7 @@
 
 #include "vectors.h"
 
-enum { TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
+enum { TILE_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2 };
 
 /* The usual epilogue, which is applied in registers. */
 typedef struct {

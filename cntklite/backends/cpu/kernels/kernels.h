@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "../../../system/processor.h"
+
 #ifdef DOUBLE_PRECISION
 typedef double real;
 typedef uint64_t real_bits;
@@ -18,7 +20,6 @@ typedef uint32_t real_bits;
 #define MATH(name) name##f
 #endif
 
-#define EXPORT __attribute__((visibility("default")))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /* These match matrix/instructions.py, core/shape.py and cpu/maps.py. */

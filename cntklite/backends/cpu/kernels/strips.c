@@ -4,7 +4,7 @@
 
 #include "squares.h"
 
-enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MAX_ROWS_FOR_TWO_PANELS = VECTOR_BYTES == 64 ? 6 : 2 };
+enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MAX_ROWS_FOR_TWO_PANELS = VECTOR_REGISTERS == 32 ? 6 : 2 };
 
 static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
 {

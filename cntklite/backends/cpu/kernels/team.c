@@ -3,12 +3,7 @@
  */
 #include "team.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <time.h>
+#include "system.h"
 
 enum {
     COST_OF_A_THREAD = 16384,     /* less work than this is done sooner than handed over */
@@ -22,33 +17,24 @@ static struct {
     Task task;
     const void *job;
     int64_t items, shares;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    Monitor monitor;
     _Alignas(CACHE_LINE) atomic_int sleepers;
     _Alignas(CACHE_LINE) atomic_int unfinished;
     struct {
         _Alignas(CACHE_LINE) atomic_bool open;
     } ticket[MAX_THREADS];
-} team = {.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+} team;
 
-static pthread_key_t workspace_key;
+static ThreadKey workspace_key;
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-static void relax(void) { _mm_pause(); }
 uint64_t flush_denormals(void)
 {
-    unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | 0x8040); /* flush to zero, and denormals are zero */
+    uint64_t mode = float_mode();
+    set_float_mode(mode | NO_DENORMALS);
     return mode;
 }
-void restore_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
-#else
-/* 64-bit Arm processors handle denormals at about full speed. */
-static void relax(void) { atomic_signal_fence(memory_order_seq_cst); }
-uint64_t flush_denormals(void) { return 0; }
-void restore_float_mode(uint64_t mode) { (void)mode; }
-#endif
+
+void restore_float_mode(uint64_t mode) { set_float_mode(mode); }
 
 /* Only the thread that forked exists in the child. */
 static void forget_workers(void)
@@ -58,22 +44,22 @@ static void forget_workers(void)
     team.sleepers = 0;
     for (int share = 0; share < MAX_THREADS; share++)
         team.ticket[share].open = false;
-    pthread_mutex_init(&team.mutex, NULL);
-    pthread_cond_init(&team.wake, NULL);
+    init_monitor(&team.monitor);
 }
 
 __attribute__((constructor)) static void set_up(void)
 {
-    pthread_key_create(&workspace_key, free);
-    pthread_atfork(NULL, NULL, forget_workers);
+    init_monitor(&team.monitor);
+    workspace_key = new_key_for_memory();
+    call_after_fork(forget_workers);
 }
 
 Workspace *own_workspace(void)
 {
-    Workspace *workspace = pthread_getspecific(workspace_key);
+    Workspace *workspace = thread_value(workspace_key);
     if (!workspace) {
-        workspace = aligned_alloc(CACHE_LINE, sizeof(Workspace));
-        pthread_setspecific(workspace_key, workspace);
+        workspace = allocate_aligned(CACHE_LINE, sizeof(Workspace));
+        set_thread_value(workspace_key, workspace);
     }
     return workspace;
 }
@@ -92,13 +78,6 @@ static void run_share_if_open(int64_t share, Workspace *workspace)
     }
 }
 
-static int64_t nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static void await_ticket(atomic_bool *open)
 {
     for (;;) {
@@ -112,16 +91,16 @@ static void await_ticket(atomic_bool *open)
         } while (nanoseconds() < deadline);
 
         /* Any wake-up starts a new spin: the ticket is usually gone by then, but the next one will not be. */
-        pthread_mutex_lock(&team.mutex);
+        enter_monitor(&team.monitor);
         atomic_fetch_add(&team.sleepers, 1);
         if (!atomic_load(open))
-            pthread_cond_wait(&team.wake, &team.mutex);
+            sleep_in(&team.monitor);
         atomic_fetch_sub(&team.sleepers, 1);
-        pthread_mutex_unlock(&team.mutex);
+        leave_monitor(&team.monitor);
     }
 }
 
-static void *serve(void *argument)
+static ThreadResult serve(void *argument)
 {
     int64_t share = (intptr_t)argument;
     Workspace *workspace = own_workspace();
@@ -130,21 +109,7 @@ static void *serve(void *argument)
         await_ticket(&team.ticket[share].open);
         run_share_if_open(share, workspace);
     }
-    return NULL;
-}
-
-static void start_workers(int64_t count)
-{
-    /* Workers inherit this mask, which leaves signals to Python's threads. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (team.started < count) {
-        pthread_t thread;
-        if (pthread_create(&thread, NULL, serve, (void *)(intptr_t)++team.started) == 0)
-            pthread_detach(thread);
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return 0;
 }
 
 int64_t worthwhile_threads(const Call *call, int64_t cost)
@@ -160,8 +125,8 @@ void team_run(const Call *call, Task task, const void *job, int64_t items, int64
             run_share(task, job, items, shares, share, call->workspace);
         return;
     }
-    if (team.started < shares - 1)
-        start_workers(shares - 1);
+    while (team.started < shares - 1)
+        start_thread(serve, (void *)(intptr_t)++team.started);
     team.task = task;
     team.job = job;
     team.items = items;
@@ -170,9 +135,9 @@ void team_run(const Call *call, Task task, const void *job, int64_t items, int64
     for (int64_t share = 1; share < shares; share++)
         atomic_store(&team.ticket[share].open, true);
     if (atomic_load(&team.sleepers)) {
-        pthread_mutex_lock(&team.mutex);
-        pthread_cond_broadcast(&team.wake);
-        pthread_mutex_unlock(&team.mutex);
+        enter_monitor(&team.monitor);
+        wake_all_in(&team.monitor);
+        leave_monitor(&team.monitor);
     }
 
     run_share(task, job, items, shares, 0, call->workspace);
@@ -181,7 +146,7 @@ void team_run(const Call *call, Task task, const void *job, int64_t items, int64
     for (int64_t spins = 1; atomic_load(&team.unfinished); spins++) {
         relax();
         if (spins % (16 * SPINS_PER_CHECK) == 0)
-            sched_yield(); /* the worker may be waiting for this very core */
+            yield_core(); /* the worker may be waiting for this very core */
     }
     atomic_store(&team.busy, false);
 }
