@@ -22,6 +22,7 @@ from cntklite.nodes.node import ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
 from cntklite.readers.base.reader import Reader
 from cntklite.system.files import atomic_write, check_output, encode, write_stdout
+from cntklite.system.host import file_name_part
 from cntklite.writers.registry import configured_writer
 from cntklite.writers.style import as_sequences
 from cntklite.writers.text import WriteFormat
@@ -69,11 +70,13 @@ class Write(Action):
 
     def _paths(self, nodes: Iterable[ComputationNode]) -> dict[ComputationNode, Path]:
         """The file for each node. A name may come from a model file, and must not lead out of the folder."""
-        paths = {node: Path(f"{self.path}.{_UNFIT_FOR_FILE_NAMES.sub('_', node.name)}") for node in nodes}
+        paths = {
+            node: Path(f"{self.path}.{file_name_part(_UNFIT_FOR_FILE_NAMES.sub('_', node.name))}") for node in nodes
+        }
         owners: dict[str, ComputationNode] = {}
         for node, path in paths.items():
             check_output(path, named_at=self.config.where("outputPath"), feeds_commands=True)
-            other = owners.setdefault(os.path.realpath(path), node)
+            other = owners.setdefault(os.path.normcase(os.path.realpath(path)), node)
             if other is not node and (path.is_file() or not path.exists()):
                 problem = f"the nodes {quoted(other.name)} and {quoted(node.name)} would both be written to '{path}'."
                 raise self.config.error("outputPath", f"{problem} Write them in separate commands.")

@@ -65,6 +65,7 @@ class _SequenceSource(Source):
         self.defines_size = bool(deserializer.sizing_stream)
 
     def open(self) -> Table:
+        self._deserializer.may_skip = self.may_skip
         found = self._deserializer.open(self.dimensions, is_shuffled=False)
         sequences = found.take(np.arange(found.starts[-1])) if isinstance(found, Chunks) else found[0]
         return _SequenceTable(sequences, Location(str(self.path)))

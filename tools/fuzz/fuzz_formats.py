@@ -173,15 +173,19 @@ def fuzz(target: Callable[[], Any], seconds: float) -> None:
     print(f"{runs} inputs: {runs - refused} were read, and {refused} refused cleanly.")
 
 
-def main(name: str, seconds: str = "600", seed: str = "0") -> int:
-    if name == "libsvm" and LIBRARY_VARIABLE not in os.environ:
-        return run_sanitized(usual_build())
-    if name != "libsvm":  # the sanitizer reserves terabytes
+def main(targets: dict[str, Callable[[], Any]], sanitized: str, usage: str) -> int | str:
+    """Fuzzes the target that the command line names. The one called `sanitized` runs with the address sanitizer."""
+    if not sys.argv[1:] or sys.argv[1] not in targets:
+        return usage
+    name, seconds, seed = (*sys.argv[1:], *("600", "0")[len(sys.argv) - 2 :])
+    if name != sanitized:  # the sanitizer reserves terabytes
         resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
+    elif LIBRARY_VARIABLE not in os.environ:
+        return run_sanitized(usual_build())
     random.seed(seed)
-    fuzz(TARGETS[name], float(seconds))
+    fuzz(targets[name], float(seconds))
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if sys.argv[1:2] and sys.argv[1] in TARGETS else __doc__)
+    sys.exit(main(TARGETS, "libsvm", __doc__))

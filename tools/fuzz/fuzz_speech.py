@@ -9,7 +9,6 @@ Python twin. A failure keeps its input, and says where.
 import ctypes
 import os
 import random
-import resource
 import struct
 import sys
 from pathlib import Path
@@ -17,8 +16,8 @@ from typing import Any
 
 import kaldiio
 import numpy as np
-from fuzz_formats import MAX_BYTES, NUMBERS, WORDS, fuzz, write
-from fuzz_parsers import LIBRARY_VARIABLE, run_sanitized, usual_build
+from fuzz_formats import NUMBERS, WORDS, main, write
+from fuzz_parsers import LIBRARY_VARIABLE
 
 import cntklite
 from cntklite.readers.native import library as native
@@ -129,16 +128,5 @@ def fuzz_kaldi() -> Any:
 
 TARGETS = {"htk": fuzz_htk, "mlf": fuzz_mlf, "kaldi": fuzz_kaldi}
 
-
-def main(name: str, seconds: str = "600", seed: str = "0") -> int:
-    if name == "mlf" and LIBRARY_VARIABLE not in os.environ:
-        return run_sanitized(usual_build())
-    if name != "mlf":  # the sanitizer reserves terabytes
-        resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
-    random.seed(seed)
-    fuzz(TARGETS[name], float(seconds))
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if sys.argv[1:2] and sys.argv[1] in TARGETS else __doc__)
+    sys.exit(main(TARGETS, "mlf", __doc__))

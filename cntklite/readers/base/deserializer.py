@@ -20,25 +20,12 @@ DEFAULT_CHUNK_BYTES = 32 << 20
 InMemorySequences = tuple[Sequences, Array]  # with the first sequence of each chunk, and then their number
 
 
-class Deserializer(ABC):
-    """Reads the streams of one file for a BlockReader. Making one reads only its config.
+class InputFiles:
+    """The files of one of the parts that a reader joins. Its methods answer for the Reader's of the same names."""
 
-    A class in the registry is made with `(config, reader, is_first=...)`.
-    """
-
-    stream_names: list[str]
-    sizing_stream = ""  # whose samples alone count, if any
-    has_ids = False  # whether the file gives its sequences ids, in place of their numbers. `open` sets it.
-    empty_row: Location | None = None  # the first row of empty cells between its data. `open` sets it.
+    path: Path
+    path_location: Location
     may_skip = True  # whether `maxErrors` is obeyed
-    has_chunk_per_sample = False
-    window_counts_chunks = False  # whether the default randomization window does, rather than samples
-
-    def __init__(self, config: Section) -> None:
-        self.config = config
-        self.path, self.path_location = config.path("file"), config.where("file")
-        self.max_errors = config.integer("maxErrors", 0)
-        config.ignore("cacheIndex", "multiThreadedDeserialization", "numChunksToCache", "traceLevel")
 
     def source_files(self) -> list[Path]:
         return [self.path]
@@ -48,6 +35,26 @@ class Deserializer(ABC):
 
     def require_files(self) -> None:
         require_file(self.path, "data file", self.path_location)
+
+
+class Deserializer(InputFiles, ABC):
+    """Reads the streams of one file for a BlockReader. Making one reads only its config.
+
+    A class in the registry is made with `(config, reader, is_first=...)`.
+    """
+
+    stream_names: list[str]
+    sizing_stream = ""  # whose samples alone count, if any
+    has_ids = False  # whether the file gives its sequences ids, in place of their numbers. `open` sets it.
+    empty_row: Location | None = None  # the first row of empty cells between its data. `open` sets it.
+    has_chunk_per_sample = False
+    window_counts_chunks = False  # whether the default randomization window does, rather than samples
+
+    def __init__(self, config: Section) -> None:
+        self.config = config
+        self.path, self.path_location = config.path("file"), config.where("file")
+        self.max_errors = config.integer("maxErrors", 0)
+        config.ignore("cacheIndex", "multiThreadedDeserialization", "numChunksToCache", "traceLevel")
 
     @abstractmethod
     def sample_shape(self, stream: str) -> tuple[int, ...]:

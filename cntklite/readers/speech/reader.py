@@ -32,7 +32,6 @@ class SpeechReader(Reader):
         if self.is_frame_mode and config.boolean("truncated", False) and not in_file_order:
             raise config.error("truncated", "truncated=true needs whole utterances; expected frameMode=false.")
         self.max_errors, self.max_frames = config.integer("maxErrors", 0), config.integer(self.max_frames_key, 0)
-        self._may_skip = True
         self._sources = self._configured_sources()
         self.path, self.path_location = self._sources[0].path, self._sources[0].path_location
         self._dimensions = {name: size for source in self._sources for name, size in source.dimensions.items()}
@@ -61,7 +60,8 @@ class SpeechReader(Reader):
             source.require_files()
 
     def forbid_skipping(self) -> None:
-        self._may_skip = False
+        for source in self._sources:
+            source.may_skip = False
 
     def _needed(self, streams: Collection[str]) -> list[Source]:
         """Returns the sources to open. All of them decide which utterances there are, except in writing."""
@@ -73,7 +73,7 @@ class SpeechReader(Reader):
     def _read(self, streams: Collection[str]) -> Timeline:
         sources, is_writing = self._needed(streams), self.purpose == "write"
         tables = [source.open() for source in sources]
-        max_errors = self.max_errors if self._may_skip else None
+        max_errors = self.max_errors if sources[0].may_skip else None
         rules = Joining(max_errors, self.pairs_by_line, self._frame_limit(), self.max_frames_key)
         places = join(tables, [source.path for source in sources], rules, self.log)
         frames = tables[0].lengths[places[0]]

@@ -12,8 +12,9 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location, MissingFileError, located, printable, quoted
 from cntklite.core.minibatch import SparseRows
 from cntklite.core.types import Array
+from cntklite.readers.base.deserializer import InputFiles
 from cntklite.readers.text.text_file import TextFile, marked_lines
-from cntklite.system.files import decode, input_path, require_file
+from cntklite.system.files import decode, input_path
 from cntklite.system.workspace import current_workspace
 
 
@@ -45,22 +46,11 @@ class Table(ABC):
         """Returns the streams of these utterances, which are numbered from 0 in this order."""
 
 
-class Source(ABC):
+class Source(InputFiles, ABC):
     """The files of one or more streams. Making one reads only its config."""
 
-    path: Path
-    path_location: Location
     dimensions: dict[str, int]
     defines_size = False  # whether its samples alone fill a minibatch
-
-    def source_files(self) -> list[Path]:
-        return [self.path]
-
-    def named_files(self) -> list[Path]:
-        return []
-
-    def require_files(self) -> None:
-        require_file(self.path, "data file", self.path_location)
 
     @abstractmethod
     def open(self) -> Table: ...
