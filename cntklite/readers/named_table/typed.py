@@ -19,7 +19,7 @@ def _library(name: str, source: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        problem = "reading Parquet files and spreadsheets needs an extra: pip install 'cntklite[tables]'."
+        problem = "reading Parquet files and spreadsheets needs two libraries: pip install pyarrow python-calamine"
         raise CntkError(problem, Location(source)) from None
 
 

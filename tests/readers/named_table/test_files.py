@@ -141,5 +141,5 @@ def test_a_spreadsheet(monkeypatch):
             sheet.write_row(number, 0, row)
     assert read(file.getvalue()) == (ALL, list(range(4, 34)))
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(CntkError, match=re.escape("pip install 'cntklite[tables]'")):
+    with pytest.raises(CntkError, match=re.escape("pip install pyarrow python-calamine")):
         read(file.getvalue())
