@@ -52,7 +52,7 @@ class Target:
 
     def typed_classes(self) -> Array:
         """The classes as a program would hold them: integers, booleans or texts."""
-        if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0)?", name) for name in self.classes):
+        if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+)?", name) for name in self.classes):
             return np.array([int(float(name)) for name in self.classes])
         if [name.lower() for name in self.classes] == ["false", "true"]:
             return np.array([False, True])

@@ -9,12 +9,14 @@ do on new tables. Keep it that way: never choose a default by its figures.
 """
 
 import argparse
+import csv
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,8 +115,16 @@ def lightgbm_error(case: Case, frame: Any, seed: int) -> float:
     return error(case, model.predict(new.drop(columns=case.label)), new[case.label])
 
 
-def cntklite(folder: Path, *arguments: object) -> tuple[float, float]:
-    """Runs the command, and returns its seconds and its peak memory in MiB."""
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    mebibytes: float  # at the peak
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.processor_seconds:.1f} s of processor time, {self.mebibytes:.0f} MiB"
+
+
+def cntklite(folder: Path, *arguments: object) -> Cost:
     start = time.perf_counter()
     with subprocess.Popen(["cntklite", *map(str, arguments)], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
@@ -122,7 +132,7 @@ def cntklite(folder: Path, *arguments: object) -> tuple[float, float]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(log[-2000:])
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def our_error(case: Case, frame: Any, seed: int) -> float:
@@ -156,21 +166,20 @@ def accuracy(options: argparse.Namespace) -> None:
 
 def speed(options: argparse.Namespace) -> None:
     """Predicts for the table's rows without their label, repeated to two lengths, so that growth in memory shows."""
-    import pandas
-
+    with options.table.open(newline="") as file:
+        header, *rows = filter(None, csv.reader(file, skipinitialspace=True))
+    label = header.index(options.label)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "t.csv").write_bytes(options.table.read_bytes())
-        steps = [cntklite(folder, "init", "t.csv", "--label", options.label), cntklite(folder, "configFile=t.cntk")]
-        print(f"init and training: {sum(seconds for seconds, _ in steps):.1f} s, {steps[1][1]:.0f} MiB")
-        # A child starts with its parent's peak memory, so the parent writes the rows a table at a time.
-        inputs = pandas.read_csv(options.table, dtype=str, skipinitialspace=True).drop(columns=options.label)
+        print("init:", cntklite(folder, "init", "t.csv", "--label", options.label))
+        print("training:", cntklite(folder, "configFile=t.cntk"))
         for count in PREDICTED_ROWS:
             with (folder / "new.csv").open("w", newline="") as file:
-                for start in range(0, count, len(inputs)):
-                    inputs[: count - start].to_csv(file, index=False, header=not start)
-            seconds, memory = cntklite(folder, "predict", "t-model/models/model.dnn", "new.csv", "--output", "out.csv")
-            print(f"predict, {count} rows: {seconds:.2f} s, {count / seconds:,.0f} rows a second, {memory:.0f} MiB")
+                new_rows = chain([header], islice(cycle(rows), count))
+                csv.writer(file).writerows(row[:label] + row[label + 1 :] for row in new_rows)
+            cost = cntklite(folder, "predict", "t-model/models/model.dnn", "new.csv", "--output", "out.csv")
+            print(f"predict, {count} rows: {cost}, {count / cost.seconds:,.0f} rows a second")
 
 
 def main() -> None:
