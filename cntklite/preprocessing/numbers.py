@@ -125,7 +125,7 @@ class NumberReader:
             text = "".join(cells)
             if "." not in text and "," not in text:
                 return "."
-            if mark := self._given_mark or _shown_mark(cells) or self._likely_mark(rows, column, cells):
+            if mark := _shown_mark(cells) or self._given_mark or self._likely_mark(rows, column, cells):
                 self.marks[column] = mark
         return self.marks.get(column, ".")
 

@@ -142,9 +142,10 @@ def test_python_errors(source, message):
 
 def test_fit_returns_a_model_and_leaves_nothing_behind(capsys):
     incomes, debts, _, _ = np.array(loans(), object).T
-    columns = {"income": incomes / 1000, "debt": debts / 1000, "approve": (incomes > debts).astype(int)}
+    incomes, debts = (1 + (2 * incomes + 1) / 1000).astype(float), [f"{debt},5" for debt in debts]
+    columns = {"income": incomes.round(3), "debt": debts, "approve": [int(row[3] == "yes") for row in loans()]}
     model = cntklite.fit(columns, label="approve", options=briefly())
     assert (list(Path().iterdir()), capsys.readouterr().err) == ([], "")
     model.save("m.dnn")
-    predicted = cntklite.load_model("m.dnn").predict({"debt": [0.005, 0.09], "income": [0.09, 0.005]})
+    predicted = cntklite.load_model("m.dnn").predict({"debt": [5, 90], "income": [1.181, 1.011]})
     assert predicted["prediction"].tolist() == [1, 0]

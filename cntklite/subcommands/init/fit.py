@@ -77,5 +77,14 @@ def _saved(plan: TablePlan, path: Path) -> Path:
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(plan.table.names)
-        writer.writerows(zip(*map(texts_of, plan.rows.columns.values()), strict=True))
+        writer.writerows(zip(*(_written(plan, name) for name in plan.table.names), strict=True))
     return path
+
+
+def _written(plan: TablePlan, name: str) -> list[str]:
+    """A float gets a fourth decimal, since 1.230 could be read as thousands where other columns have commas."""
+    cells = plan.rows.columns[name]
+    is_quantity = plan.kinds.get(name) == "number" or (name == plan.target.name and not plan.target.classes)
+    if isinstance(cells, list) or not is_quantity:
+        return texts_of(cells)
+    return [f"{text}0" if text[-4:-3] == "." and text[-3:].isdigit() else text for text in texts_of(cells)]
