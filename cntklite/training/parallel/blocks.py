@@ -33,7 +33,7 @@ def average(nodes: Sequence[ValueHolder], own_samples: int, ranks: Ranks, dtype:
 
 
 class Blocks:
-    """Counts the samples of one epoch, and merges the ranks' models whenever a block is full."""
+    """Counts the samples of one epoch, and merges the ranks' models whenever each has done its part of a block."""
 
     def __init__(
         self,
@@ -49,9 +49,13 @@ class Blocks:
         self._start = joined(parameters if isinstance(method, BlockMomentum) else [], dtype)
         self.arrays = [self._samples, self._start]
 
-    def count(self, own_samples: int, samples: int) -> None:
+    def is_full(self, more_samples: int = 0) -> bool:
+        """Returns whether this rank has done its part of the block, or will have with so many more samples."""
+        return bool(self._samples[0] + more_samples >= max(1, self._method.block_size // self._ranks.count))
+
+    def count(self, own_samples: int, samples: int, full_ranks: int) -> None:
         self._samples += own_samples, samples
-        if self._samples[1] >= self._method.block_size:
+        if full_ranks == self._ranks.count:
             self.merge()
 
     def merge(self) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
-from itertools import chain, repeat
 
 import numpy as np
 
@@ -79,24 +78,32 @@ class ParallelTrainer(Trainer):
             self._held_sums = np.zeros_like(self._gradient_sums.buffer.array)
 
     def steps(self, feed: Feed, interruption: Interruption) -> Iterator[int]:
-        """Trains on the rest of the epoch. A rank that has no more data goes along with the others."""
+        """Trains on the rest of the epoch. A rank that has no more data goes along with the others.
+
+        As in CNTK, a rank that has done its part of a block waits for the others, unless one has run out of data.
+        """
         subset = self._ranks.subset if self._is_shared else (0, 1)
         own = self._minibatches(feed, subset) if self._is_shared or self._ranks.is_main else iter(())
-        for minibatch in chain(own, repeat(None)):
-            self._step_samples = 0
+        blocks, ended = self._blocks, 0
+        while True:
+            waits = blocks is not None and blocks.is_full() and not ended
+            minibatch, self._step_samples = {} if waits else next(own, None), 0
             if minibatch:
                 self.step(minibatch)
-            news = minibatch is not None, self._step_samples, interruption.signal_number
-            goes_on, samples, signals = map(int, figures.add_up(self.sums, self._ranks, news))
-            if not goes_on:
+            is_full = blocks is not None and blocks.is_full(self._step_samples)
+            news = minibatch is None, is_full, self._step_samples, interruption.signal_number
+            ended, full, samples, signals = map(int, figures.add_up(self.sums, self._ranks, news))
+            if ended == self._ranks.count:
                 return
             if self._shares_gradients and self._gradient_sums and samples:
                 self._add_up(self._gradient_sums, has_own=bool(minibatch))
                 self._apply(self._gradient_sums, samples)
-            elif self._blocks:
-                self._blocks.count(self._step_samples, samples)
-            self.minibatches_done += 1
-            yield signals
+            elif blocks:
+                blocks.count(self._step_samples, samples, full)
+            if not waits:
+                self.minibatches_done += 1
+            if not waits or signals or self.sums.has_diverged(self.minibatches_done):  # the ranks must stop together
+                yield signals
 
     def end_epoch(self) -> None:
         figures.combine(self.sums, self._ranks)

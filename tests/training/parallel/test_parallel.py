@@ -179,15 +179,29 @@ def test_buffered_sums_are_applied_one_minibatch_late(launched):
     ],
 )
 def test_merged_models_follow_the_formulas(launched, name, size, block_momentum, rate, nesterov, resets):
+    """Each rank does its own part of a block. Once one has run out of data, the others finish the epoch unmerged."""
     (w, velocity), (start, block_velocity), counts = np.zeros((2, RANKS, 3, 2)), np.zeros((2, 3, 2)), np.zeros(RANKS)
-    for own, is_last in shares(8):
-        for rank, rows in enumerate(own):
-            if len(rows):
+    queues = [[] for _ in range(RANKS)]
+
+    def train(rank, samples):
+        while queues[rank] and counts[rank] < samples:
+            if len(rows := queues[rank].pop(0)):
                 momentum = MOMENTUM ** len(rows)
                 velocity[rank] = momentum * velocity[rank] + (1 - momentum) * RATE * gradient(w[rank], rows)
                 w[rank] -= velocity[rank]
                 counts[rank] += len(rows)
-        if counts.sum() >= size or is_last:
+
+    for own, is_last in shares(8):
+        for queue, rows in zip(queues, own, strict=True):
+            queue.append(rows)
+        while is_last and any(queues):
+            for rank in range(RANKS):
+                train(rank, size // RANKS)
+            if counts.min() < size // RANKS:
+                for rank in range(RANKS):
+                    train(rank, np.inf)
+            if not counts.any():
+                break
             if block_momentum is None:
                 start = np.average(w, 0, counts)
             else:
