@@ -57,6 +57,9 @@ ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", TRIPLE]
 COMPILER = (own_compiler() if own_triple() == TRIPLE else []) or ZIG
 LINKER = ZIG if WHEEL_TAG else COMPILER
 
+if COMPILER is ZIG:
+    KERNEL_FLAGS.append("-Wno-pass-failed")  # about formulas that call the C library, and so cannot be vectorised
+
 # No -march=native: a wheel holds a build for each instruction set, and one is picked at run time.
 INSTRUCTION_SETS = {"portable": (16, [])}
 PARSER_BUILDS: dict[str, list[str]] = {"_parsers": []}

@@ -6,16 +6,38 @@
 #include "team.h"
 #include "vectors.h"
 
-real first_maximum(const real *scores, int64_t count)
+ALWAYS_INLINE vector larger_lanes(vector a, vector b) { return (vector)blend((mask)(a > b), (mask)a, (mask)b); }
+
+/* Written in vectors, since Clang does not vectorise a maximum that must keep NaNs. */
+real maximum(const real *scores, int64_t count)
 {
     real top = -INFINITY;
-    int has_nan = 0;
-#pragma omp simd reduction(max : top) reduction(| : has_nan)
-    for (int64_t index = 0; index < count; index++) {
+    bool has_nan = false;
+    int64_t index = 0;
+    if (count >= 2 * LANES) {
+        vector tops = top + (vector){0};
+        mask nans = {0};
+        for (; index < count; index += 2 * LANES) { /* the last pair may overlap the one before */
+            const vector *pair = (const vector *)(scores + smaller(index, count - 2 * LANES));
+            tops = larger_lanes(larger_lanes(pair[0], pair[1]), tops);
+            nans |= (mask)(pair[0] != pair[0]) | (mask)(pair[1] != pair[1]);
+        }
+        for (int lane = 0; lane < LANES; lane++) {
+            top = tops[lane] > top ? tops[lane] : top;
+            has_nan |= nans[lane] != 0;
+        }
+    }
+    for (; index < count; index++) {
         top = scores[index] > top ? scores[index] : top;
         has_nan |= scores[index] != scores[index];
     }
-    if (has_nan)
+    return has_nan ? NAN : top;
+}
+
+real first_maximum(const real *scores, int64_t count)
+{
+    const real top = maximum(scores, count);
+    if (top != top)
         return NAN;
     int64_t position = 0;
     while (position < count - 1 && scores[position] != top)

@@ -1,5 +1,6 @@
 /* Reductions, and softmax, which is built on them. */
 #include "fast_math.h"
+#include "ranking.h"
 #include "team.h"
 
 #include "../../shared/reductions.h"
@@ -84,10 +85,7 @@ static void log_softmax_runs(const void *job, int64_t begin, int64_t end, Worksp
     real *output = call->operand[1];
     for (int64_t run = begin; run < end; run++) {
         const real *x = input + run * width;
-        real top = x[0];
-#pragma omp simd reduction(max : top)
-        for (int64_t index = 0; index < width; index++)
-            top = x[index] > top ? x[index] : top;
+        const real top = maximum(x, width);
         real *y = output + run * width;
         for (int64_t index = 0; index < width; index++)
             y[index] = real_exp(x[index] - top);
