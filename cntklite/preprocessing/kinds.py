@@ -130,5 +130,5 @@ def _of_texts(column: Distinct, name: str) -> Guess:
     if in_repeats < 0.8 * filled and 2 * phrases > len(sample) and common_words(column):
         return Guess("text")
     if is_varied and 4 * in_repeats < filled:
-        return Guess("category", "has another text in nearly every row")
+        return Guess("category", "has a different value in nearly every row")
     return Guess("category")

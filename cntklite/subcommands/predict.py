@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from cntklite.backends import select_backend
+from cntklite.core.errors import CntkError
 from cntklite.network.network import Network
 from cntklite.preprocessing.dates import DATE_ORDERS
 from cntklite.preprocessing.notation import Notation
@@ -38,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    if arguments.model.is_dir() and (inside := min(arguments.model.glob("models/*.dnn"), default=None)):
+        raise CntkError(f"'{arguments.model}' is a folder; expected a model, such as '{inside}'.")
     backend = select_backend("cpu", 1)  # each of the predictor's threads has rows of its own
     log, predictor = Log(), Predictor(Network.Load(arguments.model, device=backend), thread_count(0))
     with ExitStack() as files:

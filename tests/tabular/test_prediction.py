@@ -53,7 +53,9 @@ def test_every_row_gets_a_prediction_in_order(capsys, monkeypatch):
     predicted = run("income,debt,colour\n90,5,pink\nNA,NA,NA\n,,\n95,,red\n5,90,pink\n")
     assert [column(predicted)[row] for row in (0, 3, 4)] == ["yes", "yes", "no"]
     assert predicted[1] == predicted[2]
-    assert re.search(r"WARNING: new.csv, line 2: found 'pink' in the column 'colour'.*: 2\.", capsys.readouterr().err)
+    assert re.search(
+        r"WARNING: new.csv, line 2: found 'pink' in the column 'colour'.* has 2 such", capsys.readouterr().err
+    )
 
     many = table([HEADER, *loans(900)])
     at_once = run(many)

@@ -116,8 +116,9 @@ class MatchedTable:
     def warn(self) -> None:
         """Gives one warning for each column that had cells which the model does not know."""
         for name, example in self._examples.items():
+            count = self._surprises[name]
             self._log.warn(
-                f"{example.message} Such cells in {quoted(name)}: {self._surprises[name]}.", example.location
+                example.message + (f" The column has {count} such cells." if count > 1 else ""), example.location
             )
 
 

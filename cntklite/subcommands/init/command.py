@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-from collections import Counter
 from pathlib import Path
 from typing import get_args
 
@@ -11,7 +10,8 @@ from cntklite.core.errors import CntkError, quoted
 from cntklite.preprocessing.kinds import written_kind
 from cntklite.preprocessing.target import Task
 from cntklite.readers.named_table.fitting import TablePlan, Wishes, plan_table
-from cntklite.subcommands.init.config_text import config_text
+from cntklite.readers.named_table.table import listed
+from cntklite.subcommands.init.config_text import MODEL_FILE, config_text
 from cntklite.subcommands.predict import add_notation_arguments, given_notation
 from cntklite.system.files import atomic_write, encode
 from cntklite.system.log import Log
@@ -59,8 +59,9 @@ def main(arguments: argparse.Namespace) -> None:
         file.write(encode(text))
     for line in _summary(plan, is_guess=not arguments.task):
         log.line(line)
-    log.line(f"Wrote {config}. To train, validate and predict:")
+    log.line(f"Wrote {config}. To train and validate a model, and then to predict for new rows:")
     log.line(f"    cntklite configFile={config}")
+    log.line(f"    cntklite predict {folder}/{MODEL_FILE} NEW.csv --output predictions.csv")
     log.line("COMPLETED.")
 
 
@@ -73,7 +74,6 @@ def _require_free(*paths: Path) -> None:
 def _summary(plan: TablePlan, *, is_guess: bool) -> list[str]:
     table, target = plan.table, plan.target
     task = f"classification into {len(target.classes)} classes" if target.classes else target.task
-    kinds = [f"{count} of {_PLURALS[kind]}" for kind, count in Counter(plan.kinds.values()).items()]
     header = "a header" if table.has_header else "no header"
     lines = [
         f"{table.source} has {len(plan.rows.places)} rows of {len(table.names)} columns, and {header}.",
@@ -82,6 +82,8 @@ def _summary(plan: TablePlan, *, is_guess: bool) -> list[str]:
     if is_guess and not target.query and written_kind(plan.rows, target.name) == "number":
         other = "regression" if target.classes else "classification"
         lines.append(f"The labels are numbers, so --task {other} is the other choice.")
-    lines.append(f"Columns to learn from: {', '.join(kinds)}.")
+    for kind, plural in _PLURALS.items():
+        if names := [name for name in plan.kinds if plan.kinds[name] == kind]:
+            lines.append(f"Columns of {plural}: {listed(names)}.")
     lines += [f"It leaves out the column {quoted(name)}, which {reason}." for name, reason in plan.left_out.items()]
     return lines + (["To learn from such a column all the same, name it with --keep."] if plan.left_out else [])

@@ -33,7 +33,11 @@ def cycle(*cells):
         ("Order ID", [f"order of {n}" for n in range(COUNT)], "identifies the rows"),
         ("record", np.arange(COUNT) + 5000, "numbers the rows"),
         ("record", RANDOM.permutation(3 * COUNT)[:COUNT], "numbers the rows"),
-        ("file", [f"{label}_{n}.png" for n, label in enumerate(SORTED_LABELS)], "has another text in nearly every row"),
+        (
+            "file",
+            [f"{label}_{n}.png" for n, label in enumerate(SORTED_LABELS)],
+            "has a different value in nearly every row",
+        ),
         ("x", cycle("", "NA"), "is empty"),
         ("x", cycle("7"), "has one value only"),
         ("day", np.arange(COUNT), "number"),

@@ -83,6 +83,8 @@ def test_a_table_without_a_header_goes_by_position():
     train([[row[3], *row[:3]] for row in ROWS], "1")
     for text in ("no,90,5,red\n,5,90,red\n", "90,5,red\n5,90,red\n"):
         assert column(predict(text)) == ["yes", "no"]
+    with pytest.raises(CntkError, match=r"'t-model' is a folder; expected a model, such as .*model\.dnn"):
+        predict("90,5,red\n", model="t-model")
     with pytest.raises(CntkError, match=r"found 2 columns. The model's table had no header"):
         predict("90,5\n5,90\n")
 
