@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cntklite.core.errors import CntkError, Location, quoted, suggestion
+from cntklite.core.errors import CntkError, Location, suggestion
 from cntklite.core.types import Array
 from cntklite.preprocessing.cells import MISSING, Distinct, Rows, folded, plain
 from cntklite.preprocessing.encoding import Column, TableEncoding, Values
