@@ -40,10 +40,12 @@ class SpeechDeserializers(SpeechReader):
             if repeated := [name for name in source.dimensions if name.lower() in taken]:
                 raise section.error("input", f"two deserializers have the stream '{repeated[0]}'.")
             sources.append(source)
-        if isinstance(sources[0], FeatureSource) and sources[0].is_expanded:
-            raise self.config.error("deserializers", "the first deserializer cannot have expandToUtterance.")
-        # Features bear out the lengths that labels only claim, so they come first.
-        first = next((each for each in sources if isinstance(each, FeatureSource) and not each.is_expanded), sources[0])
+        # The first source gives the utterances' lengths, which labels only claim.
+        features: list[Source] = [each for each in sources if isinstance(each, FeatureSource) and not each.is_expanded]
+        first = next(iter(features or [each for each in sources if isinstance(each, _SequenceSource)]), None)
+        if first is None:
+            problem = "the list has no features; expected an HTKFeatureDeserializer without expandToUtterance."
+            raise self.config.error("deserializers", problem)
         return [first, *(source for source in sources if source is not first)]
 
     def _configured_window(self, *, in_file_order: bool) -> tuple[int, bool]:

@@ -117,6 +117,11 @@ def test_text_sequences_are_joined_by_their_ids():
         assert STARTS[words.astype(int)].tolist() == [[frames[0, 0]]] * 2
 
 
+def test_a_list_of_only_labels_is_refused():
+    with pytest.raises(CntkError, match="the list has no features"):
+        DataReader("deserializers = ( [ type = HTKMLFDeserializer ; input = [ y = [ mlfFile = y.mlf ; dim = 9 ] ] ] )")
+
+
 def test_a_data_iter_gives_frames():
     iterator = cntklite.DataIter(
         "HTKMLFReader", features={"scpFile": "x.scp", "dim": 1}, randomize="none", batch_size=4
