@@ -45,6 +45,8 @@ def parse_command_line(arguments: Sequence[str], log: Log) -> Config:
 def parse_in_place(arguments: Sequence[str], log: Log) -> Config:
     """Parses the config of an object that outlives the call, such as an Eval, and so cannot have a directory."""
     for argument in arguments:
+        if not isinstance(argument, str):
+            raise CntkError(f"found a {type(argument).__name__}; expected the text of a config.")
         if argument.partition("=")[0].lower() == "currentdirectory":
             raise CntkError("this reads from the working directory, and takes no currentDirectory.")
     return parse_command_line(arguments, log)

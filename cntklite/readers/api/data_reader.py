@@ -33,7 +33,7 @@ class DataReader:
 
     def __init__(self, config: str | os.PathLike[str], *overrides: str, section: str = "") -> None:
         log = Log()
-        text = config if isinstance(config, str) else f"configFile={Path(config)}"
+        text = f"configFile={Path(config)}" if isinstance(config, os.PathLike) else config
         options = parse_in_place([*_CNTK_DEFAULTS, text, *overrides], log).root
         options = options.section(section) if section else options
         if not (options.has_own("readerType") or options.has_own("deserializers")) and options.has("reader"):

@@ -128,3 +128,9 @@ def test_misuse_is_named(misuse, message):
     with pytest.raises(CntkError, match=re.escape(message)):
         misuse(DataReader(TABLE))
     assert Path("data.txt").exists()
+
+
+@pytest.mark.parametrize("arguments", [({"readerType": "UCIFastReader"},), ("readerType = UCIFastReader", {"dim": 1})])
+def test_options_that_are_not_text_are_refused(arguments):
+    with pytest.raises(CntkError, match="found a dict; expected the text of a config"):
+        DataReader(*arguments)
