@@ -37,7 +37,10 @@ def test_under(sanitizer: str, vector_bytes: int, copy: Path) -> None:
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "output", "build", "*_float.*", "*_double.*"))
     flags = ["-O1", "-g", f"-fsanitize={checks}", "-fno-sanitize-recover=all", f"-DVECTOR_BYTES={vector_bytes}"]
     for precision, defines in PRECISIONS.items():
-        build("gcc", KERNELS, copy / KERNELS.parent / f"_portable_{precision}.so", flags + defines)
+        portable = copy / KERNELS.parent / f"_portable_{precision}.so"
+        build("gcc", KERNELS, portable, flags + defines)
+        for name in ("avx2", "avx512"):  # whichever the processor picks
+            portable.with_name(f"_{name}_{precision}.so").symlink_to(portable)
     preload = subprocess.check_output(["gcc", f"-print-file-name={runtime}"], text=True).strip()
     environment = os.environ | OPTIONS | {"LD_PRELOAD": preload, "PYTHONPATH": str(copy), "OPENBLAS_NUM_THREADS": "1"}
     # --capture=sys lets a sanitizer's report through, though it ends the process.

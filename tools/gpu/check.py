@@ -80,7 +80,7 @@ def prepare(check: Check, wheels: Path | None) -> bool:
         check.environment["PYTHONPATH"] += f"{os.pathsep}{site}"
         install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", str(site)]
         check.step("wheels", [*install, *map(str, wheels.resolve().glob("*.whl"))], 60)
-    if not list(ROOT.glob(f"cntklite/backends/cpu/*{sys.implementation.cache_tag}*.so")):
+    if not (ROOT / "cntklite/backends/cpu/_portable_float.so").exists():
         is_built, log = check.run("C libraries", [sys.executable, "setup.py", "build_ext", "--inplace"], 90)
         check.report("C libraries", is_built, "" if is_built else log)
     probe = "from cntklite.backends import select_backend as s; b = s(0); print(b.notice); raise SystemExit(not b.gpu)"
