@@ -39,8 +39,10 @@ _ACTIONS = {
     "bnstat": "bnstat:BatchNormalizationStatistics",
     "SVD": "svd:ParameterSVD",
     "writeWordAndClass": "write_word_and_class:WriteWordAndClass",
+    "convertdbn": "dbn:ConvertDbn",
+    "exportdbn": "dbn:ExportDbn",
 }
-_UNSUPPORTED_ACTIONS = ("convertdbn", "devtest", "exportdbn")
+_UNSUPPORTED_ACTIONS = ("devtest",)
 
 
 class Command(NamedTuple):

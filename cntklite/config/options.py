@@ -16,6 +16,10 @@ _MEASURING = f"""
     reader modelPath minibatchSize epochSize evalNodeNames numMBsToShowResult firstMBsToShowResult maxSamplesInRAM
     numSubminibatches distributedMBReading {_TRACING}
 """
+_LAYERS = """
+    layerSizes layerTypes layerType outputLayerSize trainingCriterion evalCriterion uniformInit initValueScale
+    applyMeanVarNorm addDropoutNodes needPrior
+"""
 _BLOCKS = "blockSize blockSizePerWorker syncPeriod"
 
 _OPTIONS = {
@@ -41,6 +45,8 @@ _OPTIONS = {
     """,
     "edit": "editPath ndlMacros BrainScriptNetworkBuilder outputModelPath makeMode",
     "SVD": "modelPath outputModelPath NodeNameRegex KeepRatio SVDConfig AlignedSize",
+    "convertdbn": f"modelPath dbnModelPath {_LAYERS}",
+    "exportdbn": "modelPath dbnModelPath",
     "plot": "modelPath outputDotFile outputFile renderCmd",
     "dumpNodes": "modelPath nodeName nodeNameRegex outputFile printValues printMetadata",
     "createLabelMap": "section minibatchSize",
@@ -84,9 +90,8 @@ _OPTIONS = {
     """,
     "DataParallelASGD": "syncPeriod syncPeriodPerWorker UsePipeline SimModelAverage AdjustLearningRateAtBeginning",
     "AdjustLearningRateAtBeginning": "adjustType adjustCoefficient adjustPerMinibatches",
-    "SimpleNetworkBuilder": """
-        layerSizes layerTypes layerType outputLayerSize trainingCriterion evalCriterion uniformInit initValueScale
-        applyMeanVarNorm addDropoutNodes needPrior rnnType recurrentLayer defaultHiddenActivity sparseInput
+    "SimpleNetworkBuilder": f"""
+        {_LAYERS} rnnType recurrentLayer defaultHiddenActivity sparseInput
         lookupTableOrder lookupTableOrderSizes vocabSize nbrClass word2cls cls2index auxFeatDim maOrder streamSizes
         labelEmbeddingSize constForgetGateValue constInputGateValue constOutputGateValue forgetGateInitVal
         inputGateInitVal outputGateInitVal directConnect noise_number
@@ -118,13 +123,13 @@ _OPTIONS = {
         unk beginSequence endSequence mode noise_number wordclass cacheBlockSize token inputLabel outputLabel
         wordContext equalLength dataMultiPass ignoreSentenceBeginTag wordMap useWordMap isProposal ioNodeNames
         restartEpochs nbest
+        rename minibatch microbatchSize maxReadData gradientCheck returnDense sparsenessFactor verificationCode
     """,
     # Of the actions, readers and writers that cntklite refuses. These are known, but never offered as a correction.
     RARE: """
-        actions dbnModelPath prefixPathInToc latticeIndexFile legacyMode unigram statelist denLatTocFile numLatTocFile
+        actions prefixPathInToc latticeIndexFile legacyMode unigram statelist denLatTocFile numLatTocFile
         phoneFile transPFile seqTrainCriterion denlats alignments targets_delay kaldiModel silPhoneList oldAcousticScale
-        acousticScale lmScale oneSilenceClass overflowValue maxNumOverflowWarning Kaldicmd minibatch microbatchSize
-        maxReadData gradientCheck returnDense sparsenessFactor verificationCode
+        acousticScale lmScale oneSilenceClass overflowValue maxNumOverflowWarning Kaldicmd
     """,
 }
 
@@ -142,6 +147,8 @@ ACTIONS = (
     "dumpNodes",
     "createLabelMap",
     "writeWordAndClass",
+    "convertdbn",
+    "exportdbn",
     "predict",
     "report",
 )

@@ -17,8 +17,6 @@ def create_reader(config: Section, dtype: DType, log: Log, purpose: Purpose = "t
 
     As in CNTK, writing keeps the file's order and whole sequences, and testing keeps the order unless told not to.
     """
-    if config.has_own("readers"):
-        raise config.unsupported("readers", "A reader made of readers")
     config.ignore("randomize")  # which is right to have no effect on writing
     in_file_order = purpose == "write" or (purpose == "test" and not config.has_own("randomize"))
     reader_class = configured_reader(config)

@@ -36,25 +36,44 @@ TYPES = [
     Row("reader", "TableReader", "named_table.reader"),
     Row("reader", COMPOSITE, "composite"),
     Row("reader", "BinaryReader", REFUSED),
-    Row("reader", "DSSMReader", REFUSED),
+    Row("reader", "DSSMReader", "legacy.dssm"),
     Row("reader", "ExperimentalHTKMLFReader", "htk.reader"),
     Row("reader", "HTKDeserializers", "htk.reader"),
     Row("reader", "HTKMLFReader", "htk.reader"),
     Row("reader", "Kaldi2Reader", "kaldi.reader"),
-    Row("reader", "LibSVMBinaryReader", REFUSED),
+    Row("reader", "LibSVMBinaryReader", "legacy.libsvm_binary"),
     Row("reader", "SequenceReader", REFUSED),
-    Row("reader", "SparsePCReader", REFUSED),
+    Row("reader", "SparsePCReader", "legacy.sparse_pc"),
     Row("deserializer", "CNTKTextFormatDeserializer", "ctf.reader"),
     Row("deserializer", "CNTKBinaryFormatDeserializer", "binary.reader"),
     Row("deserializer", "ImageDeserializer", "images.deserializer"),
     Row("deserializer", "Base64ImageDeserializer", "images.deserializer"),
     Row("deserializer", "HTKFeatureDeserializer", "htk.reader"),
-    Row("deserializer", "HTKMLFBinaryDeserializer", REFUSED),
+    Row("deserializer", "HTKMLFBinaryDeserializer", "htk.reader"),
     Row("deserializer", "HTKMLFDeserializer", "htk.reader"),
     Row("deserializer", "LatticeDeserializer", REFUSED),
 ]
 
 _SPEECH_LIST = Row("reader", "SpeechDeserializers", "speech_list")  # COMPOSITE, for a list with HTK's deserializers
+_SIDE_BY_SIDE = Row("reader", "SideBySideReader", "side_by_side")
+
+# CNTK 2.x also takes the name of a reader's library.
+_LIBRARIES = {
+    "cntk.composite": COMPOSITE,
+    "cntk.deserializers.binary": "CNTKBinaryReader",
+    "cntk.deserializers.htk": "HTKDeserializers",
+    "cntk.deserializers.image": "ImageReader",
+    "cntk.deserializers.textformat": "CNTKTextFormatReader",
+    "cntk.reader.binary.deprecated": "BinaryReader",
+    "cntk.reader.dssm": "DSSMReader",
+    "cntk.reader.htkmlf": "HTKMLFReader",
+    "cntk.reader.kaldi2": "Kaldi2Reader",
+    "cntk.reader.lmsequence": "LMSequenceReader",
+    "cntk.reader.lusequence": "LUSequenceReader",
+    "cntk.reader.sparsepc": "SparsePCReader",
+    "cntk.reader.svmbinary": "LibSVMBinaryReader",
+    "cntk.reader.ucifast": "UCIFastReader",
+}
 
 
 def available(kind: Kind) -> dict[str, Row]:
@@ -65,8 +84,9 @@ def available(kind: Kind) -> dict[str, Row]:
 def configured_class(kind: Kind, config: Section, key: str, default: str | None = None) -> Any:
     """Returns the class of the reader or deserializer that an option names, in any letter case."""
     name = config.text(key, default)
+    wanted = _LIBRARIES.get(name.lower(), name).lower()
     for row in TYPES:
-        if (row.kind, row.name.lower()) == (kind, name.lower()):
+        if (row.kind, row.name.lower()) == (kind, wanted):
             if row.module == REFUSED:
                 raise config.unsupported(key, name if kind == "reader" else f"The deserializer {quoted(name)}")
             return row.load()
@@ -76,6 +96,8 @@ def configured_class(kind: Kind, config: Section, key: str, default: str | None 
 
 def configured_reader(config: Section) -> Any:
     """Returns the class of the reader that a section describes."""
+    if config.has_own("readers"):
+        return _SIDE_BY_SIDE.load()
     if not config.has_own("deserializers"):
         return configured_class("reader", config, "readerType")
     found = configured_class("reader", config, "readerType", COMPOSITE)

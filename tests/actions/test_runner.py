@@ -53,7 +53,7 @@ def test_backends_threads_and_sharing_give_the_same_figures():
         ([*DIGITS, "command=test", "modelPath=cut.dnn"], "cut.dnn: the model is truncated"),
         ([*DIGITS, "command=train:tset"], "the command 'tset' has no section"),
         ([*DIGITS, "test=[action=Test]"], "Did you mean 'test'?"),
-        ([*DIGITS, "train=[reader=[readerType=HTKMLFReader]]"], "HTKMLFReader is not supported"),
+        ([*DIGITS, "train=[reader=[readerType=BinaryReader]]"], "BinaryReader is not supported"),
         (
             [
                 "BrainScriptNetworkBuilder={z=Parameter(3,5)*Input{2}}",

@@ -148,7 +148,7 @@ def test_normal_numbers_are_fresh_and_differ_between_nodes():
         ("Gather (n - Constant (1), w)", "1 of its indices are not from 0 to 3"),
         ("Gather (n, b)", "expected a parameter or a constant"),
         ("GatherPacked (Slice (0, 1, n) + Constant (1), w)", "1 of its indices are not below 4"),
-        ("Times (x, Slice (0, 2, x), inferInputRankToMap = -2)", "sum the product with ReduceElements"),
+        ("TransposeTimes (x, x, inferInputRankToMap = -2)", "sum the product with ReduceElements"),
         ("Pooling (b, 'max', (2:2), lowerPad = 2)", "would have no effect, since automatic padding is on"),
         ("TopK (b, 4)", "has no 4 elements along axis 1"),
         ("Padding (b, 1, (1:1))", "expected each to have one number for each axis"),
@@ -175,3 +175,10 @@ def test_errors(expression, message):
         network = network_of({"y": expression})
         network.evaluate(INPUTS, "y")
         network.gradients("y", INPUTS, ["w"])
+
+
+def test_a_product_can_sum_over_each_sequence():
+    network = build("a = Input {3:2} ; b = Input {2} ; y = Times (a, b, inferInputRankToMap = -2, tag = 'output')")
+    vectors = [matrices[:, :, 0] for matrices in INPUTS["x"]]
+    expected = [np.einsum("tkm,tk->m", *pair) for pair in zip(INPUTS["x"], vectors, strict=True)]
+    np.testing.assert_allclose(flat(network.evaluate({"a": INPUTS["x"], "b": vectors})["y"]), flat(expected), 1e-5)

@@ -20,8 +20,11 @@ from cntklite.builders.context import BuildContext
 from cntklite.builders.making import make_node
 from cntklite.core.errors import CntkError, Location, UnsupportedError, one_slip_from, quoted, suggestion
 from cntklite.network.network import Network
+from cntklite.nodes import ReduceElements, Times
 from cntklite.nodes.node import REGISTRY, ComputationNode
 from cntklite.nodes.parameters import LearnableParameter
+
+_EACH_SEQUENCE = -2  # as an axis, and as the inferInputRankToMap of a product that sums along it
 
 GROUP_OF_TAG = {
     "feature": "features",
@@ -65,6 +68,10 @@ class NodeFactory:
         settings = self._settings(node_class, record)
         axis = settings.pop("dynamicAxis") if _is_axis(settings.get("dynamicAxis")) else None
         check_log = self.context.log if self.context.only_checks else None
+        if node_class is Times and settings.get("inferInputRankToMap") == _EACH_SEQUENCE:
+            settings |= {"inferInputRankToMap": -1, "name": extended(path, "product")}
+            attached = [self._placed(make_node(Times, attached, settings, self.site, check_log))]
+            node_class, settings = ReduceElements, {"reductionOp": "Sum", "axis": _EACH_SEQUENCE}
         node = make_node(node_class, attached, settings | {"name": path}, self.site, check_log)
         if axis:
             self.dynamic_axes[node] = axis
@@ -77,7 +84,7 @@ class NodeFactory:
         for name in flattened(tag.force()) if tag else []:
             if name:
                 self.add_tag(node, expect(name, str, "tag"))
-        _refuse_misspelt_fields(node_class, record)
+        _refuse_misspelt_fields(REGISTRY[operation], record)
         return node
 
     def inputs_of(self, node: ComputationNode) -> tuple[ComputationNode, ...]:

@@ -22,9 +22,9 @@ _EVALUATIONS = _CRITERIA | dict.fromkeys(["ClassificationError", "ErrorPredictio
 
 
 class SimpleOptions:
-    def __init__(self, config: Section) -> None:
+    def __init__(self, config: Section, sizes: list[int] | None = None) -> None:
         self.config = config
-        self.sizes = config.integers("layerSizes", lowest=1)
+        self.sizes = sizes or config.integers("layerSizes", lowest=1)
         if len(self.sizes) < 2:
             raise config.error("layerSizes", "layerSizes has one size; expected at least an input's and an output's.")
         if len(self.sizes) > MAX_LAYERS:

@@ -19,6 +19,8 @@ from cntklite.system.files import encode, require_file
 
 
 class HTKLabels(LabelSource):
+    segments_class: type[Segments] = Segments
+
     def __init__(self, config: Section, dtype: DType, *, is_frame_mode: bool) -> None:
         super().__init__(config, dtype)
         self._is_list = config.has_own("mlfFileList") and not config.has_own("mlfFile")
@@ -57,7 +59,7 @@ class HTKLabels(LabelSource):
 
     def open(self) -> Table:
         states = self.state_names()
-        segments = Segments(self, {encode(state): index for index, state in enumerate(states)} or None)
+        segments = self.segments_class(self, {encode(state): index for index, state in enumerate(states)} or None)
         for path, named_at in self._label_files():
             segments.add_file(path, named_at)
         if not segments.keys:

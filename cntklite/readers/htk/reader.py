@@ -2,6 +2,7 @@
 
 from cntklite.config.section import Section
 from cntklite.core.types import DType
+from cntklite.readers.htk.binary_mlf import BinarySegments
 from cntklite.readers.htk.labels import HTKLabels
 from cntklite.readers.htk.script import HTKFeatures
 from cntklite.readers.speech.reader import SpeechReader
@@ -45,3 +46,7 @@ class HTKFeatureDeserializer(HTKFeatures):
 class HTKMLFDeserializer(HTKLabels):
     def __init__(self, config: Section, reader: SpeechReader) -> None:
         super().__init__(only_stream(config), reader.dtype, is_frame_mode=reader.is_frame_mode)
+
+
+class HTKMLFBinaryDeserializer(HTKMLFDeserializer):
+    segments_class = BinarySegments
