@@ -40,7 +40,7 @@ __all__ = [
 REDUCTIONS = ("sum", "max", "min", "prod")
 
 
-def apply(formula: str, first: Tensor, *others: Tensor | float) -> Tensor:
+def apply(formula: str, first: Tensor | float, *others: Tensor | float) -> Tensor:
     """Applies an elementwise formula to tensors and numbers, which broadcast against each other.
 
     Of one argument there are copy, negate, abs, sign, floor, reciprocal, sqrt, exp, log, sigmoid, tanh, relu, sin, cos,
@@ -50,7 +50,10 @@ def apply(formula: str, first: Tensor, *others: Tensor | float) -> Tensor:
 
     As in CNTK, reciprocal gives 0 at 0, sqrt gives 0 below 0, and log gives -85.1 below 1e-37.
     """
-    return first.program.apply(formula, first, *others)
+    for argument in (first, *others):
+        if isinstance(argument, Tensor):
+            return argument.program.apply(formula, first, *others)
+    raise TypeError(f"'{formula}' got no tensor; note that x == y is no tensor, unlike ops.apply(\"equal\", x, y)")
 
 
 def select(condition: Tensor, if_nonzero: Tensor | float, if_zero: Tensor | float) -> Tensor:
@@ -73,6 +76,8 @@ def reduce(kind: str, x: Tensor, shape: TensorShape, *, over_frames: bool = Fals
     The result has that shape: `reduce("sum", x, (1,))` is the sum of each sample. With `over_frames` the minibatch's
     samples are reduced too, and the result has no dynamic axis.
     """
+    if kind not in REDUCTIONS:
+        raise ValueError(f"there is no reduction '{kind}'; there are {', '.join(REDUCTIONS)}")
     if x.lends_order_to(x.shape) and not x.is_whole and len(shape) <= len(x.shape):
         order, wanted = x.storage_order, padded(shape, len(x.shape))
         stored = reduce(kind, x.transpose(order).whole(), tuple(wanted[k] for k in order), over_frames=over_frames)

@@ -114,8 +114,9 @@ class Program:
     def apply(self, formula: str, *arguments: Tensor | float) -> Tensor:
         """Records an elementwise formula. A copy is always whole."""
         if FORMULAS.get(formula) != len(arguments):
-            raise ValueError(f"there is no formula '{formula}' of {len(arguments)} arguments")
-        tensors = [value if isinstance(value, Tensor) else self.constant(value) for value in arguments]
+            known = ", ".join(name for name, count in FORMULAS.items() if count == len(arguments)) or "none"
+            raise ValueError(f"there is no formula '{formula}' of {len(arguments)} arguments; there are {known}")
+        tensors = [self._as_tensor(value) for value in arguments]
         shape = broadcast(*(tensor.shape for tensor in tensors))
         axis = next((tensor.axis for tensor in tensors if tensor.axis), None)
         if formula == "multiply":  # every gradient starts as a 1
@@ -202,6 +203,17 @@ class Program:
         part.instructions = [item for item in self.instructions if item.outputs[0].buffer.role is not Role.STATE]
         part.assignments, part.kept = [], {tensor.buffer for tensor in tensors}
         return part
+
+    def _as_tensor(self, value: Tensor | float) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, bool):
+            # Tensors are keys of dicts, so == says whether two are the same tensor. That must not pass for a mask.
+            raise TypeError(
+                f'found {value} in place of a tensor or a number; write ops.apply("equal", x, y) for x == y, '
+                'and ops.apply("not_equal", x, y) for x != y'
+            )
+        return self.constant(value)
 
     def _temporary_of(self, value: Tensor) -> Tensor:
         is_own = value.buffer.role is Role.TEMPORARY and value.is_whole and value.axis == value.buffer.axis

@@ -150,7 +150,10 @@ class Tensor:
 
     def slice(self, dimension: int, begin: int, end: int, step: int = 1) -> Tensor:
         shape, strides = list(self.shape), list(self.strides)
-        shape[dimension] = len(range(begin, end, step))
+        taken, present = range(begin, end, step), range(shape[dimension])
+        if taken and (taken[0] not in present or taken[-1] not in present):
+            raise ValueError(f"cannot slice from {begin} to {end} in dimension {dimension} of {self.shape}")
+        shape[dimension] = len(taken)
         strides[dimension] *= step
         offset = self.offset + begin * self.strides[dimension]
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
@@ -184,6 +187,15 @@ class Tensor:
     def __rtruediv__(self, other: float) -> Tensor:
         return self.program.apply("divide", other, self)
 
+    def __pow__(self, other: Tensor | float) -> Tensor:
+        return self.program.apply("power", self, other)
+
+    def __rpow__(self, other: float) -> Tensor:
+        return self.program.apply("power", other, self)
+
+    def __abs__(self) -> Tensor:
+        return self.program.apply("abs", self)
+
     def __neg__(self) -> Tensor:
         return self.program.apply("negate", self)
 
@@ -201,9 +213,13 @@ class Tensor:
 
     __radd__ = __add__
     __rmul__ = __mul__
+    __array_priority__ = 1  # so that a NumPy number on the left leaves the arithmetic to the tensor
 
     def _has_no_value(self, *_: object, **__: object) -> NoReturn:
         # A branch taken while recording would be frozen into every later minibatch.
-        raise TypeError("a symbolic tensor has no value while the Program is recorded; use ops.select to branch")
+        raise TypeError(
+            "a symbolic tensor has no value while the Program is recorded; "
+            "use ops.select to branch, and ops.apply in place of the functions of math and NumPy"
+        )
 
     __bool__ = __float__ = __int__ = __array__ = _has_no_value

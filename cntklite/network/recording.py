@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from cntklite.core.graph import ordered_components
-from cntklite.core.shape import broadcast
+from cntklite.core.shape import broadcast, covers
 from cntklite.core.types import DType
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
@@ -31,8 +31,7 @@ class Recording:
                 if source not in self.values:
                     self.values[source] = early[source] = self.program.temporary(source.shape, source.axis)
             value = node.ForwardProp(self.program, [self.values[source] for source in node.operands])
-            if value.axis and not node.axis:
-                raise ValueError(f"{node!r} has no dynamic axis, but its ForwardProp gave a tensor with one")
+            _check_value(node, value)
             self.values[node] = value.expand(node.shape, node.axis)
             if node in early:
                 self.program.define(early[node], self.values[node])
@@ -94,6 +93,16 @@ def nodes_after(sources: Sequence[ComputationNode], order: Sequence[ComputationN
             consumers[source].append(node)
     reached = {node for component in ordered_components(sources, consumers.__getitem__) for node in component}
     return [node for node in order if node in reached]
+
+
+def _check_value(node: ComputationNode, value: object) -> None:
+    """Tells the author of a node if its ForwardProp and its Validate disagree."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"the ForwardProp of {node!r} gave {value!r}; expected a tensor")
+    if value.axis and not node.axis:
+        raise ValueError(f"{node!r} has no dynamic axis, but its ForwardProp gave a tensor with one")
+    if not covers(node.shape, value.shape):
+        raise ValueError(f"the Validate of {node!r} set the shape {node.shape}, but its ForwardProp gave {value.shape}")
 
 
 def _summed_to(share: Tensor, node: ComputationNode) -> Tensor:

@@ -48,6 +48,11 @@ class ComputationNode:
     compares_samples: ClassVar[bool] = False  # whether its value changes where a sequence or a query is cut
     higher_is_better: ClassVar[bool] = False  # whether the best model is the one with the highest value of this node
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not hasattr(cls, "operation"):  # messages need a name even for a class that is not registered
+            cls.operation = cls.__name__
+
     def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
         self._start(name)
         if not isinstance(name, str) or "\0" in name:
@@ -252,7 +257,10 @@ def register(node_class: NodeClass) -> NodeClass:
     if "operation" not in vars(node_class):
         node_class.operation = node_class.__name__
     operations = [node_class.operation, *vars(node_class).get("old_operations", ())]
-    if taken := REGISTRY.keys() & operations:
-        raise CntkError(f"the operation {min(taken)} is registered already.")
+    for operation in operations:
+        known = REGISTRY.get(operation, node_class)
+        # Running a notebook's cell again, or reloading a module, defines the same class anew.
+        if (known.__module__, known.__qualname__) != (node_class.__module__, node_class.__qualname__):
+            raise CntkError(f"the operation {operation} is registered already.")
     REGISTRY.update(dict.fromkeys(operations, node_class))
     return node_class

@@ -26,15 +26,19 @@ parameter has none.
 |---|---|
 | `x.shape`, `x.size` | The dimensions of a sample, and its number of elements |
 | `x.axis` | The name of the dynamic axis, or `None` |
-| `x + y`, `x - y`, `x * y`, `x / y`, `-x` | Elementwise arithmetic. Either side may be a number. |
+| `x + y`, `x - y`, `x * y`, `x / y`, `x ** y`, `-x`, `abs(x)` | Elementwise arithmetic. Either side may be a number. |
 | `x < y`, `x <= y`, `x > y`, `x >= y` | 1 where the comparison holds, and 0 elsewhere. |
 | `x.reshape(shape)` | The same elements in another shape |
-| `x.slice(dimension, begin, end, step=1)` | A range along one dimension, without `end` |
+| `x.slice(dimension, begin, end, step=1)` | A range along one dimension, without `end`. It must lie inside `x`. |
 | `x.transpose(order)` | A tensor whose dimension `k` is dimension `order[k]` of `x` |
 | `x.expand(shape, axis)` | `x` broadcast to `shape`, and along the dynamic axis `axis` unless that is `None` |
 
 Broadcasting works as in CNTK. Shapes are aligned at their first dimensions, and a tensor without a dynamic axis is
-repeated for every sample. To compare for equality, use `ops.apply("equal", x, y)`.
+repeated for every sample.
+
+`x == y` does not compare elements: it tells whether two tensors are the same one. Use `ops.apply("equal", x, y)`.
+NumPy's functions do not take tensors either, so write `ops.apply("exp", x)` for `np.exp(x)`. To combine two conditions,
+multiply them for *and*, and take their `maximum` for *or*.
 
 ## Functions
 """
