@@ -15,7 +15,7 @@ from cntklite.nodes.parameters import ValueHolder
 
 @register
 class EpochAccumulator(ComputationNode):
-    """The mean of the input's samples so far in an epoch or a test, and elsewhere of those in the minibatch.
+    """The mean of the input's samples so far in an epoch or a test. Outside those, it is the minibatch's mean.
 
     A figure that depends on the data only through such nodes is logged as its last value.
     """

@@ -72,10 +72,11 @@ class ClassificationError(Criterion):
 
 @register
 class NDCG1Eval(QueryCriterion):
-    """100 x samples x the mean over queries of the top-scored row's gain over the query's best gain.
+    """The mean NDCG@1 of the queries in percent, multiplied by the number of samples.
 
-    A query is a run of rows whose ids truncate to the same integer. Tied scores go to the lower gain, and a query
-    with no gain above 0 counts as 0. A NaN among the scores or the gains makes the result NaN.
+    A query's NDCG@1 is the gain of its top-scored row, divided by its best gain. A query is a run of rows whose ids
+    truncate to the same integer. Tied scores go to the lower gain, and a query with no gain above 0 counts as 0. A NaN
+    among the scores or the gains makes the result NaN.
     """
 
     higher_is_better = True
@@ -87,11 +88,11 @@ class NDCG1Eval(QueryCriterion):
 
 @register
 class EditDistanceError(RatioCriterion):
-    """Edits x samples / the first input's tokens, over the minibatch. A sample's token is its largest element.
+    """The minibatch's edits, divided by the first input's number of tokens and multiplied by the number of samples.
 
-    `squashInputs` merges repeated tokens, and then `tokensToIgnore` drop out. The penalties choose the alignment,
-    whose edits count 1 each. A NaN makes the result NaN. The two inputs' sequences must be equally long: pad the
-    shorter with a token that `tokensToIgnore` lists.
+    A sample's token is the position of its largest element. `squashInputs` merges repeated tokens, and then
+    `tokensToIgnore` drop out. The penalties choose the alignment, whose edits count 1 each. A NaN makes the result NaN.
+    The two inputs' sequences must be equally long: pad the shorter with a token that `tokensToIgnore` lists.
     """
 
     input_names = ("leftInput", "rightInput")
@@ -122,9 +123,10 @@ class EditDistanceError(RatioCriterion):
 
 @register
 class OneHot(ComputationNode):
-    """Adds a dimension of `numClass` with a 1 at each index. Fractions truncate, and other values give zeros.
+    """Adds a dimension of `numClass` with a 1 at each index. Fractions are dropped.
 
-    `axis` is the new dimension's place in config order, from 0, or from the end if negative: -1 appends it.
+    An index outside the classes gives only zeros. `axis` is the new dimension's place in config order, from 0, or from
+    the end if negative: -1 appends it.
     """
 
     input_names = ("x",)

@@ -77,7 +77,10 @@ class _Choice(NamedTuple):
 
 @register
 class ClassBasedCrossEntropyWithSoftmax(Criterion):
-    """-log P(class) - log P(word | class). A label is the word, its class, and that class's first word and end."""
+    """-log P(class) - log P(word | class).
+
+    A label is four numbers: the word, its class, the class's first word, and one past its last.
+    """
 
     input_names = ("labelClassDescriptorVectorSequence", "mainInputInfo", "mainWeight", "classLogProbsBeforeSoftmax")
     is_cross_entropy = True

@@ -19,7 +19,11 @@ _SUMS_EACH_SEQUENCE = -2
 
 @register
 class Times(ComputationNode):
-    """A matrix product. The left input's first `outputRank` dimensions stay; its others meet the right's first."""
+    """A matrix product.
+
+    The result keeps the left input's first `outputRank` dimensions. Its other dimensions must match the right input's
+    first ones, and are summed over.
+    """
 
     input_names: ClassVar[tuple[str, ...]] = ("x", "y")
     transposes: ClassVar[bool] = False

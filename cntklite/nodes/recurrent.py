@@ -77,7 +77,10 @@ class DelayedValue(ComputationNode):
 
 @register
 class PastValue(DelayedValue):
-    """The input `timeStep` steps earlier in its sequence. Before the start, an optional second input or a default."""
+    """The input `timeStep` steps earlier in its sequence.
+
+    Before the sequence starts, it is the optional second input, or else `defaultHiddenActivation`.
+    """
 
     old_operations = ("Delay",)
     direction = -1
@@ -85,6 +88,9 @@ class PastValue(DelayedValue):
 
 @register
 class FutureValue(DelayedValue):
-    """The input `timeStep` steps later in its sequence. Past the end, an optional second input or a default."""
+    """The input `timeStep` steps later in its sequence.
+
+    Past the sequence's end, it is the optional second input, or else `defaultHiddenActivation`.
+    """
 
     direction = 1

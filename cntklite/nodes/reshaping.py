@@ -58,7 +58,10 @@ class SameElements(ComputationNode):
 
 @register
 class Reshape(SameElements):
-    """Replaces the dimensions from `beginAxis` up to `endAxis` (0: all) by `shape`, which may have one 0."""
+    """Replaces the dimensions from `beginAxis` up to `endAxis` by `shape`. By default it replaces them all.
+
+    One dimension of `shape` may be 0, and is then inferred.
+    """
 
     begin_axis = Setting("beginAxis", integer("i", 0), 0)
     end_axis = Setting("endAxis", integer("i", 0), 0)

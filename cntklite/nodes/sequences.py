@@ -86,7 +86,10 @@ class WholeSequenceNode(ComputationNode):
 
 @register
 class Where(WholeSequenceNode):
-    """For each sequence, the steps at which the condition is 1, on a new axis. 2 repeats a step, and 0.5 skips half."""
+    """For each sequence, the steps at which the condition is 1, on a new axis.
+
+    A condition of 2 takes its step twice, and a run of 0.5 takes every second step.
+    """
 
     input_names = ("cond",)
     axis_name = Setting("dynamicAxisName", TEXT, "WhereNodeAxis", since=11)
@@ -160,7 +163,10 @@ def _columns(target_axis: str, axis: str, layouts: dict[str, MBLayout], steps: A
 
 @register
 class GatherPacked(WholeSequenceNode):
-    """The frames of the data that the indices name. Of data with no axis, its slices along the last dimension."""
+    """The frames of the data that the indices name.
+
+    If the data has no dynamic axis, the indices name its slices along the last dimension.
+    """
 
     input_names = ("indexSequence", "sourceData")
 

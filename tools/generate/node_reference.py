@@ -18,8 +18,9 @@ is a class in [`cntklite.nodes`](../guides/python.md#building-a-graph), an opera
 function. Where [BrainScript's library](brainscript.md#library) defines a function of that name, configs get that one.
 
 Shapes are in config order: the first dimension is the one that changes fastest in memory, which is the reverse of
-NumPy's order. In formulas, a and b are the first and the second input, and x or z is the only one. An input called `_`
-has that name in CNTK's library. A criterion's value is a total, which the log divides by the number of samples.
+NumPy's order. In formulas, a and b are the first and the second input, and a lone input is x or z. The inputs have
+the names that CNTK's library gives them, even where that is just `_`. A criterion's value is a total, which the
+log divides by the number of samples.
 """
 
 FAMILIES = {
