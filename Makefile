@@ -8,7 +8,7 @@ BUILD_INPUTS = setup.cfg setup.py pyproject.toml $(shell find cntklite -name '*.
 # Only a real GPU can use cuBLAS, which is a large download.
 GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
 
-.PHONY: example test test-gpu gpu-wheels lint conformance docs clean
+.PHONY: example test test-gpu gpu-wheels wheels test-platforms test-platforms-quick lint conformance docs clean
 
 example: $(VENV)/.installed
 	$(BIN)/cntklite configFile=configs/digits.cntk
@@ -22,6 +22,16 @@ test-gpu: $(VENV)/.gpu
 	$(BIN)/python tools/gpu/run_tests.py
 
 gpu-wheels: $(VENV)/wheels/.built
+
+wheels: $(VENV)/.builders
+	$(BIN)/python tools/platforms/build_wheels.py
+
+test-platforms: $(VENV)/.builders $(VENV)/.installed
+	$(BIN)/python tools/platforms/run_tests.py
+
+# Zig takes over a minute to prepare for Windows, so the quick part tries only Arm.
+test-platforms-quick: $(VENV)/.builders $(VENV)/.installed
+	$(BIN)/python tools/platforms/run_tests.py --only arm --tests
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -37,7 +47,7 @@ docs: $(VENV)/.installed
 	$(BIN)/python tools/generate/ops_reference.py > docs/reference/ops.md
 
 clean:
-	rm -rf $(VENV) build output *.egg-info
+	rm -rf $(VENV) build dist .venv-platforms output *.egg-info
 	find cntklite -name '*.so' -delete
 
 $(BIN)/python:
@@ -50,6 +60,10 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 $(VENV)/.tools: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.builders: setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet build 'setuptools>=70.1' 'ziglang>=0.17,<0.18'
+	touch $@
 
 $(VENV)/wheels/.built: tools/gpu/build_wheels.py tools/gpu/requirements.txt | $(BIN)/python
 	rm -rf $(@D)

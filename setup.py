@@ -93,11 +93,11 @@ class BuildLibraries(build_ext):
         objects = [str(folder / f"{Path(source).stem}.o") for source in ext.sources]
         for source, compiled in zip(ext.sources, objects, strict=True):
             run(*COMPILER, *ext.extra_compile_args, *users_flags, "-c", source, "-o", compiled)
-        flags = ["-O3", "-s"] if LINKER is ZIG else ["-pthread", *users_flags]
+        flags = ["-O3", "-s"] if LINKER is ZIG else ["-pthread"]
         if "linux" in TRIPLE and LINKER is ZIG:
             flags.append("-Wl,-z,defs")  # or a function that the older C library lacks would fail only when loaded
         linked = folder / target.name  # since Zig leaves other files beside it
-        run(*LINKER, "-shared", *flags, *objects, "-lm", "-o", str(linked))
+        run(*LINKER, "-shared", *flags, *users_flags, *objects, "-lm", "-o", str(linked))
         shutil.move(linked, target)
 
 

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ DATA = ROOT / "tests" / "data"
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="CNTK's reference material in ../shared is absent")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's modes, pipes, fork or letter case")
 
 # The oracle: every instruction as it was recorded, each result in a buffer of its own.
 PLAIN = Backend(None, share_buffers=False, fuse=False)

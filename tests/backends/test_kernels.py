@@ -20,7 +20,7 @@ from cntklite.matrix import ops
 from cntklite.matrix.instructions import FORMULAS, Op
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import SparseParts
-from tests.support import C_BUILDS, PLAIN, assert_close, tolerance_for
+from tests.support import C_BUILDS, PLAIN, assert_close, needs_posix, tolerance_for
 
 dtypes = st.sampled_from([np.dtype(np.float32), np.dtype(np.float64)])
 seeds = st.integers(0, 2**32)
@@ -181,6 +181,7 @@ def test_callers_on_several_threads_share_the_team():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_posix
 def test_the_team_survives_fork():
     call = threaded_product()
     call()
@@ -196,6 +197,6 @@ def test_the_callers_denormals_come_back():
 
 
 def test_the_default_is_c_on_every_core():
-    cores = len(os.sched_getaffinity(0))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     assert select_backend("cpu") == Backend(instruction_sets()[0], cores)
     assert [select_backend(-1, count).threads for count in (5, -1, -1000)] == [5, max(1, cores - 1), 1]

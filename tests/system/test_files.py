@@ -7,7 +7,7 @@ import pytest
 
 from cntklite import CntkError
 from cntklite.system.files import atomic_write, input_path, write_stdout
-from tests.support import write
+from tests.support import needs_posix, write
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else():
@@ -21,7 +21,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else():
 
 def test_a_path_that_cannot_be_written_is_named():
     write("file", "")
-    with pytest.raises(CntkError, match="cannot write 'file/model'"), atomic_write(Path("file/model")):
+    with pytest.raises(CntkError, match=r"cannot write 'file.model'"), atomic_write(Path("file/model")):
         pass
 
 
@@ -34,6 +34,7 @@ def mode(path):
     return Path(path).stat().st_mode & 0o777
 
 
+@needs_posix
 def test_links_and_pipes_are_written_through():
     Path("link").symlink_to(write("served/file", "old"))
     Path("dangling").symlink_to("later/file")
@@ -45,6 +46,7 @@ def test_links_and_pipes_are_written_through():
     assert Path("link").is_symlink() and Path("dangling").is_symlink() and Path("pipe").is_fifo()
 
 
+@needs_posix
 def test_a_file_that_is_open_already_is_added_to():
     with write("redirected", "before ").open("ab") as file:
         rewrite(f"/dev/fd/{file.fileno()}")
@@ -52,12 +54,14 @@ def test_a_file_that_is_open_already_is_added_to():
 
 
 @pytest.mark.parametrize("old_mode", [0o600, 0o640, 0o664])
+@needs_posix
 def test_a_file_that_is_written_again_keeps_its_mode(old_mode):
     write("file", "old").chmod(old_mode)
     rewrite("file")
     assert mode("file") == old_mode
 
 
+@needs_posix
 def test_a_copy_is_as_private_as_its_source_or_the_sources_folder():
     write("secret", "").chmod(0o600)
     write("closed/file", "").parent.chmod(0o700)
@@ -86,6 +90,7 @@ def test_standard_output_gets_the_end_of_a_short_write(monkeypatch):
     assert sys.stdout.buffer.getvalue() == b"predictions"
 
 
+@needs_posix
 def test_another_letter_case_is_found_only_if_it_is_the_only_one():
     for name in ("Data/Rows.txt", "Data/a", "Data/A.x", "Data/a.X"):
         write(name, "")

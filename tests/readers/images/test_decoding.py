@@ -135,7 +135,7 @@ def test_a_reader_names_each_image_file_and_container_once():
         archive.write("pictures/0.png", "a.png")
     write("map.txt", "pictures/0.png\t0\nmore.zip@/a.png\t0\n" * 2)
     job = job_for(f"reader = [ deserializers = ( {deserializer()} ) ]")
-    assert list(map(str, job.reader(job.root, "train").named_files())) == ["pictures/0.png", "more.zip"]
+    assert [path.as_posix() for path in job.reader(job.root, "train").named_files()] == ["pictures/0.png", "more.zip"]
 
 
 def test_a_photo_with_broken_tags_is_left_as_it_is():
@@ -182,7 +182,7 @@ def test_a_file_past_the_limit_is_not_read(monkeypatch):
 def test_without_pillow_a_config_is_checked_and_reading_says_what_to_install(monkeypatch, capsys):
     write_images([IMAGE])
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    with pytest.raises(CntkError, match=r"needs Pillow.*cntklite\[image\]"):
+    with pytest.raises(CntkError, match=r"needs Pillow.*pip install Pillow"):
         read(composite(deserializer(scale(2, 2))))
     network = "BrainScriptNetworkBuilder = { x = Input {3:2:2} ; z = ReduceSum (x, tag = 'output') }"
     reader = f"reader = [ deserializers = ( {deserializer(scale(2, 2))} ) ]"

@@ -11,7 +11,7 @@ import pytest
 
 from cntklite import CntkError
 from tests.readers.images.support import assert_images, composite, deserializer, encoded, minibatches, noise, read
-from tests.support import job_for, write
+from tests.support import job_for, needs_posix, write
 
 NAMES = ["pics/a.png", "pics/My Cats/b 2.png", "pics/élan@2x.png"]
 IMAGES, LABELS = [noise(2, 3, seed) for seed in range(3)], [7, 0, 12]
@@ -76,6 +76,7 @@ def test_three_dots_stand_for_the_map_files_folder():
         read(reader_of(CLEAN.replace("pics/", ""), "pics/map.txt"))
 
 
+@needs_posix
 def test_names_that_differ_only_in_case_are_not_guessed_between():
     write("pics/A.png", encoded(IMAGES[1]))
     assert_images(read(reader_of("PICS/a.png\t0\nPICS/A.png\t0"))[0], IMAGES[:2])

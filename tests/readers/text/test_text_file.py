@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cntklite import CntkError
 from cntklite.readers.api.data_reader import DataReader
 from cntklite.readers.text import text_file as text
-from tests.support import PRECISIONS, write
+from tests.support import PRECISIONS, needs_posix, write
 
 pytestmark = pytest.mark.usefixtures("parser")
 
@@ -71,6 +71,7 @@ def test_a_file_may_be_compressed_whatever_its_name(data, pack):
     assert table(2).tolist() == [[1, 2], [3, 4]]
 
 
+@needs_posix
 def test_a_pipe_is_read():
     os.mkfifo("data")
     writer = threading.Thread(target=write, args=("data", "1 2\n3 4\n"))

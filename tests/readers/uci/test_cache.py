@@ -12,7 +12,8 @@ from cntklite import CntkError
 from cntklite.readers.api.data_reader import DataReader
 from cntklite.readers.uci import cache
 from cntklite.readers.uci import reader as uci
-from tests.support import DATA, write
+from cntklite.system.host import host
+from tests.support import DATA, needs_posix, write
 
 CONFIG = """
 readerType = UCIFastReader ; file = trees.txt ; writerType = BinaryReader
@@ -67,6 +68,7 @@ def test_a_cache_of_version_2_is_read():
     assert read_without_parsing(ONE_FILE) == EXPECTED
 
 
+@needs_posix
 def test_a_cache_and_a_label_map_are_as_private_as_the_data():
     Path("trees.txt").chmod(0o600)
     Path("labels.txt").unlink()
@@ -137,8 +139,7 @@ def test_no_damage_changes_the_result():
     good, reader = CACHE.read_bytes(), DataReader(CONFIG, ONE_FILE)
     flipped = [good[:at] + bytes([good[at] ^ 0x40]) + good[at + 1 :] for at in [*range(0, 160, 3), -40]]
     for damaged in [*flipped, *(good[:size] for size in (0, 10, 70, -1)), good + b"\0"]:
-        CACHE.unlink()
-        write(CACHE, damaged)
+        host.replace_file(write("damaged", damaged), CACHE)  # the reader has the old one open
         reader.SetLabelMapping("labels", {0: "oak", 1: "elm"})  # which makes it load again
         reader.StartMinibatchLoop(9)
         assert (reader.GetData("features").tolist(), reader.GetData("labels").argmax(1).tolist()) == EXPECTED
