@@ -15,6 +15,7 @@ import pytest
 import cntklite
 from cntklite import CntkError
 from cntklite.system import interruption
+from cntklite.system.host import host
 from cntklite.system.ranks import Ranks
 from cntklite.training.trainer import Trainer
 from tests.formats.trailers import without_trailer
@@ -186,14 +187,14 @@ def test_a_released_run_that_was_replacing_a_finished_one_goes_on():
 )
 def test_a_kill_between_any_two_files_changes_nothing(sgd, monkeypatch):
     arguments = job("out", f"{sgd} ; saveBestModelPerCriterion = true", NOISY, VALIDATED)
-    moments, replace = [], Path.replace
+    moments, replace = [], host.replace_file
 
     def copying_replace(path, target):
         moments.append(shutil.copytree("out", f"moment-{len(moments)}"))
         return replace(path, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", copying_replace)
+        patch.setattr(host, "replace_file", copying_replace)
         cntklite.run(*arguments)
     expected = {name: data for name, data in files_in("out").items() if not name.endswith(".ckp")}
     assert len(moments) >= 8

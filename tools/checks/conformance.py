@@ -3,6 +3,7 @@
 python tools/checks/conformance.py [--all]
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +20,11 @@ EXPECTED_FAILURES = {
     "Speech/LSTM_CTC": "the config has 133 labels, and the log is of one with 132",
     "Speech/DNN/SequenceTraining": "refused: SequenceWithSoftmax",
     "Speech/DNN/SequenceTrainingNewReader": "refused: LatticeSequenceWithSoftmax",
+    **dict.fromkeys(
+        ["SVD/Regex", "SVD/RatioFile"],
+        "CNTK's Mean is rounded to float even with doubles, which moves the training before the SVD; "
+        "tests/actions/test_svd.py matches both logs from CNTK's mean",
+    ),
     "init-loses-most-rows": "it counts the rows in copies of the table, which `init` does not make; "
     "tests/subcommands/init/test_init.py counts the rows that are trained on",
 }
@@ -26,6 +32,7 @@ EXPECTED_FAILURES = {
 LONG = ["Examples/LanguageUnderstanding/ATIS/BrainScript/ATIS", "Tutorials/SLUHandsOn/SLUHandsOn_Solution[134]"]
 # The longest come first, so that both queues end together.
 SELECTIONS = [
+    ["run", "--tier", "5"],
     ["run", "--tier", "1", "2"],
     ["build"],
     ["run", "--tier", "3", "4"],
@@ -38,7 +45,8 @@ def outcomes(selection: list[str], left_out: list[str]) -> dict[str, bool]:
     """Runs the selected cases, and returns whether each passed."""
     command = [sys.executable, SHARED / "conformance.py", *selection, "--only", f"^(?!({'|'.join(left_out)})$)"]
     start = time.monotonic()
-    report = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # each queue has one core, and results do not depend on threads
+    report = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True, env=environment).stdout
     print(f"== {' '.join(selection)} ({time.monotonic() - start:.0f} s)\n{report}", end="", flush=True)
     return parse_report(report)
 

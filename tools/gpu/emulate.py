@@ -2,7 +2,7 @@
 
     python tools/gpu/emulate.py [--reversed] [--sanitized] COMMAND...
 
-cntklite and pycuda run unchanged, and find one GPU called "CUDA emulator". See docs/guides/gpu.md.
+cntklite and pycuda run unchanged, and find one GPU called "CUDA emulator". See docs/internals/gpu-backend.md.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""Slow, obvious NumPy: the oracle for every fast path, and the fallback where nothing could be compiled."""
+"""Slow, obvious NumPy: the oracle for every fast path."""
