@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,8 +17,13 @@ TERMINATION_SIGNAL = signal.SIGTERM
 
 read_at = os.pread
 replace_file = os.replace
-split_command = shlex.split
 yield_core = os.sched_yield
+
+
+def split_command(text: str) -> list[str]:
+    import shlex  # few jobs need it
+
+    return shlex.split(text)
 
 
 def prepare_standard_streams() -> None:

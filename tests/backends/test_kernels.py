@@ -182,6 +182,7 @@ def test_callers_on_several_threads_share_the_team():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @needs_posix
+@pytest.mark.skipif("QEMU_LD_PREFIX" in os.environ, reason="qemu 7 aborts when a forked child starts a thread")
 def test_the_team_survives_fork():
     call = threaded_product()
     call()
