@@ -51,10 +51,13 @@ def here(*arguments: str) -> str:
     return done.stdout + done.stderr
 
 
-def check_example(system: System, expected: str) -> None:
+def check_kernels(system: System) -> None:
     version = system.run("-m", "cntklite", "--version", folder=FOLDER)
     wanted = "instruction set: portable" if system is ARM else here("-m", "cntklite", "--version").splitlines()[-1]
     require(wanted in version, f"{system.name} has the C kernels with the {wanted}", version)
+
+
+def check_example(system: System, expected: str) -> None:
     log = system.run(*DIGITS, f"outputDir={system.name}", folder=FOLDER)
     require(has_figures(log, expected), f"{system.name} trains the example to this machine's figures", log)
 
@@ -111,7 +114,9 @@ def main() -> None:
     expected = here(*DIGITS)
     for system in systems:
         system.install(with_tests=bool(system.launcher and options.tests))
-        check_example(system, expected)
+        check_kernels(system)
+        if options.tests:  # a quick run has the figures of the resumed training
+            check_example(system, expected)
         check_kill(system, expected)
     for writer, reader in permutations([system for system in systems if system is not NEWEST_PYTHON], 2):
         check_exchange(writer, reader, expected)
