@@ -266,3 +266,13 @@ def test_the_exact_figure_of_a_weighted_logistic_is_the_weighted_mean(device):
     weighted = nodes.Logistic(*(nodes.Input(1) for _ in range(3)))
     assert exact_figure(weighted, minibatches, device) == pytest.approx(expected)
     assert value(nodes.Logistic, *minibatches[2], device=device) == 0
+
+
+@DEVICES
+@pytest.mark.parametrize(("other", "errors"), [(-np.inf, 0), (np.inf, 0), (3e38, 0), (np.nan, np.nan)])
+def test_among_many_scores_only_a_nan_makes_the_top_n_error_nan(device, other, errors):
+    labels, z = nodes.Input(100), nodes.Input(100)
+    network = Network(nodes.ClassificationError(labels, z, topN=3, name="errors"), device=device)
+    scores = np.zeros((1, 100))
+    scores[0, [5, 40]] = 1, other
+    np.testing.assert_equal(network.evaluate({labels: np.eye(100)[[5]], z: scores})["errors"], [errors])

@@ -63,9 +63,11 @@ EXPORT void kernel_argmax(const Call *call)
 
 enum { STRIDE = 2 * LANES, PER_CACHE_LINE = 64 / sizeof(real), PREFETCH_DISTANCE = 32 * PER_CACHE_LINE };
 
-/* For each lane, how many scores were ahead, and whether any was NaN. */
+/* For each lane, how many scores were ahead, and a sum of their products. A NaN reaches that sum at the cost of one
+ * instruction. Infinities can make it NaN too, so it only says that the row must be searched. */
 typedef struct {
-    mask ahead, has_nan;
+    mask ahead;
+    vector products;
 } Counts;
 
 /* Without the prefetch, looking for NaNs slows a row that comes from memory by a fifth. */
@@ -75,7 +77,7 @@ ALWAYS_INLINE void count_stride(Counts *counts, const real *scores, real own, bo
         __builtin_prefetch(scores + PREFETCH_DISTANCE + line);
     const vector low = *(const vector *)scores, high = *(const vector *)(scores + LANES);
     counts->ahead -= ties_are_ahead ? (low >= own) + (high >= own) : (low > own) + (high > own);
-    counts->has_nan |= (low != low) | (high != high);
+    counts->products += low * high;
 }
 
 /* How many scores beat the one at `position`, or equal it and come earlier. NaN if any score is. */
@@ -85,22 +87,22 @@ static real rank_of(const real *scores, int64_t count, int64_t position)
     const int64_t own_stride = position - position % STRIDE;
     Counts counts = {0};
     int64_t index = 0;
-    real_bits ahead = 0, has_nan = 0;
+    real_bits ahead = 0, may_have_nan = 0;
     for (; index < own_stride; index += STRIDE)
         count_stride(&counts, scores + index, own, true);
     for (; index + STRIDE <= count; index += STRIDE)
         count_stride(&counts, scores + index, own, false);
     for (; index < count; index++) {
         ahead += scores[index] > own;
-        has_nan |= scores[index] != scores[index];
+        may_have_nan |= scores[index] != scores[index];
     }
     for (index = own_stride; index < position; index++)
         ahead += scores[index] == own;
     for (int lane = 0; lane < LANES; lane++) {
         ahead += counts.ahead[lane];
-        has_nan |= counts.has_nan[lane];
+        may_have_nan |= counts.products[lane] != counts.products[lane];
     }
-    return has_nan ? NAN : (real)ahead;
+    return may_have_nan && isnan(maximum(scores, count)) ? NAN : (real)ahead;
 }
 
 static void rank_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)
