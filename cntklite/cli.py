@@ -1,5 +1,6 @@
 """The `cntklite` command. Nothing else in the package ends the process."""
 
+import gc
 import signal
 import sys
 from types import FrameType
@@ -48,6 +49,7 @@ def main() -> int:
     host.prepare_standard_streams()
     if not is_launched():  # a launcher ends its ranks itself, and none may wait for another then
         signal.signal(host.TERMINATION_SIGNAL, _stop)
+    gc.freeze()  # what the imports made stays alive, so collections need not search it, least of all at exit
     try:
         if arguments == ["--version"]:
             print(_version())
