@@ -32,6 +32,14 @@ def test_a_released_model_with_one_hot_opens():
     assert model.evaluate({"ids": [[2, 0]]})["hot"].tolist() == [[[0, 0, 1], [1, 0, 0]]]
 
 
+def test_a_released_model_with_a_ranker_and_a_decoder_gives_that_releases_values():
+    model = cntklite.load_model(DATA / "ranking-and-decoding.dnn")
+    query = {"gains": [2, 1, 0], "scores": [0, 1, 2], "queries": [7, 7, 7]}
+    assert model.evaluate(query, ["rank"])["rank"] == pytest.approx([114.02813])
+    sequence = {"labels": [np.eye(2)[[0, 0, 0, 1]]], "z": [np.array([[3, 0], [0, 0.5], [3, 0], [0, 3]])]}
+    assert model.evaluate(sequence, ["path"])["path"][0].argmax(axis=1).tolist() == [0, 0, 0, 1]
+
+
 @pytest.mark.parametrize(("state", "saved"), [(cntklite.nodes.Input, 0), (cntklite.nodes.Parameter, 0.25)])
 def test_a_delay_whose_initial_states_are_data_is_saved_as_cntk_requires(state, saved):
     delay = cntklite.nodes.PastValue(cntklite.nodes.Input(2), state(2), defaultHiddenActivation=0.25, name="delay")
