@@ -30,12 +30,12 @@ LARGE_TILES, SMALL_TILES = Tiling(64, 64, 16), Tiling(16, 16, 128)
 FLAT_TILES = Tiling(16, 64, 32)  # for convolutions, which have many places but may have few maps
 
 
-def _operand_parameters(count: int, rank: int) -> str:
+def operand_parameters(count: int, rank: int) -> str:
     strides = [[f"Index x{number}_stride{dimension}" for dimension in range(rank)] for number in range(count)]
     return ",\n    ".join(", ".join([f"real *x{number}", *strides[number]]) for number in range(count))
 
 
-def _statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor, str]) -> str:
+def statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor, str]) -> str:
     """Returns the code of a map at the position (at0, at1, ...). Its operands are `loads` and then its outputs."""
 
     def element(number: int) -> str:
@@ -64,12 +64,12 @@ def map_source(item: Map, rank: int) -> str:
     return f"""#include "map.cuh"
 
 extern "C" __global__ void map(const Range *frames, Index frame_size,{sizes}
-    {_operand_parameters(len(item.inputs) + len(item.outputs), rank)})
+    {operand_parameters(len(item.inputs) + len(item.outputs), rank)})
 {{
     FOR_EACH(element, frames->begin * frame_size, frames->end * frame_size) {{
         Index rest = element;
         {position}Index at{rank - 1} = rest;
-        {_statements(item, item.inputs, rank, {})}
+        {statements(item, item.inputs, rank, {})}
     }}
 }}
 """
@@ -82,12 +82,12 @@ def product_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: 
 extern "C" __global__ void product(const Range *frames, Index rows, Index columns, Index terms, Index sums_frames,
     const real *left, Index left_line_stride, Index left_term_stride,
     const real *right, Index right_line_stride, Index right_term_stride,
-    {_operand_parameters(len(loads) + len(epilogue.outputs), 2)})
+    {operand_parameters(len(loads) + len(epilogue.outputs), 2)})
 {{
     Range wanted = sums_frames ? Range{{0, columns}} : Range{{frames->begin * columns, frames->end * columns}};
     multiply({{left, left_line_stride, left_term_stride}}, {{right, right_line_stride, right_term_stride}},
              rows, wanted, sums_frames ? terms * frames->end : terms, [=](Index at0, Index at1, real value) {{
-        {_statements(epilogue, loads, 2, {product: "value"})}
+        {statements(epilogue, loads, 2, {product: "value"})}
     }});
 }}
 """
@@ -100,10 +100,10 @@ def convolution_source(epilogue: Map, product: Tensor, loads: list[Tensor], tili
     return f"""{tiling.including("convolution.cuh")}
 
 extern "C" __global__ void convolve(const Range *frames, const real *image, const real *weights, Convolution sizes,
-    {_operand_parameters(len(loads) + len(epilogue.outputs), 2)})
+    {operand_parameters(len(loads) + len(epilogue.outputs), 2)})
 {{
     convolve_patches<{str(is_back).lower()}>(*frames, sizes, image, weights, [=](Index at0, Index at1, real value) {{
-        {_statements(epilogue, loads, 2, {product: "value"})}
+        {statements(epilogue, loads, 2, {product: "value"})}
     }});
 }}
 """
