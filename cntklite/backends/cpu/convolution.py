@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cntklite.backends.cpu.image_structures import CONVOLUTION_PASS, WINOGRAD_PATCHES
 from cntklite.backends.shared.geometry import SETTINGS
-from cntklite.backends.shared.structures import CONVOLUTION_PASS, WINOGRAD_PATCHES
 from cntklite.core.types import CACHE_LINE, Array
 from cntklite.matrix.image_ops import SlidingWindow
 from cntklite.matrix.instructions import Instruction, Op, Product, matrix_strides
