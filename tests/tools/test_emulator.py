@@ -9,12 +9,28 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.gpu_tools
 
-KERNEL = """extern "C" __global__ void rotate(float *values)
+KERNEL = """#include "pack.cuh"
+extern "C" __global__ void __launch_bounds__(THREADS) rotate(float *values)
 {
     __shared__ float shared[256];
-    shared[threadIdx.x] = threadIdx.x;
+    __shared__ unsigned finished;
+    int lane = threadIdx.x % 32;
+    shared[threadIdx.x] = __shfl_xor_sync(0xFFFFFFFF, threadIdx.x ^ 5, 5);
     __syncthreads();
-    values[threadIdx.x] = shared[threadIdx.x < 255 ? threadIdx.x + 1 : 255];
+    float next = shared[threadIdx.x < 255 ? threadIdx.x + 1 : 255];
+    if (lane < 8) {
+        next += __shfl_down_sync(0xFF, lane, 1, 4) - (lane % 4 < 3 ? lane + 1 : lane);
+        next += __shfl_up_sync(0xFF, lane, 2) - (lane < 2 ? lane : lane - 2);
+        next += __shfl_sync(0xFF, 1.0 * lane, 5, 4) - (lane / 4 * 4 + 1);
+    }
+    values[threadIdx.x] = next;
+    __syncwarp();
+    Pack<4> four = load_pack<4>(values + threadIdx.x / 4 * 4);
+    __syncwarp(0xFFFFFFFF);
+    values[threadIdx.x] = four.at[0] + four.at[3] > 0 ? four.at[lane % 4] : 0;
+    __threadfence();
+    if (threadIdx.x == 0)
+        atomicInc(&finished, 0);
 }"""
 
 HOST = """
@@ -33,11 +49,28 @@ assert result == [*range(1, 256), 255], "wrong result"
 
 FAULTS = {
     "missing-barrier": ("__syncthreads();", "", [], "wrong result"),
-    "divergent-barrier": ("__syncthreads();", "if (threadIdx.x) __syncthreads();", [], "only some threads"),
+    "divergent-barrier": ("__syncthreads();", "if (threadIdx.x >= 32) __syncthreads();", [], "only some threads"),
+    "different-barriers": (
+        "__syncthreads();",
+        r"if (lane) __syncthreads();\n else __syncthreads();",
+        [],
+        "at different",
+    ),
+    "missing-syncwarp": ("__syncwarp();", "", [], "wrong result"),
+    "divergent-shuffle": ("lane < 8", "lane < 7", [], "only some lanes"),
+    "different-masks": ("up_sync(0xFF", "up_sync(lane ? 0xFF : 0xF", [], "only some lanes"),
+    "lane-outside-mask": ("lane, 5, 4)", "lane, 9)", [], "leaves it out"),
+    "missing-fence": ("__threadfence();", "", [], "without a __threadfence"),
+    "misaligned-vector": ("/ 4 * 4);", "/ 4 * 2);", ["--sanitized"], "misaligned address"),
     "missing-synchronize": ("device.stream.synchronize()", "", [], "wrong result"),
     "argument-count": ("float *values", "float *values, long long more", [], "wrong number of arguments"),
     "host-pointer": ('"q", memory.address', '"q", values.ctypes.data', [], "does not point to device memory"),
-    "global-overrun": ("values[threadIdx.x]", "values[threadIdx.x + 1]", ["--sanitized"], "heap-buffer-overflow"),
+    "global-overrun": (
+        "values[threadIdx.x] = next",
+        "values[threadIdx.x + 1] = next",
+        ["--sanitized"],
+        "heap-buffer-overflow",
+    ),
     "shared-overrun": ("shared[256]", "shared[255]", ["--sanitized"], "out of bounds"),
 }
 

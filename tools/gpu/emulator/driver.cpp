@@ -243,6 +243,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
         return refuse(CUDA_ERROR_NOT_SUPPORTED, "only one dimension, and only static shared memory, are emulated");
     if (!blocks || !threads || threads > 1024)
         return refuse(CUDA_ERROR_INVALID_VALUE, "the grid or the block has an impossible size");
+    if (threads % warpSize)
+        return refuse(CUDA_ERROR_NOT_SUPPORTED, "only blocks of whole warps are emulated");
     std::vector<unsigned long long> arguments(kernel.starts[kernel.argument_count]);
     if (*(size_t *)extra[3] != arguments.size() * sizeof arguments[0])
         return refuse(CUDA_ERROR_INVALID_VALUE, "a kernel was given the wrong number of arguments");

@@ -28,7 +28,7 @@ CUresult finish_all_streams();
 CUresult forbid_during_capture();
 
 /* threads.cpp */
-void run_grid(const Entry &kernel, unsigned blocks, unsigned threads, const unsigned long long *arguments);
+void run_grid(const Entry &kernel, unsigned blocks, unsigned block_size, const unsigned long long *arguments);
 
 #define TRY(call) \
     if (CUresult failure = (call)) \

@@ -1,7 +1,7 @@
 /* What CUDA gives a kernel for free, so that g++ can compile the kernel's text unchanged.
  *
  * Like NVRTC, it includes no standard header. It has only what cntklite's kernels use: a kernel that needs more, such
- * as a warp shuffle, does not compile until that is added here.
+ * as a texture, does not compile until that is added here.
  */
 #pragma once
 
@@ -17,9 +17,15 @@ struct Entry {
     void (*run)(const unsigned long long *arguments);
 };
 
+constexpr int warpSize = 32;
+
+/* threads.cpp. `line` tells one call in the source from another. */
 extern "C" {
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
-int __syncthreads_or(int predicate);
+int wait_for_block(int predicate, int line);
+unsigned long long exchange_in_warp(unsigned mask, unsigned long long value, unsigned source_lane, int line);
+void __threadfence();
+unsigned atomicInc(unsigned *counter, unsigned last); /* for counting finished blocks, so it demands a fence */
 }
 
 #ifndef EMULATOR_ITSELF
@@ -27,8 +33,41 @@ int __syncthreads_or(int predicate);
 #define __global__
 #define __device__
 #define __shared__ static /* blocks run one after another */
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
 
-inline void __syncthreads() { __syncthreads_or(0); }
+inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) { return wait_for_block(predicate, line); }
+inline void __syncthreads(int line = __builtin_LINE()) { wait_for_block(0, line); }
+
+inline void __syncwarp(unsigned mask = ~0u, int line = __builtin_LINE())
+{
+    exchange_in_warp(mask, 0, threadIdx.x % warpSize, line);
+}
+
+/* A shuffle works within runs of `width` lanes. `source` gives the lane to read, and `first` is the run's first. */
+#define SHUFFLE(name, source) \
+    template <class T> T name(unsigned mask, T value, int operand, int width = warpSize, int line = __builtin_LINE()) \
+    { \
+        static_assert(!__is_class(T) && (sizeof(T) == 4 || sizeof(T) == 8), "only numbers can be shuffled"); \
+        int lane = threadIdx.x % warpSize, first = lane & -width; \
+        bool is_valid = width > 0 && width <= warpSize && !(width & (width - 1)); \
+        union { unsigned long long word; T number; } bits = {}; \
+        bits.number = value; \
+        bits.word = exchange_in_warp(mask, bits.word, is_valid ? source : warpSize, line); \
+        return bits.number; \
+    }
+SHUFFLE(__shfl_sync, first + (operand & (width - 1)))
+SHUFFLE(__shfl_up_sync, (lane - operand >= first ? lane - operand : lane))
+SHUFFLE(__shfl_down_sync, (lane + operand < first + width ? lane + operand : lane))
+SHUFFLE(__shfl_xor_sync, ((lane ^ operand) < first + width ? lane ^ operand : lane))
+#undef SHUFFLE
+
+/* These choose a GPU's cache. */
+template <class T> T __ldg(const T *address) { return *address; }
+template <class T> T __ldcg(const T *address) { return *address; }
+
+#define memcpy __builtin_memcpy
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)

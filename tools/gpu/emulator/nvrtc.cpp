@@ -23,7 +23,7 @@ struct Program {
 
 std::string with_entries(const std::string &source)
 {
-    static const std::regex kernel(R"(__global__ void (\w+)\()");
+    static const std::regex kernel(R"(__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)\()");
     std::string text = source;
     for (std::sregex_iterator match(source.begin(), source.end(), kernel), end; match != end; ++match)
         text += "\nEXPORT_KERNEL(" + match->str(1) + ")";

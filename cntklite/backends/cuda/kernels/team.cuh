@@ -2,6 +2,34 @@
 #pragma once
 #include "common.cuh"
 
+const int WARP = 32;
+const unsigned WHOLE_WARP = 0xFFFFFFFF;
+
+/* The widest number that a T consists of. */
+template <class T>
+__device__ auto word_of()
+{
+    static_assert(sizeof(T) % sizeof(int) == 0, "a shuffle moves whole words");
+    if constexpr (sizeof(T) % sizeof(Index) == 0)
+        return Index();
+    else
+        return int();
+}
+
+/* Returns the value of the lane whose number differs from this one's in the given bits. The whole warp must call it. */
+template <class T>
+__device__ T shuffle_xor(T value, int bits)
+{
+    typedef decltype(word_of<T>()) Word;
+    Word words[sizeof(T) / sizeof(Word)];
+    memcpy(words, &value, sizeof value);
+#pragma unroll
+    for (Word &word : words)
+        word = __shfl_xor_sync(WHOLE_WARP, word, bits);
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
 struct Team {
     int size;    /* a power of two */
     int spacing; /* between its threads */
@@ -21,21 +49,27 @@ struct Team {
         return {size, teams, (int)threadIdx.x / teams, (int)threadIdx.x % teams};
     }
 
-    /* Gives each thread the team's result. It has barriers, so all threads of the block must call it. */
+    /* Gives each thread the team's result. All threads of the block must call it. */
     template <class T, class Combine>
     __device__ T reduce(T value, Combine combine) const
     {
         __shared__ T values[THREADS];
-        if (size == 1)
+        int span = size * spacing, place = threadIdx.x & (span - 1);
+        /* Both partners combine in the same order, so that all lanes agree even on ties and NaNs. */
+        for (int distance = spacing; distance < span && distance < WARP; distance *= 2) {
+            T other = shuffle_xor(value, distance);
+            bool is_first = !(place & distance);
+            value = combine(is_first ? value : other, is_first ? other : value);
+        }
+        if (span <= WARP || size == 1)
             return value;
         values[threadIdx.x] = value;
         __syncthreads();
-        for (int half = size / 2; half; half /= 2) {
-            if (lane < half)
-                values[threadIdx.x] = combine(values[threadIdx.x], values[threadIdx.x + half * spacing]);
-            __syncthreads();
-        }
-        value = values[threadIdx.x - lane * spacing];
+        int step = spacing > WARP ? spacing : WARP; /* between the team's threads in different warps */
+        const T *partial = values + (threadIdx.x - place) + (place & (step - 1));
+        value = partial[0];
+        for (int at = step; at < span; at += step)
+            value = combine(value, partial[at]);
         __syncthreads();
         return value;
     }
