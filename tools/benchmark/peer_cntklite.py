@@ -1,4 +1,4 @@
-"""The cntklite contender: peer_cntklite.py WORKLOAD
+"""The cntklite contender: peer_cntklite.py WORKLOAD [INSTRUCTION_SET]
 
 Each workload is a config, built and run by the classes behind the `cntklite` command.
 """
@@ -12,8 +12,9 @@ import workloads
 
 import cntklite.actions.runner
 import cntklite.actions.train
-import cntklite.cli  # noqa: F401 (`startup` pays for all that the command imports)
+import cntklite.cli  # `startup` pays for all that the command imports
 from cntklite.actions.job import Job
+from cntklite.backends.cpu.library import instruction_sets
 from cntklite.config.command_line import parse_command_line
 from cntklite.core.layout import MBLayout
 from cntklite.core.minibatch import Minibatch, SparseRows, Stream
@@ -166,6 +167,13 @@ def evaluate_one(_: str) -> None:
     workloads.measure(lambda: network.evaluate(feed)["z"][0, 0], 1)
 
 
+def serve(name: str) -> None:
+    model, data = cntklite.load_model(workloads.served_model(name, ".dnn"), device="cpu"), workloads.serving_data(name)
+    has_steps = len(workloads.SERVING[name][1]) > 1
+    feed = {"x": list(data) if has_steps else data}
+    workloads.measure_serving(lambda: model.evaluate(feed)["z"], name)
+
+
 def criterion(description: str, minibatch: Minibatch) -> Callable[[], float]:
     """A call that gives the value of the node `result`."""
     _, network = build(description)
@@ -238,6 +246,7 @@ CONTENDERS: dict[str, Callable[[str], None]] = {
     **dict.fromkeys([*workloads.DENSE, *workloads.LSTM_TOKENS], train),
     **dict.fromkeys(["read-uci-int", "read-uci-float"], read_uci),
     **dict.fromkeys(["read-ctf-dense", "read-ctf-sparse"], read_ctf),
+    **dict.fromkeys(workloads.SERVING, serve),
     "eval1": evaluate_one,
     "edit": edit,
     "ndcg": ndcg,
@@ -248,4 +257,7 @@ CONTENDERS: dict[str, Callable[[str], None]] = {
 if __name__ == "__main__":
     if sys.argv[1] not in CONTENDERS:
         sys.exit(f"cntklite cannot run the workload {sys.argv[1]}")
+    if sys.argv[2:]:
+        usable = instruction_sets()  # the one list that every backend is chosen from, fastest first
+        del usable[: usable.index(sys.argv[2])]
     CONTENDERS[sys.argv[1]](sys.argv[1])
