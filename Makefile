@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 BUILD_INPUTS = setup.cfg setup.py pyproject.toml $(shell find cntklite -name '*.[ch]')
 
 # Only a real GPU can use cuBLAS, which is a large download.
-GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
+GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' nvidia-cuda-nvdisasm $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
 
 .PHONY: example test test-gpu gpu-wheels wheels test-platforms test-platforms-quick lint conformance docs clean
 

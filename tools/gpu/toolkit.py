@@ -9,8 +9,16 @@ NOT_SUPPORTED = 801
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")  # brings the headers
 
 
+def _installed_file(package: str, name: str) -> Path:
+    return next(Path(file.locate()) for file in files(package) or [] if file.name == name)
+
+
 def include_folder() -> Path:
-    return next(Path(file.locate()).parent for file in files("nvidia-cuda-runtime") or [] if file.name == "cuda.h")
+    return _installed_file("nvidia-cuda-runtime", "cuda.h").parent
+
+
+def disassembler() -> Path:
+    return _installed_file("nvidia-cuda-nvdisasm", "nvdisasm")
 
 
 def compile_stubs(include: Path, target: Path) -> None:
