@@ -1,10 +1,11 @@
 #include "map.h"
 
+#include "ahead.h"
 #include "fast_math.h"
 #include "squares.h"
 #include "team.h"
 
-enum { TILE_COLUMNS = 512, TILE_ELEMENTS = 1024 };
+enum { TILE_ELEMENTS = 1024 };
 
 #define FOR_TILE(columns, expression)                                            \
     for (int64_t row = 0; row < rows; row++) {                                   \
@@ -83,14 +84,18 @@ void map_begin(const Map *map, void *const *operands, Place *places, int64_t col
         step->run(step, places, 1, columns);
 }
 
+static real *element_at(const Map *map, void *const *operands, int64_t index, const int64_t *corner)
+{
+    int64_t offset = 0;
+    for (int64_t dimension = 0; dimension < map->rank; dimension++)
+        offset += corner[dimension] * map->strides[index * map->rank + dimension];
+    return (real *)operands[index] + offset;
+}
+
 void map_seek(const Map *map, void *const *operands, Place *places, int64_t first_operand, const int64_t *corner)
 {
-    for (int64_t index = first_operand; index < map->operand_count; index++) {
-        int64_t offset = 0;
-        for (int64_t dimension = 0; dimension < map->rank; dimension++)
-            offset += corner[dimension] * map->strides[index * map->rank + dimension];
-        places[index].data = (real *)operands[index] + offset;
-    }
+    for (int64_t index = first_operand; index < map->operand_count; index++)
+        places[index].data = element_at(map, operands, index, corner);
 }
 
 void map_tile(const Map *map, const Place *places, int64_t rows, int64_t columns)
@@ -102,40 +107,110 @@ void map_tile(const Map *map, const Place *places, int64_t rows, int64_t columns
 typedef struct {
     const Call *call;
     int64_t size[MAX_RANK], tile_size[MAX_RANK], tile_count[MAX_RANK];
+    bool is_large; /* then its operands are unlikely to be in this core's caches */
 } Tiling;
+
+/* Some of a map's operands. */
+typedef struct {
+    int64_t count, indices[MAX_OPERANDS];
+} Choice;
+
+/* Whether an operand is the same row in every tile, such as a value for each channel. */
+static bool is_repeated_row(const Tiling *tiling, const int64_t *strides, int64_t rank)
+{
+    for (int64_t dimension = 1; dimension < rank; dimension++)
+        if (strides[dimension])
+            return false;
+    return strides[0] == 1 && tiling->tile_count[0] == 1;
+}
+
+/* Writes a row out for a whole tile, so that formulas can join the rows. */
+static Place repeated(const real *row, const Tiling *tiling, real *copies)
+{
+    const int64_t columns = tiling->tile_size[0];
+    for (int64_t top = 0; top < tiling->tile_size[1] * columns; top += columns)
+        for (int64_t column = 0; column < columns; column++)
+            copies[top + column] = row[column];
+    return (Place){copies, columns, 1};
+}
+
+/* Like map_tile, but before each step it asks for a part of the next tile. Otherwise only the first step that reads an
+ * operand would keep the memory busy, and it would do nothing else.
+ */
+static void map_tile_looking_ahead(const Map *map, const Place *places, int64_t rows, int64_t columns, const Choice *streams)
+{
+    const int64_t size = rows * columns, part = divide_up(size, map->step_count - map->scalar_count);
+    int64_t ahead = size;
+    for (const Step *step = map->steps + map->scalar_count; step < map->steps + map->step_count; step++) {
+        for (const int64_t end = smaller(ahead + part, 2 * size); ahead < end; ahead += LINE)
+            for (int64_t k = 0; k < streams->count; k++)
+                fetch_for_later(places[streams->indices[k]].data + ahead);
+        step->run(step, places, rows, columns);
+    }
+}
 
 static void map_tiles(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
+    enum { MIN_ROWS_TO_JOIN = 4, MIN_TILES_TO_JOIN = 4 };
     const Tiling *tiling = job;
     const Map *map = tiling->call->settings;
-    Place places[MAX_PLACES];
-    map_begin(map, tiling->call->operand, places, tiling->tile_size[0], workspace);
+    const int64_t *const size = tiling->size, *const tile_size = tiling->tile_size;
+    const bool joins_rows = tile_size[1] >= MIN_ROWS_TO_JOIN && end - begin >= MIN_TILES_TO_JOIN;
+    Place places[MAX_PLACES], *const scalars = places + map->operand_count;
+    map_begin(map, tiling->call->operand, places, tile_size[0], workspace);
+    for (int64_t index = 0; index < map->scalar_count && joins_rows; index++)
+        scalars[index] = repeated(scalars[index].data, tiling, scalars[index].data);
+
+    Choice moving, streams;
+    moving.count = streams.count = 0;
+    for (int64_t index = 0, spare = map->register_count; index < map->operand_count; index++) {
+        const int64_t *strides = map->strides + index * map->rank;
+        if (joins_rows && spare < MAX_REGISTERS && is_repeated_row(tiling, strides, map->rank))
+            places[index] = repeated(places[index].data, tiling, workspace->registers[spare++]);
+        else
+            moving.indices[moving.count++] = index;
+        if (tiling->is_large && strides[0] == 1 && (size[1] == 1 || strides[1] == size[0]))
+            streams.indices[streams.count++] = index;
+    }
+
+    int64_t corner[MAX_RANK] = {0};
+    for (int64_t dimension = 0, rest = begin; rest; rest /= tiling->tile_count[dimension++])
+        corner[dimension] = rest % tiling->tile_count[dimension] * tile_size[dimension];
     for (int64_t tile = begin; tile < end; tile++) {
-        int64_t corner[MAX_RANK] = {0};
-        for (int64_t dimension = 0, rest = tile; rest; rest /= tiling->tile_count[dimension++])
-            corner[dimension] = rest % tiling->tile_count[dimension] * tiling->tile_size[dimension];
-        map_seek(map, tiling->call->operand, places, 0, corner);
-        map_tile(map, places, smaller(tiling->tile_size[1], tiling->size[1] - corner[1]),
-                 smaller(tiling->tile_size[0], tiling->size[0] - corner[0]));
+        for (int64_t k = 0; k < moving.count; k++)
+            places[moving.indices[k]].data = element_at(map, tiling->call->operand, moving.indices[k], corner);
+        const int64_t rows = smaller(tile_size[1], size[1] - corner[1]), columns = smaller(tile_size[0], size[0] - corner[0]);
+        if (streams.count)
+            map_tile_looking_ahead(map, places, rows, columns, &streams);
+        else
+            map_tile(map, places, rows, columns);
+        for (int64_t dimension = 0; dimension < map->rank; corner[dimension++] = 0)
+            if ((corner[dimension] += tile_size[dimension]) < size[dimension])
+                break;
     }
 }
 
 EXPORT void kernel_map(const Call *call)
 {
+    enum { LARGE_BYTES = 2 << 20 };
     const Map *map = call->settings;
     Tiling tiling;
     tiling.call = call;
-    int64_t tiles = 1, elements = 1, most_columns = TILE_COLUMNS;
-    for (const int64_t *strides = map->strides; strides < map->strides + map->operand_count * map->rank; strides += map->rank)
+    int64_t tiles = 1, elements = 1, most_columns = TILE_ELEMENTS, streams = 0;
+    for (const int64_t *strides = map->strides; strides < map->strides + map->operand_count * map->rank; strides += map->rank) {
         if (strides[0] > 1 && strides[1] == 1) /* a transposition, whose tiles should take whole cache lines */
             most_columns = TILE_ELEMENTS / smaller(map->sizes[1], 16);
+        if (strides[0] && (strides[1] || map->sizes[1] == 1))
+            streams++;
+    }
     for (int64_t dimension = 0; dimension < map->rank; dimension++) {
         int64_t size = map->sizes[dimension] * (dimension == map->frame_dimension ? call->frames : 1);
-        int64_t limit = dimension == 0 ? smaller(most_columns, TILE_COLUMNS) : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
+        int64_t limit = dimension == 0 ? most_columns : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
         tiling.size[dimension] = size;
         tiling.tile_size[dimension] = smaller(size, limit);
         tiles *= tiling.tile_count[dimension] = divide_up(size, limit);
         elements *= size;
     }
+    tiling.is_large = elements * streams * (int64_t)sizeof(real) >= LARGE_BYTES;
     team_run(call, map_tiles, &tiling, tiles, worthwhile_threads(call, elements * map->step_count));
 }

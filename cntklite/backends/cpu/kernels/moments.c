@@ -2,9 +2,10 @@
  *
  * They are doubles, and of differences from a centre, so that a large mean cannot cancel the spread.
  */
+#include "ahead.h"
 #include "team.h"
 
-enum { BLOCK = 256, MAX_PARTS = 64, ELEMENTS_OF_A_PART = 1 << 15, STRIP = 128 / sizeof(double) };
+enum { BLOCK = 256, ROWS_AT_A_TIME = 64, MAX_PARTS = 64, ELEMENTS_OF_A_PART = 1 << 15, STRIP = 128 / sizeof(double) };
 
 typedef struct {
     int64_t channels, rows; /* of a frame */
@@ -23,6 +24,12 @@ ALWAYS_INLINE void add_strip(const bool is_weighted, const int64_t width, const 
 {
     double sum[STRIP] = {0}, product[STRIP] = {0};
     for (int64_t row = top; row < bottom; row++) {
+        for (int64_t k = 0; k < width; k += LINE) {
+            const int64_t later = (row + ROWS_AT_A_TIME) * job->channels + channel + k;
+            fetch_for_later(job->values + later);
+            if (is_weighted)
+                fetch_for_later(job->weights + later);
+        }
 #pragma omp simd
         for (int64_t k = 0; k < width; k++) {
             const int64_t at = row * job->channels + channel + k;
@@ -38,7 +45,6 @@ ALWAYS_INLINE void add_strip(const bool is_weighted, const int64_t width, const 
 
 static void add_rows(const Job *job, int64_t part, int64_t first, int64_t end, double *sums, double *products)
 {
-    enum { ROWS_AT_A_TIME = 64 };
     const int64_t last = job->rows * (part + 1) / job->parts;
     for (int64_t k = 0; k < end - first; k++)
         sums[k] = products[k] = 0;
