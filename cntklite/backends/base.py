@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from cntklite.core.errors import CntkError
 from cntklite.core.types import Array
-from cntklite.matrix.instructions import Op
+from cntklite.matrix.instructions import Instruction, Op
 from cntklite.matrix.passes import fusion
 from cntklite.matrix.passes.schedule import hoist_updates, schedule
 from cntklite.matrix.pool import MatrixPool
@@ -19,7 +19,8 @@ class Executable(ABC):
     def __init__(self, program: Program, *, fuse: bool, share: bool) -> None:
         self.instructions = schedule(program)
         if fuse:
-            self.instructions = hoist_updates(fusion.fuse(self.instructions, program.kept))
+            fused = fusion.fuse(self._before_fusion(self.instructions, program.kept), program.kept)
+            self.instructions = self._rewritten(hoist_updates(fused), program.kept)
         self.pool = MatrixPool(self.instructions, program.kept, share=share)
         tensors = [tensor for item in self.instructions for tensor in item.inputs + item.outputs]
         self.buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
@@ -31,6 +32,14 @@ class Executable(ABC):
         self.written_state = {tensor.buffer for tensor in written if tensor.buffer.role is Role.STATE}
         self._checks = program.checks
         self.frames: Mapping[str, int] | None = None  # of the last run
+
+    def _before_fusion(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
+        """A backend's own passes, while each map is still one formula."""
+        return instructions
+
+    def _rewritten(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
+        """A backend's own passes, after the common ones."""
+        return instructions
 
     @abstractmethod
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:

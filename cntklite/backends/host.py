@@ -17,6 +17,9 @@ class HostExecutable(Executable):
         self.arena: Array = np.empty(0, np.uint8)
         self.offsets: dict[Buffer, int] = {}
         self._residents = [(b.resident, b in self.written_state) for b in self.buffers if b.resident]
+        self._on_devices = [resident.copies for resident, _ in self._residents]
+        self._written = [resident for resident, writes in self._residents if writes]
+        self._watches = [resident.watches for resident in self._written]
 
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         if frames != self.frames:
@@ -26,10 +29,15 @@ class HostExecutable(Executable):
                 self.arena = aligned_zeros(size, np.dtype(np.uint8))
                 self._arena_moved()
             self.frames = frames
-        for resident, writes in self._residents:
-            if resident.copies:
+        if any(self._on_devices):
+            for resident, writes in self._residents:
                 resident.before_host_run(writes=writes)
-        self._replay(frames, fed)
+        try:
+            self._replay(frames, fed)
+        finally:  # afterwards, since another thread may have begun to watch during the run
+            if any(self._watches):
+                for resident in self._written:
+                    resident.note_change()
         self._check()
 
     def _copy_of(self, temporary: Buffer) -> Array:

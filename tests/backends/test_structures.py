@@ -1,10 +1,11 @@
 """Python and the kernels agree on every structure and constant that they share."""
 
 import re
+from importlib import import_module
 
 import pytest
 
-from cntklite.backends.cpu import convolution
+from cntklite.backends.cpu.structures import LOOP
 from cntklite.backends.cuda.compiler import KERNELS
 from cntklite.backends.shared import structures
 from cntklite.backends.shared.geometry import SETTINGS
@@ -14,8 +15,12 @@ from cntklite.core.types import CACHE_LINE
 from cntklite.matrix.instructions import CONVOLUTIONS, MAX_MAP_OPERANDS, MAX_MAP_STEPS, Op
 from cntklite.matrix.ops import REDUCTIONS
 from tests.c_declarations import SOURCES, code, constant, fields, kernel_parameters
+from tests.support import ROOT
 
-NAMED = [value for value in vars(structures).values() if isinstance(value, Structure)]
+PLANNERS = [
+    import_module(f"cntklite.backends.cpu.{path.stem}") for path in ROOT.glob("cntklite/backends/cpu/[a-z]*.py")
+]
+NAMED = [value for module in (structures, *PLANNERS) for value in vars(module).values() if isinstance(value, Structure)]
 WORDS = {"int64_t", "Index", "unsigned long long", "pointer"}
 # The launches of these give each kernel its own choice of the settings.
 OWN_CUDA_ARGUMENTS = {Op.LAMBDA_RANK, Op.UNIFORM, Op.CENTRED_SUMS}
@@ -39,11 +44,11 @@ def test_cuda_kernels_take_the_settings_in_the_same_order():
 
 
 def test_values_go_by_name_and_none_may_be_missing_or_extra():
-    assert structures.LOOP.words({"body_length": 3, "forwards": 1, "body": 2}) == [1, 2, 3]
+    assert LOOP.words({"body_length": 3, "forwards": 1, "body": 2}) == [1, 2, 3]
     with pytest.raises(KeyError):
-        structures.LOOP.words({"length": 3, "forwards": 1, "body": 2})
+        LOOP.words({"length": 3, "forwards": 1, "body": 2})
     with pytest.raises(TypeError):
-        structures.LOOP.words({"body_length": 3, "forwards": 1, "body": 2, "more": 4})
+        LOOP.words({"body_length": 3, "forwards": 1, "body": 2, "more": 4})
 
 
 @pytest.mark.parametrize(
@@ -53,7 +58,6 @@ def test_values_go_by_name_and_none_may_be_missing_or_extra():
         ("kernels.h", "MAX_REGISTERS", MAX_MAP_STEPS + MAX_MAP_OPERANDS),
         ("kernels.h", "MAX_RANK", MAX_RANK + 1),
         ("kernels.h", "CACHE_LINE", CACHE_LINE),
-        ("winograd.h", "POINTS", convolution._POINTS),
     ],
 )
 def test_a_constant_is_the_same(file, name, value):

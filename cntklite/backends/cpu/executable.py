@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from ctypes import addressof, c_int64
 
 from cntklite.backends.cpu.library import kernel_library
+from cntklite.backends.cpu.reuse import Reuse, Switches
+from cntklite.backends.cpu.structures import RUN
 from cntklite.backends.cpu.tape import Tape
 from cntklite.backends.host import HostExecutable
-from cntklite.backends.shared.structures import RUN
 from cntklite.core.types import Array, precision_name
+from cntklite.matrix.instructions import Instruction
+from cntklite.matrix.passes.fixed import FixedWork
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Tensor
 
@@ -26,13 +29,20 @@ class CpuExecutable(HostExecutable):
             if buffer.array is not None:
                 self._bindings[2 * slot] = buffer.array.ctypes.data
         self._tape = Tape(library, self.instructions, self._slots, self._axes, threads)
-        self._run = self._tape.structure(
+        work = FixedWork(self.instructions, program.kept, self.written_state)
+        self._whole_run = self._run_of(self.instructions)
+        self._short_run = self._run_of([item for item in self.instructions if item not in work])
+        self.reuse = Reuse(self.instructions, work, self._tape)
+        self._moved_out: dict[Buffer, int] = {}  # the addresses of the temporaries that are not in the arena
+
+    def _run_of(self, instructions: list[Instruction]) -> int:
+        return self._tape.structure(
             RUN,
-            instructions=self._tape.instructions,
-            instruction_count=len(self.instructions),
+            instructions=self._tape.encode(instructions),
+            instruction_count=len(instructions),
             bindings=addressof(self._bindings),
             frames=addressof(self._frames),
-            threads=threads,
+            threads=self._tape.threads,
         )
 
     def repeater(
@@ -40,13 +50,14 @@ class CpuExecutable(HostExecutable):
     ) -> Callable[[], dict[str, Array]]:
         """Returns a function that skips binding the buffers again, as long as no other run has come between."""
         in_full = super().repeater(frames, fed, results)
-        if self._checks:
+        if self._checks or self._written:
             return in_full
         views: list[tuple[str, Array]] = []
-        run_tape, run, on_devices = self._run_tape, self._run, [resident.copies for resident, _ in self._residents]
+        run_bound, on_devices = self._run_bound, self._on_devices
 
         def repeat() -> dict[str, Array]:
-            if self._bound is views and not any(on_devices) and run_tape(run):
+            if self._bound is views and not any(on_devices):
+                run_bound()
                 values = {}
                 for name, view in views:
                     values[name] = view.copy()
@@ -61,7 +72,7 @@ class CpuExecutable(HostExecutable):
     def _arena_moved(self) -> None:
         start = self.arena.ctypes.data
         for buffer, offset in self.offsets.items():
-            self._bindings[2 * self._slots[buffer]] = start + offset
+            self._bindings[2 * self._slots[buffer]] = self._moved_out.get(buffer, start + offset)
 
     def _replay(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
         self._bound = None
@@ -71,5 +82,22 @@ class CpuExecutable(HostExecutable):
             array, slot = fed[buffer], self._slots[buffer]
             self._bindings[2 * slot] = array.ctypes.data
             self._bindings[2 * slot + 1] = array.size
-        if not self._run_tape(self._run):
+        self._run_bound()
+
+    def _run_bound(self) -> None:
+        reuse = self.reuse
+        arrays = reuse.watch.arrays  # this name keeps them alive, whatever other threads do
+        if arrays is None:
+            reuse.run(Switches(self._play, self._place))
+        else:
+            reuse.reused_runs += 1
+            if not self._run_tape(self._short_run):
+                raise MemoryError
+
+    def _play(self) -> None:
+        if not self._run_tape(self._whole_run):
             raise MemoryError
+
+    def _place(self, arrays: Mapping[Buffer, Array]) -> None:
+        self._moved_out = {buffer: array.ctypes.data for buffer, array in arrays.items()}
+        self._arena_moved()

@@ -1,15 +1,16 @@
 """Encodes instructions as the structures of kernels/*.h, all of whose fields are 64-bit words."""
 
 import ctypes
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
+from cntklite.backends.cpu import structures
+from cntklite.backends.cpu.images import ImageEncoder
 from cntklite.backends.cpu.maps import Assembly, MachineStep
-from cntklite.backends.shared import structures
 from cntklite.backends.shared.geometry import Space, collapse, settings_words
+from cntklite.backends.shared.structures import Structure
 from cntklite.core.types import Array, aligned_zeros
 from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Loop, Map, MatMul, Op, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
@@ -20,6 +21,27 @@ UNMOVED_OPERANDS: dict[Op, tuple[int, ...]] = {
     **dict.fromkeys([Op.DENSIFY, Op.SPARSE_ARGMAX, Op.SPARSE_MATMUL], (1, 2)),
 }
 _WIDEST_PANEL_BYTES = 128  # strips.h's PANEL with AVX-512
+
+
+@dataclass(eq=False)
+class Preparation:
+    """What a kernel works out from some of its inputs, and can be spared while those stay the same."""
+
+    instruction: Instruction
+    sources: Sequence[Tensor]
+    layout: str
+    size: int
+    words: Array  # a Prepared of kernels.h
+
+    def point_at(self, memory: Array | None, *, is_filled: bool) -> None:
+        address = 0 if memory is None else memory.ctypes.data
+        self.words[:] = structures.PREPARED.words({"data": address, "is_filled": is_filled})
+
+
+def _packed_bytes(product: MatMul) -> int:
+    weights, rows = product.factors[0], product.product.shape[0]
+    row_bytes = rows * weights.buffer.dtype.itemsize
+    return (row_bytes + -row_bytes % _WIDEST_PANEL_BYTES) * (weights.size // rows)
 
 
 class Tape:
@@ -33,14 +55,13 @@ class Tape:
         axes: Mapping[str | None, int],
         threads: int,
     ) -> None:
-        self._library, self._buffers, self._axes = library, buffers, axes
+        self.library, self.threads = library, threads
+        self._buffers, self._axes = buffers, axes
+        self.preparations: list[Preparation] = []
         self._blocks: list[Array] = []
         self._place_panels(instructions)
-        # All convolutions use the same scratch in turn. They find it through a word, as its size comes last.
-        self._threads, self._scratch_bytes, self._scratch_address = threads, 0, np.zeros(1, np.int64)
-        self.instructions = self.encode(instructions)
-        self.scratch = aligned_zeros(self._scratch_bytes, np.dtype(np.uint8))
-        self._scratch_address[0] = self.scratch.ctypes.data
+        self.images = ImageEncoder(library, threads)
+        self._encoded: dict[Instruction, list[int]] = {}
 
     def words(self, values: Iterable[int]) -> int:
         """Stores the values and returns their address."""
@@ -49,12 +70,24 @@ class Tape:
         )
         return self._blocks[-1].ctypes.data
 
-    def structure(self, structure: structures.Structure, /, **fields: int) -> int:
+    def structure(self, structure: Structure, /, **fields: int) -> int:
         """Stores one structure and returns its address."""
         return self.words(structure.words(fields))
 
     def encode(self, instructions: list[Instruction]) -> int:
-        return self.words(word for instruction in instructions for word in self._instruction(instruction))
+        for item in instructions:
+            if item not in self._encoded:
+                self._encoded[item] = self._instruction(item)
+        return self.words(word for item in instructions for word in self._encoded[item])
+
+    def prepared(self, item: Instruction, sources: Sequence[Tensor], layout: str, size: int) -> int:
+        """Returns the address of a Prepared, for `size` bytes that the item's kernel makes from some of its inputs.
+
+        Other kernels get the same bytes if they have the same sources and `layout`, so that text must name everything
+        else on which the bytes depend.
+        """
+        self.preparations.append(Preparation(item, sources, layout, size, np.zeros(2, np.int64)))
+        return self.preparations[-1].words.ctypes.data
 
     def _place_panels(self, instructions: list[Instruction]) -> None:
         """Sets memory aside for the weights that a loop packs before its first step. All loops use it in turn."""
@@ -63,25 +96,32 @@ class Tape:
         for loop in (item for item in instructions if isinstance(item, Loop)):
             end = 0
             for product in (item for item in loop.body if isinstance(item, MatMul)):
-                weights, rows = product.factors[0], product.product.shape[0]
-                row_bytes = rows * weights.buffer.dtype.itemsize
                 offsets[product] = end
-                end += (row_bytes + -row_bytes % _WIDEST_PANEL_BYTES) * (weights.size // rows)
+                end += _packed_bytes(product)
             size = max(size, end)
         self._blocks.append(aligned_zeros(size, np.dtype(np.uint8)))
         self._panels = {product: self._blocks[-1].ctypes.data + offset for product, offset in offsets.items()}
 
-    def _function(self, name: str) -> int:
-        return ctypes.cast(getattr(self._library, name), ctypes.c_void_p).value or 0
+    def function(self, name: str) -> int:
+        return ctypes.cast(getattr(self.library, name), ctypes.c_void_p).value or 0
 
     def _instruction(self, item: Instruction) -> list[int]:
+        kernel, operands, settings = self.images.encode(item, self) if item.op in CONVOLUTIONS else self._common(item)
+        fields = {
+            "kernel": self.function(kernel),
+            "axis": self._axes[item.axis],
+            "operand_count": len(operands),
+            "operands": self.words(word for operand in operands for word in self._operand(operand)),
+            "settings": settings,
+        }
+        return structures.INSTRUCTION.words(fields)
+
+    def _common(self, item: Instruction) -> tuple[str, list[Tensor], int]:
         operands = item.inputs + item.outputs
         if isinstance(item, Map):
-            settings = self._map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
+            settings = self.map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
         elif isinstance(item, MatMul):
             operands, settings = self._matmul(item)
-        elif item.op in CONVOLUTIONS:
-            operands, settings = self._convolution(item)
         elif isinstance(item, Loop):
             operands = [item.step_starts]
             body = self.encode(item.body)
@@ -90,14 +130,7 @@ class Tape:
             for index in UNMOVED_OPERANDS.get(item.op, ()):
                 operands[index] = replace(operands[index], frame_stride=0)
             settings = self.words(settings_words(item))
-        fields = {
-            "kernel": self._function(f"kernel_{item.op}"),
-            "axis": self._axes[item.axis],
-            "operand_count": len(operands),
-            "operands": self.words(word for operand in operands for word in self._operand(operand)),
-            "settings": settings,
-        }
-        return structures.INSTRUCTION.words(fields)
+        return f"kernel_{item.op}", operands, settings
 
     def _operand(self, view: Tensor) -> list[int]:
         size = view.buffer.dtype.itemsize
@@ -112,9 +145,9 @@ class Tape:
     def _map_step(self, step: MachineStep) -> list[int]:
         # A formula reads three sources whatever its arity, so the first stands in for any that it lacks.
         sources = {f"source[{index}]": place for index, place in enumerate((step.sources * 3)[:3])}
-        return structures.MAP_STEP.words({"run": self._function(step.function), "target": step.target, **sources})
+        return structures.MAP_STEP.words({"run": self.function(step.function), "target": step.target, **sources})
 
-    def _map(self, item: Map, inputs: list[Tensor], space: Space) -> int:
+    def map(self, item: Map, inputs: list[Tensor], space: Space) -> int:
         assembly = Assembly(item, inputs, space.strides)
         return self.structure(
             structures.MAP,
@@ -129,21 +162,12 @@ class Tape:
             strides=self.words(stride for strides in space.strides for stride in strides),
         )
 
-    def _epilogue(self, item: Product) -> tuple[list[Tensor], int]:
+    def epilogue(self, item: Product) -> tuple[list[Tensor], int]:
         """Returns the operands of a product's epilogue, without the product itself, and the address of its map."""
         rows, (epilogue, product, loads) = item.product.shape[0], item.as_epilogue()
         others = loads + epilogue.outputs
         strides: list[tuple[int, ...]] = [(1, rows), *(matrix_strides(view, rows) or () for view in others)]
-        return others, self._map(epilogue, [product, *loads], Space([rows, item.product.size // rows], -1, strides))
-
-    def _convolution(self, item: Instruction) -> tuple[list[Tensor], int]:
-        plan = ConvolutionPlan(item, Machine(*(ctypes.c_int64 * 3).in_dll(self._library, "machine")), self.words)
-        self._scratch_bytes = max(self._scratch_bytes, plan.scratch_bytes(self._threads))
-        others, epilogue = self._epilogue(item) if isinstance(item, Product) else (item.outputs, 0)
-        settings = self.structure(
-            structures.CONVOLUTION_PLAN, **plan.fields(), scratch=self._scratch_address.ctypes.data, epilogue=epilogue
-        )
-        return item.inputs[:2] + others, settings
+        return others, self.map(epilogue, [product, *loads], Space([rows, item.product.size // rows], -1, strides))
 
     def _matmul(self, item: MatMul) -> tuple[list[Tensor], int]:
         """Encodes a product.
@@ -152,7 +176,7 @@ class Tape:
         """
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
         n, m = item.product.shape
-        others, epilogue = self._epilogue(item)
+        others, epilogue = self.epilogue(item)
         settings = self.structure(
             structures.MATMUL,
             m=m,
@@ -166,5 +190,8 @@ class Tape:
             b_column_stride=left.shape[0] if transpose_left else 1,
             epilogue=epilogue,
             panels=self._panels.get(item, 0),
+            prepared=self.prepared(item, [left], f"panels {transpose_left}", _packed_bytes(item))
+            if item in self._panels
+            else 0,
         )
         return [right, left, *others], settings

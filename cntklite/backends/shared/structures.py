@@ -26,32 +26,6 @@ def _array(name: str, length: int, members: str) -> str:
     return " ".join(f"{name}[{index}].{member}" for index in range(length) for member in members.split())
 
 
-RUN = Structure("kernels.h", "Run", "instructions instruction_count bindings frames threads")
-INSTRUCTION = Structure("kernels.h", "Instruction", "kernel axis operand_count operands settings")
-OPERAND = Structure("kernels.h", "Operand", "buffer offset frame_stride")
-LOOP = Structure("tape.c", "Loop", "forwards body body_length")
-MAP_STEP = Structure("map.h", "Step", "run target source[0] source[1] source[2]")
-MAP = Structure(
-    "map.h", "Map", "operand_count register_count scalar_count step_count steps rank frame_dimension sizes strides"
-)
-MATMUL = Structure(
-    "matmul.c",
-    "MatMul",
-    "m n k m_is_per_frame k_is_per_frame a_row_stride a_column_stride b_row_stride b_column_stride epilogue panels",
-)
-CONVOLUTION_PASS = Structure("convolution.c", "Pass", "pixel_count sources targets term_count terms")
-WINOGRAD_PATCHES = Structure(
-    "winograd.h", "Patches", "count patches cell_pitch row_pitch channels width source_pitch panel_pitch"
-)
-CONVOLUTION_PLAN = Structure(
-    "convolution.c",
-    "Plan",
-    f"""{_array("extents", 3, "size first staged")} channels pitch staged_size band_step bands band_pixels image_pixels
-    block_frames groups group_channels group_columns panel_width panel_size is_depthwise term_count terms column_weights
-    group_weights pass_count passes patches is_direct target_pitch has_bias rectifies most_parts panel_rows common_size
-    share_size points_offset products_offset waiting_offset scratch epilogue""",
-)
-
 _WINDOWS = _array("windows", 3, " ".join(SlidingWindow._fields))
 _DIVISOR = "value multiplier shift"
 CUDA_CONVOLUTION = Structure(

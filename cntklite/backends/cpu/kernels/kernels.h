@@ -58,6 +58,16 @@ typedef struct {
     int64_t frame_stride; /* in bytes; 0 if the operand stays put when a loop moves on */
 } Operand;
 
+/* Lasting memory for what a kernel works out from parameters alone; see reuse.py. It changes between runs only.
+ *
+ * Without `data`, the kernel works from its sources. Otherwise it must fill all of `data` unless that `is_filled`, and
+ * if it is, may neither write to it nor read the sources. Each way must give the same bits.
+ */
+typedef struct {
+    real *data;
+    int64_t is_filled;
+} Prepared;
+
 typedef struct Call Call;
 
 typedef struct {

@@ -27,6 +27,7 @@ typedef struct {
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     const Map *epilogue; /* its operand 0 is C, and the others follow A and B among the call's */
     real *panels;        /* in a loop, room for all of B, which is then packed once for all steps */
+    const Prepared *prepared; /* the same, to last from run to run */
 } MatMul;
 
 typedef struct {
@@ -314,8 +315,11 @@ static void pack_shares(const void *job, int64_t begin, int64_t end, Workspace *
 /* Each thread packs the columns that it will multiply at every step, so they stay in its own cache. */
 void prepare_matmul(const Call *call)
 {
+    const MatMul *matmul = call->settings;
+    if (matmul->prepared->is_filled)
+        return;
     Product product = product_of(call);
-    product.panels = ((const MatMul *)call->settings)->panels;
+    product.panels = matmul->prepared->data ? matmul->prepared->data : matmul->panels;
     team_run(call, pack_shares, &product, divide_up(product.n, PANEL), threads_for(&product));
 }
 
@@ -325,7 +329,8 @@ EXPORT void kernel_matmul(const Call *call)
     int64_t threads = threads_for(&product);
     product.skips_zeros = !call->is_prepared && is_worth_skipping_zeros(&product);
     if (call->is_prepared) {
-        product.panels = ((const MatMul *)call->settings)->panels;
+        const MatMul *matmul = call->settings;
+        product.panels = matmul->prepared->data ? matmul->prepared->data : matmul->panels;
         product.column_shares = smaller(threads, divide_up(product.n, PANEL));
         product.row_shares = smaller(threads / product.column_shares, divide_up(product.m, STRIP_ROWS));
         team_run(call, multiply_shares, &product, product.row_shares * product.column_shares, threads);

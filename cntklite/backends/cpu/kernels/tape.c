@@ -47,9 +47,8 @@ EXPORT void kernel_loop(const Call *call)
     const Loop *loop = call->settings;
     const int64_t *step_starts = call->operand[0];
     int64_t steps = operand_length(call, 0) - 1;
-    enum { MIN_STEPS_WORTH_PACKING = 3 };
-    Call inner = {.run = call->run, .workspace = call->workspace, .is_prepared = steps >= MIN_STEPS_WORTH_PACKING};
-    for (int64_t index = 0; index < loop->body_length && inner.is_prepared; index++) {
+    Call inner = {.run = call->run, .workspace = call->workspace, .is_prepared = true};
+    for (int64_t index = 0; index < loop->body_length; index++) {
         bind(&inner, &loop->body[index], 0, step_starts[1]);
         if (inner.instruction->kernel == kernel_matmul)
             prepare_matmul(&inner);
