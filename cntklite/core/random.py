@@ -8,8 +8,10 @@ import numpy as np
 from cntklite.core.types import Array
 
 _WORDS, _MIDDLE = 312, 156
-_LOW_BITS = np.uint64(2**31 - 1)
-_TWIST = np.uint64(0xB5026F5AA96619E9)
+# NumPy would convert a scalar to an array for each operation.
+_ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (
+    np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9)
+)
 _BLOCK = 1 << 18  # values drawn at a time, which bounds the temporaries of a huge parameter
 
 _LAYERS = 128
@@ -32,16 +34,19 @@ class MersenneTwister64:
     def words(self, count: int) -> Array:
         start = int(self.state[_WORDS])
         end = start + count
-        stream = np.empty(max(1, math.ceil(end / _WORDS)) * _WORDS, np.uint64)
+        last = max(0, math.ceil(end / _WORDS) - 1) * _WORDS  # where the next state starts
+        stream = np.empty(last + 2 * _WORDS, np.uint64)
         stream[:_WORDS] = self.state[:_WORDS]
-        # A word depends on none of the 155 before it, so half a state can be made at once.
-        for at in range(0, len(stream) - _WORDS, _MIDDLE):
-            mixed = stream[at : at + _MIDDLE] & ~_LOW_BITS | stream[at + 1 : at + _MIDDLE + 1] & _LOW_BITS
-            stream[at + _WORDS : at + _WORDS + _MIDDLE] = (
-                stream[at + _MIDDLE : at + _WORDS] ^ mixed >> 1 ^ (mixed & 1) * _TWIST
-            )
-        self.state[:_WORDS] = stream[-_WORDS:]
-        self.state[_WORDS] = end - (len(stream) - _WORDS)
+        # Word n + 312 is word n + 156 with a twist of words n and n + 1. So 311 twists are known at once.
+        for at in range(0, last, _WORDS - 1):
+            known, made = stream[at : at + _WORDS], stream[at + _WORDS : at + 2 * _WORDS - 1]
+            mixed = known[:-1] & _HIGH_BITS | known[1:] & _LOW_BITS
+            np.bitwise_xor(mixed >> _ONE, (mixed & _ONE) * _TWIST, out=made)
+            first, second = made[:_MIDDLE], made[_MIDDLE:]
+            first ^= known[_MIDDLE:]
+            second ^= first[:-1]
+        self.state[:_WORDS] = stream[last : last + _WORDS]
+        self.state[_WORDS] = end - last
         words = stream[start:end]
         words ^= words >> 29 & np.uint64(0x5555555555555555)
         words ^= words << 17 & np.uint64(0x71D67FFFEDA60000)
