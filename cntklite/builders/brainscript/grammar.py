@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import pyparsing as pp
+import pyparsing.core as pp
+from pyparsing.exceptions import ParseBaseException
 
 from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.syntax import Expression
@@ -24,6 +25,10 @@ STRING = r""""[^"]*"|'[^']*'"""
 _STRING_OR_COMMENT = re.compile(rf"({STRING})|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TOKEN = rf"{STRING}|\w+|\S"
 _IDENTIFIER = r"(?!(?:include|new|with|true|false|if|then|else|array)\b)[^\W\d]\w*"
+_NUMBER = r"0[xX][0-9a-fA-F]+|(?:\d+(?:\.(?!\.)\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_ATOM = rf"(?>{_IDENTIFIER}|{_NUMBER}|{STRING}|(?:true|false)\b)"
+_OPERATOR = r"\*\*|\.\*|[<>=!]=|&&|\|\||<<|>>|with\b|[-+*/%<>:]"
+_SUFFIX_START = r"[.({\[]"
 
 # The grammar is built once, but its actions need the lines of the text at hand.
 _locate: ContextVar[Callable[[int], Location | None]] = ContextVar("locate")
@@ -41,6 +46,13 @@ class _Term(pp.Forward):
             return super().parseImpl(instring, loc, *options, **named_options)
         finally:
             _open_terms.reset(outer)
+
+
+class _Mark(pp.Regex):
+    """A pattern that gives no token. Suppress would put a second element around it, which takes as long again."""
+
+    def postParse(self, *_: Any) -> list[str]:
+        return []
 
 
 def without_comments(source: SourceText) -> SourceText:
@@ -72,7 +84,7 @@ def _parse(element: pp.ParserElement, source: SourceText, locate: Callable[[int]
     require_parsable(source, _TOKEN, "words and symbols")
     try:
         return with_deep_stack(parse)
-    except pp.ParseBaseException as error:
+    except ParseBaseException as error:
         rest = source.text[error.loc :].split(maxsplit=1)
         message = f"found {quoted(rest[0]) if rest else 'the end'}; {error.msg[0].lower()}{error.msg[1:]}."
         raise CntkError(message, source.location(error.loc)) from None
@@ -89,6 +101,16 @@ def _unique(pairs: Iterable[tuple[Location | None, str, Expression]]) -> dict[st
         if named.setdefault(name, value) is not value:
             raise CntkError(f"'{name}' is defined twice.", where)
     return named
+
+
+def _atom(where: Location | None, text: str) -> Expression:
+    if text[0] in "'\"":
+        return syntax.Literal(where, text[1:-1])
+    if text in ("true", "false"):
+        return syntax.Literal(where, text == "true")
+    if text[0] == "." or text[0].isdecimal():
+        return syntax.Literal(where, float.fromhex(text) if "x" in text.lower() else float(text))
+    return syntax.Name(where, text)
 
 
 def _arguments(_: Location | None, *items: Any) -> tuple[list[Expression], dict[str, Expression]]:
@@ -147,10 +169,11 @@ def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
 
     def mark(text: str, pattern: str = "") -> pp.ParserElement:
         word_end = r"\b" if text.isalpha() else ""
-        return pp.Suppress(pp.Regex(pattern or re.escape(text) + word_end).set_name(f"'{text}'"))
+        return _Mark(pattern or re.escape(text) + word_end).set_name(f"'{text}'")
 
     def bracketed(content: pp.ParserElement, *pairs: str) -> pp.ParserElement:
-        return pp.MatchFirst(mark(opener) - content - mark(closer) for opener, closer in map(tuple, pairs))
+        choices = [mark(opener) - content - mark(closer) for opener, closer in map(tuple, pairs)]
+        return pp.MatchFirst(choices) if len(choices) > 1 else choices[0]
 
     def listed(item: pp.ParserElement, separator: str) -> pp.ParserElement:
         return pp.Opt(item + pp.ZeroOrMore(mark(separator) - item))
@@ -172,16 +195,10 @@ def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
         pp.ZeroOrMore(member + pp.Opt(mark(";"))), lambda where, *items: syntax.RecordLiteral(where, _unique(items))
     )
 
-    number = pp.Regex(r"0[xX][0-9a-fA-F]+|(?:\d+(?:\.(?!\.)\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
     operand <<= pp.MatchFirst(
         [
             _makes(identifier + mark("=>") - expression, lambda where, x, body: syntax.Lambda(where, [x], {}, body)),
-            _makes(identifier.copy(), syntax.Name),
-            _makes(
-                number, lambda at, text: syntax.Literal(at, float.fromhex(text) if "x" in text.lower() else float(text))
-            ),
-            _makes(pp.Regex(STRING), lambda where, text: syntax.Literal(where, text[1:-1])),
-            _makes(pp.Regex(r"(?:true|false)\b"), lambda where, text: syntax.Literal(where, text == "true")),
+            _makes(pp.Regex(_ATOM), _atom),
             bracketed(expression, "()"),
             _makes(
                 mark("[|") - listed(expression, ";") - mark("|]"), lambda at, *items: syntax.ArrayLiteral(at, [*items])
@@ -202,9 +219,13 @@ def _grammar() -> tuple[pp.ParserElement, pp.ParserElement]:
         | _makes(pp.And([arguments]), lambda at, given: lambda left: syntax.Call(at, left, *given))
         | _makes(mark("[", r"\[(?!\|)") - expression - mark("]"), lambda at, i: lambda left: syntax.Index(at, left, i))
     )
-    term <<= _makes(operand + pp.ZeroOrMore(suffix), _with_suffixes)
-    operator = _makes(pp.Regex(r"\*\*|\.\*|[<>=!]=|&&|\|\||<<|>>|with\b|[-+*/%<>:]"), lambda *pair: pair)
-    expression <<= _makes(term + pp.ZeroOrMore(operator - term), _by_precedence)
+    # Most values are a lone name or literal. One pattern finds that, where the full rule tries a dozen things after it.
+    lone_term = _makes(pp.Regex(rf"{_ATOM}(?!\s*(?:=>|{_SUFFIX_START}))"), _atom)
+    lone_value = _makes(pp.Regex(rf"{_ATOM}(?!\s*(?:=>|{_SUFFIX_START}|{_OPERATOR}))"), _atom)
+    suffixes = pp.ZeroOrMore(_Mark(f"(?={_SUFFIX_START})") + suffix)
+    term <<= (lone_term | _makes(operand + suffixes, _with_suffixes)).set_name("a value")
+    operator = _makes(pp.Regex(_OPERATOR), lambda *pair: pair)
+    expression <<= (lone_value | _makes(term + pp.ZeroOrMore(operator - term), _by_precedence)).set_name("a value")
 
     end = pp.StringEnd().set_name("an operator, a definition or the end")
     return (expression + end).parse_with_tabs(), (members + end).parse_with_tabs()

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache, partial
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from cntklite.builders.brainscript import syntax
@@ -21,7 +21,7 @@ _DEFINITION = re.compile(r"^(?:([\w.]+)\.)?((\w+).*(?:\n(?!\w).*)*)", re.MULTILI
 def definitions() -> dict[tuple[str, ...], str]:
     """The text of each definition, by the parts of its name. Parsing is slow, so it waits until one is used."""
     found = {}
-    for file in (files(__package__) / "library").iterdir():
+    for file in (Path(__file__).parent / "library").iterdir():
         text = without_comments(SourceText.of_string(file.read_text("utf-8"), file.name)).text
         for prefix, definition, name in _DEFINITION.findall(text):
             found[*filter(None, prefix.split(".")), name] = definition

@@ -56,6 +56,7 @@ def test_expressions(expression, printed, capsys):
         ("x = 1 +\n* 2", "line 3: found '*'; expected a value"),
         ("x = if true then 1", "line 3: found '}'; expected 'else'"),
         ("x = f (1,)", "found ')'; expected a value"),
+        ("x = array 3", "found '3'; expected '['"),
         ("x 1", "found '1'; expected '='"),
         ("x = 1 ; x = 2", "'x' is defined twice"),
         ("x = /* 1", "never closed"),
