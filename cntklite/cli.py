@@ -1,18 +1,16 @@
 """The `cntklite` command. Nothing else in the package ends the process."""
 
-import gc
 import signal
 import sys
+from importlib import import_module
 from types import FrameType
 
-from cntklite.backends import select_backend
-from cntklite.backends.cpu.library import instruction_sets
 from cntklite.core.errors import CntkError, SharedError
-from cntklite.subcommands.dispatch import SUBCOMMANDS, run_arguments
+from cntklite.subcommands.dispatch import SUBCOMMANDS, module_for, run_arguments
 from cntklite.system.host import host
 from cntklite.system.interruption import Interrupted
 from cntklite.system.log import failure_line
-from cntklite.system.ranks import is_launched
+from cntklite.system.process import starting_up
 
 _ABOUT = """
 Runs the commands of a CNTK config. Later files and assignments override earlier ones,
@@ -36,6 +34,9 @@ def _usage() -> str:
 def _version() -> str:
     from importlib.metadata import version  # slow to import
 
+    from cntklite.backends import select_backend
+    from cntklite.backends.cpu.library import instruction_sets
+
     backend = select_backend()
     name = backend.gpu or "C kernels on the CPU"
     return f"cntklite {version('cntklite')}\nbackend: {name}\ninstruction set: {instruction_sets()[0]}"
@@ -47,10 +48,13 @@ def main() -> int:
         print(_usage(), file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 1
     host.prepare_standard_streams()
-    if not is_launched():  # a launcher ends its ranks itself, and none may wait for another then
-        signal.signal(host.TERMINATION_SIGNAL, _stop)
-    gc.freeze()  # what the imports made stays alive, so collections need not search it, least of all at exit
     try:
+        with starting_up():
+            from cntklite.system.ranks import is_launched  # it imports NumPy
+
+            import_module(module_for(arguments))
+        if not is_launched():  # a launcher ends its ranks itself, and none may wait for another then
+            signal.signal(host.TERMINATION_SIGNAL, _stop)
         if arguments == ["--version"]:
             print(_version())
         else:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-import pyparsing as pp
+import pyparsing.core as pp
+from pyparsing.results import ParseResults
 
 from cntklite.config.limits import require_parsable
 from cntklite.config.source import SourceText
@@ -36,7 +37,7 @@ def _exactly(pattern: str) -> pp.ParserElement:
     return pp.Regex(pattern).leave_whitespace()
 
 
-def _group_end(text: str, start: int, tokens: pp.ParseResults) -> int:
+def _group_end(text: str, start: int, tokens: ParseResults) -> int:
     end, closer = tokens[-1]
     if closer != CLOSERS[text[start]]:
         raise _Unbalanced(start, end)

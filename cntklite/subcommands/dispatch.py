@@ -39,6 +39,13 @@ SUBCOMMANDS = {
 }
 
 
+def module_for(arguments: Sequence[str]) -> str:
+    """The name of the module that carries out these arguments."""
+    if arguments[0] in SUBCOMMANDS:
+        return f"cntklite.subcommands.{SUBCOMMANDS[arguments[0]].module}"
+    return "cntklite.actions.runner"
+
+
 def run_arguments(arguments: Sequence[str], *, owns_process: bool = False) -> list["CommandResult"]:
     """Runs the subcommand that the first argument names, or else the commands of a config."""
     with new_workspace(owns_process=owns_process):
@@ -75,7 +82,7 @@ def reject_stray_words(arguments: Sequence[str]) -> None:
 def _run_subcommand(name: str, *arguments: str) -> None:
     from cntklite.subcommands.parser import Parser
 
-    module = import_module(f"cntklite.subcommands.{SUBCOMMANDS[name].module}")
+    module = import_module(module_for([name]))
     parser = Parser(name, SUBCOMMANDS[name].summary)
     module.add_arguments(parser)
     try:

@@ -4,10 +4,12 @@ import signal
 import threading
 import time
 from types import FrameType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cntklite.system.host import host
-from cntklite.system.ranks import Ranks
+
+if TYPE_CHECKING:
+    from cntklite.system.ranks import Ranks  # the command imports this module before NumPy
 
 _ECHO_SECONDS = 1  # a launcher often passes on a signal that the process has had already
 
@@ -23,7 +25,7 @@ class Interrupted(KeyboardInterrupt):
 class Interruption:
     """A context in which a signal only sets `signal_number`. A second Ctrl-C stops at once."""
 
-    def __init__(self, ranks: Ranks) -> None:
+    def __init__(self, ranks: "Ranks") -> None:
         self.signal_number = 0
         self._ranks, self._time = ranks, 0.0
         self._before: dict[int, Any] = {}

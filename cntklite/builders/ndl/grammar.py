@@ -5,7 +5,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import pyparsing as pp
+import pyparsing.core as pp
+from pyparsing.results import ParseResults
 
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, List, Statement, Word
 from cntklite.config.grammar import CLOSERS
@@ -52,7 +53,7 @@ def _skip(pattern: str) -> pp.ParserElement:
 
 
 def _refusal(expected: str) -> pp.ParserElement:
-    def refuse(_: str, position: int, __: pp.ParseResults) -> None:
+    def refuse(_: str, position: int, __: ParseResults) -> None:
         raise _unexpected(position, expected)
 
     return _token("").set_parse_action(refuse)
@@ -66,7 +67,7 @@ def _makes(element: pp.ParserElement, make: Callable[..., Any]) -> pp.ParserElem
 def _bracketed(opener: str, content: pp.ParserElement, expected: str) -> pp.ParserElement:
     """Yields the content's tokens. `expected` is what else may come in place of the closing bracket."""
 
-    def close(text: str, start: int, tokens: pp.ParseResults) -> list[Any]:
+    def close(text: str, start: int, tokens: ParseResults) -> list[Any]:
         opened_at, closer, end = _source.get().location(start), CLOSERS[text[start]], tokens[-1]
         if end == len(text):
             raise CntkError(f"this {text[start]} is never closed; expected a {closer}.", opened_at)
@@ -104,7 +105,7 @@ def _list(where: Location, *items: Any) -> List:
     return List(where, list(items))
 
 
-def _call_or_definition(where: Location, header: Call, body: pp.ParseResults | None = None) -> Call | Definition:
+def _call_or_definition(where: Location, header: Call, body: ParseResults | None = None) -> Call | Definition:
     if body is None:
         return header
     names = [word.text for word in header.positional if isinstance(word, Word) and not word.is_number]
