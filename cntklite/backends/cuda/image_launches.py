@@ -2,11 +2,10 @@
 
 import math
 
-from cntklite.backends.cuda import codegen
+from cntklite.backends.cuda import codegen, convolution_code
 from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.launcher import DOUBLE_BYTES, Arguments, BaseLauncher, epilogue_arguments, reduction_team
 from cntklite.backends.shared.geometry import SETTINGS, settings_words
-from cntklite.backends.shared.structures import CUDA_CONVOLUTION
 from cntklite.matrix.image_ops import Windows
 from cntklite.matrix.instructions import Instruction, Op, Product
 from cntklite.matrix.ops import REDUCTIONS
@@ -25,18 +24,19 @@ def _convolution_sizes(item: Instruction) -> list[int]:
     """Returns the words of convolution.cuh's Convolution."""
     settings, is_back = SETTINGS[item.op](item), item.op is Op.CONVOLVE_BACK
     windows: Windows = item.settings["windows"]
-    divisors = {"depth": settings["group_maps" if is_back else "group_channels"]}
-    for k, window in enumerate(windows):
-        divisors[f"places[{k}]"] = window.size if is_back else window.count
-        divisors[f"taps[{k}]"] = window.kernel
-        divisors[f"strides[{k}]"] = min(window.stride, window.reach)  # a lone window's could overflow a phase
-    for name, value in divisors.items():
-        settings[f"{name}.value"], settings[f"{name}.multiplier"], settings[f"{name}.shift"] = divisor(value)
-    return CUDA_CONVOLUTION.words(settings)
+    divisors = [settings["group_maps" if is_back else "group_channels"]]
+    divisors += [window.size if is_back else window.count for window in windows]
+    divisors += [window.kernel for window in windows]
+    divisors += [min(window.stride, window.reach) for window in windows]  # a lone window's could overflow a phase
+    return [*settings.values(), *(word for value in divisors for word in divisor(value))]
 
 
 def _tiling(rows: int, *, has_work_for_large: bool = True) -> codegen.Tiling:
-    return codegen.LARGE_TILES if has_work_for_large and 2 * rows > codegen.LARGE_TILES.rows else codegen.FLAT_TILES
+    return (
+        codegen.LARGE_TILES
+        if has_work_for_large and 2 * rows > codegen.LARGE_TILES.rows
+        else convolution_code.FLAT_TILES
+    )
 
 
 class ImageLauncher(BaseLauncher):
@@ -51,7 +51,7 @@ class ImageLauncher(BaseLauncher):
         large_tiles = groups * codegen.LARGE_TILES.tiles(rows, places)
         tiling = _tiling(rows, has_work_for_large=2 * large_tiles >= self._device.multiprocessors)
         self._launch(
-            codegen.convolution_source(*item.as_epilogue(), tiling, is_back=is_back),
+            convolution_code.convolution_source(*item.as_epilogue(), tiling, is_back=is_back),
             "convolve",
             self._blocks(groups * tiling.tiles(rows, places), THREADS),
             *(image, arranged, *_convolution_sizes(item), *epilogue_arguments(item)),
@@ -65,7 +65,7 @@ class ImageLauncher(BaseLauncher):
         parts = max(1, min(self._resident_blocks // tiles, places // (_MIN_PANELS_OF_A_PART * tiling.depth)))
         results = self._scratch(parts * gradient.size * DOUBLE_BYTES) if parts > 1 else self._address(gradient)
         self._launch(
-            codegen.correlation_source(tiling, has_parts=parts > 1),
+            convolution_code.correlation_source(tiling, has_parts=parts > 1),
             item.op,
             self._blocks(parts * tiles, THREADS),
             *(*item.inputs, results, *_convolution_sizes(item), parts),
