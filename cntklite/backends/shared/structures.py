@@ -27,13 +27,6 @@ def _array(name: str, length: int, members: str) -> str:
 
 
 _WINDOWS = _array("windows", 3, " ".join(SlidingWindow._fields))
-_DIVISOR = "value multiplier shift"
-CUDA_CONVOLUTION = Structure(
-    "convolution.cuh",
-    "Convolution",
-    f"""groups group_channels group_maps {_WINDOWS} depth.value depth.multiplier depth.shift
-    {_array("places", 3, _DIVISOR)} {_array("taps", 3, _DIVISOR)} {_array("strides", 3, _DIVISOR)}""",
-)
 
 # The settings of each op, whose values `geometry.SETTINGS` works out. A CUDA kernel takes them as its arguments.
 SETTINGS_STRUCTURES: dict[Op, Structure] = {
