@@ -1,5 +1,6 @@
 """Backends replay Programs. They know the op table and nothing about nodes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -42,11 +43,16 @@ class Backend:
 
 
 def select_backend(
-    device: str | int = "auto", threads: int = 0, *, share_buffers: bool = True, options: GpuOptions | None = None
+    device: str | int = "auto",
+    threads: int = 0,
+    *,
+    share_buffers: bool = True,
+    options: GpuOptions | None = None,
+    excluded: Collection[int] = (),
 ) -> Backend:
     """Returns the backend for a `device`, which is CNTK's deviceId or "reference".
 
-    `threads` of 0 or less leaves that many cores unused.
+    `threads` of 0 or less leaves that many cores unused. "auto" never takes a GPU that is `excluded`.
     """
     name = str(device).lower()
     if name == "reference":
@@ -60,7 +66,7 @@ def select_backend(
     from cntklite.backends.cuda.libraries import UnavailableError
 
     try:
-        opened = open_device(None if name == "auto" else int(name))
+        opened = open_device(None if name == "auto" else int(name), excluded)
         from cntklite.backends.cuda.executable import Gpu
 
         gpu = Gpu(opened, options or GpuOptions())

@@ -53,7 +53,7 @@ class CountingDriver:
         path = str(build())
         self._library = ctypes.CDLL(path)  # whoever asks for libcuda.so.1 now gets this
         self._library.take_work.restype = self._library.module_image.restype = ctypes.c_char_p
-        mock.patch.object(cublas, "find", lambda *arguments: libraries.bind(path, arguments[-1])).start()
+        mock.patch.object(cublas, "find", lambda _, __, functions, *___: libraries.bind(path, functions)).start()
         mock.patch.object(Compiler, "cubin", lambda _, source, precision: source.encode() + b"\0").start()
 
     def take_work(self, *, graph_contents: bool = True) -> list[Work]:

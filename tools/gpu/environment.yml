@@ -1,4 +1,4 @@
-# cntklite for a machine that has NVIDIA's driver and no CUDA toolkit: conda env create --file tools/gpu/environment.yml
+# cntklite for a machine that has NVIDIA's driver and no CUDA toolkit: conda env create -f tools/gpu/environment.yml
 # conda-forge has pycuda ready built. CUDA 12 serves older cards and drivers as well as new ones.
 name: cntklite
 channels:

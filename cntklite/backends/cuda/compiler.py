@@ -37,12 +37,15 @@ def _strings(texts: list[str]) -> object:
 
 
 class Compiler:
-    """Compiles kernels with NVRTC for one `architecture`, such as sm_90, and caches them on disk."""
+    """Compiles kernels with NVRTC for one `architecture`, such as sm_90, and caches them on disk.
 
-    def __init__(self, architecture: str) -> None:
+    `cuda` is the newest release whose NVRTC may be used.
+    """
+
+    def __init__(self, architecture: str, cuda: int = 13) -> None:
         from platformdirs import user_cache_path  # which pycuda brings
 
-        self._nvrtc = find("nvrtc", "NVRTC", _NVRTC)
+        self._nvrtc = find("nvrtc", "NVRTC", _NVRTC, cuda)
         self._architecture = architecture
         self._folder: Path = user_cache_path("cntklite") / "kernels"
         headers = sorted([*KERNELS.glob("*.cuh"), *KERNELS.parents[1].glob("shared/*.h")])

@@ -1,6 +1,7 @@
 """Finds the GPUs of this machine."""
 
 import threading
+from collections.abc import Collection
 from typing import Any
 
 from cntklite.backends.cuda.device import Device, OutOfMemoryError
@@ -15,7 +16,8 @@ def _driver() -> Any:
     try:
         from pycuda import driver
     except ModuleNotFoundError:
-        raise UnavailableError("pycuda is not installed; it comes with cntklite's gpu extra") from None
+        advice = "on Linux, `conda env create -f tools/gpu/environment.yml` in the clone installs it"
+        raise UnavailableError(f"pycuda is not installed ({advice})") from None
     except ImportError as error:
         raise UnavailableError(f"pycuda found no NVIDIA driver that it can use ({error})") from None
     try:
@@ -25,35 +27,55 @@ def _driver() -> Any:
     return driver
 
 
-def gpu_count() -> int:
-    try:
-        return int(_driver().Device.count())
-    except UnavailableError:
-        return 0
+def open_device(number: int | None, excluded: Collection[int] = ()) -> Device:
+    """Opens the GPU of this number, or with None the least busy one that works and is not excluded.
 
-
-def open_device(number: int | None) -> Device:
-    """Opens the GPU of this number, or with None the first that works. Raises UnavailableError if none can be used."""
+    Raises UnavailableError if none can be used.
+    """
     if any(device.is_inherited for device in list(_opened.values())):
         raise UnavailableError("this process was forked from one that uses a GPU")
     with _opening:
-        if number in _opened or (number is None and _opened):
-            return _opened[min(_opened) if number is None else number]
+        for device in _opened.values():
+            if device.number == number or (number is None and device.number not in excluded):
+                return device
         driver = _driver()
         count = driver.Device.count()
-        if number is not None and number >= count > 0:
+        if not count:
+            raise UnavailableError("NVIDIA's driver offers no GPU")
+        if number is None:
+            return _open_best(driver, [index for index in range(count) if index not in excluded])
+        if number >= count:
             present = ", ".join(f"{index} ({driver.Device(index).name()})" for index in range(count))
             raise CntkError(
                 f"there is no GPU {number}; this machine has {present}. Give one of these, auto, or -1 for the CPU."
             )
-        problem: CntkError = UnavailableError("NVIDIA's driver offers no GPU")
-        for candidate in range(count) if number is None else range(count)[number : number + 1]:
-            try:
-                _opened[candidate] = Device(driver, candidate)
-                return _opened[candidate]
-            except (driver.Error, CntkError) as error:
-                problem = _reason(candidate, error, driver)
-        raise problem
+        return _open(driver, number)
+
+
+def _open_best(driver: Any, numbers: list[int]) -> Device:
+    if not numbers:
+        raise UnavailableError("excludedDevices leaves no GPU")
+    if len(numbers) == 1:
+        return _open(driver, numbers[0])
+    from cntklite.backends.cuda import choice  # most machines have nothing to choose from
+
+    candidates, problems = choice.ranked(driver, numbers), []
+    while candidates:
+        try:
+            with choice.claim(candidates) as number:
+                return _open(driver, number)
+        except CntkError as problem:
+            problems.append(problem)
+            del candidates[number]
+    raise next((problem for problem in problems if isinstance(problem, OutOfMemoryError)), problems[0])
+
+
+def _open(driver: Any, number: int) -> Device:
+    try:
+        _opened[number] = Device(driver, number)
+    except (driver.Error, CntkError) as error:
+        raise _reason(number, error, driver) from None
+    return _opened[number]
 
 
 def _reason(number: int, error: Exception, driver: Any) -> CntkError:

@@ -84,22 +84,13 @@ class MpiRanks(Ranks):
     def __init__(self, mpi: Any) -> None:
         self._mpi, self.rank, self.count = mpi, mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
         self._world, self._failures = self._new_channel(), self._new_channel()
-        host = mpi.Get_processor_name()
-        hosts, cores = (self.each(zlib.crc32(ascii(key).encode())) for key in (host, (host, usable_cores())))
-        self._rank_on_host = hosts[: self.rank].count(hosts[self.rank])
+        cores = self.each(zlib.crc32(ascii((mpi.Get_processor_name(), usable_cores())).encode()))
         share_cores_among(cores.count(cores[self.rank]))  # a launcher may have given each rank cores of its own
 
     def _new_channel(self) -> Any:
         channel, request = self._mpi.COMM_WORLD.Idup()
         _wait(request)
         return channel
-
-    def device(self, asked: str) -> str:
-        if asked.lower() != "auto":
-            return asked
-        from cntklite.backends.cuda.discovery import gpu_count
-
-        return str(self._rank_on_host % gpus) if (gpus := gpu_count()) else asked
 
     def add_up(self, array: Array) -> None:
         _wait(self._world.Iallreduce(self._mpi.IN_PLACE, array))
