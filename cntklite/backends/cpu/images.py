@@ -9,6 +9,7 @@ import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
 from cntklite.backends.cpu.image_structures import CONVOLUTION_PLAN
+from cntklite.backends.cpu.winograd import plan_for_winograd
 from cntklite.core.types import aligned_zeros
 from cntklite.matrix.instructions import Instruction, Product
 from cntklite.matrix.tensor import Tensor
@@ -28,6 +29,8 @@ class ImageEncoder:
 
     def encode(self, item: Instruction, tape: Tape) -> tuple[str, list[Tensor], int]:
         """Returns the name of the instruction's kernel, its operands and the address of its settings."""
+        if winograd := plan_for_winograd(item, self._machine):
+            return winograd.encode(tape, self._scratch_for)
         plan = ConvolutionPlan(item, self._machine, tape.words)
         scratch = self._scratch_for(plan.scratch_bytes(self._threads))
         others, epilogue = tape.epilogue(item) if isinstance(item, Product) else (item.outputs, 0)

@@ -1,0 +1,133 @@
+"""Plans a 3 x 3 convolution, or its input's gradient, for Winograd's method. See kernels/patches.h."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from cntklite.backends.cpu.convolution import Machine
+from cntklite.backends.cpu.ending import Ending, ending_of
+from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.structures import Structure
+from cntklite.core.types import CACHE_LINE
+from cntklite.matrix.image_ops import SlidingWindow
+from cntklite.matrix.instructions import Instruction, Op, Product
+from cntklite.matrix.tensor import Tensor
+
+if TYPE_CHECKING:
+    from cntklite.backends.cpu.tape import Tape
+
+LINE_TAPS, LINE_RESULTS, LINE_POINTS, BUNDLE, MAX_BLOCK = 3, 4, 6, 4, 64  # as in C
+_TAPS, _POINTS = LINE_TAPS**2, LINE_POINTS**2
+
+_MIN_CHANNELS = 16  # with fewer, the transformations cost what the products save
+_MIN_SAVING = 1.5  # in products. Patches that lie mostly off the image save less.
+_FEW_PATCHES = 16
+_FEW_CHUNK = 32  # channels, whose taps stay in the first-level cache
+_CHUNK = 64  # channels, whose weights at one point stay there
+_KEPT_WEIGHTS_BYTES = 800 << 10  # of their points, which stay in the second-level cache beside a block
+_BLOCK_BYTES = 300 << 10  # of its points and sums, if the weights' points are kept
+
+
+class _Side(NamedTuple):
+    cells: int
+    pixels: int
+    front: int
+
+
+class _Cut(NamedTuple):
+    block: int
+    panel: int
+    chunk: int
+    cells_size: int
+    sums_size: int
+
+
+def _members(name: str, fields: tuple[str, ...]) -> str:
+    return " ".join(f"{name}.{field}" for field in fields)
+
+
+WINOGRAD = Structure(
+    "patches.c",
+    "Winograd",
+    f"""{_members("across", _Side._fields)} {_members("down", _Side._fields)} groups channels columns is_backward
+    few_patches {_members("few", _Cut._fields)} {_members("many", _Cut._fields)} keeps_weights share_size scratch taps
+    ending epilogue""",
+)
+
+
+def plan_for_winograd(item: Instruction, machine: Machine) -> WinogradPlan | None:
+    """Returns None unless the method suits the instruction."""
+    if not isinstance(item, Product) or item.op not in (Op.CONVOLVE, Op.CONVOLVE_BACK):
+        return None
+    windows = [window for window in item.settings["windows"] if window != SlidingWindow.each_of(1)]
+    if [(window.kernel, window.stride, window.dilation) for window in windows] != [(LINE_TAPS, 1, 1)] * 2:
+        return None
+    plan = WinogradPlan(item, windows, machine)
+    return plan if plan.is_worthwhile else None
+
+
+class WinogradPlan:
+    """Sizes are in vectors, unless their names say otherwise."""
+
+    def __init__(self, item: Product, windows: list[SlidingWindow], machine: Machine) -> None:
+        self._item, self._machine, self._is_backward = item, machine, item.op is Op.CONVOLVE_BACK
+        sizes = SETTINGS[item.op](item)
+        self._groups, self._channels, self._columns = sizes["groups"], sizes["group_channels"], sizes["group_maps"]
+        self._sides = [_Side(each.size, each.count, each.front) for each in windows]
+        if self._is_backward:
+            self._channels, self._columns = self._columns, self._channels
+            self._sides = [_Side(each.count, each.size, LINE_TAPS - 1 - each.front) for each in windows]
+        self._vector_bytes = machine.lanes * machine.element_bytes
+        self._line = CACHE_LINE // self._vector_bytes
+        self._channel_vectors = math.ceil(self._channels / machine.lanes)
+        self._column_vectors = math.ceil(self._columns / machine.lanes)
+        self._depth = self._channel_vectors * machine.lanes
+
+    @property
+    def is_worthwhile(self) -> bool:
+        pixels = math.prod(side.pixels for side in self._sides)
+        patches = math.prod(math.ceil(side.pixels / LINE_RESULTS) for side in self._sides)
+        return min(self._channels, self._columns) >= _MIN_CHANNELS and _TAPS * pixels >= _MIN_SAVING * _POINTS * patches
+
+    def _cut(self, block: int, panel: int, chunk: int) -> _Cut:
+        gaps = LINE_POINTS * self._line
+        return _Cut(block, panel, chunk, _POINTS * block * self._channel_vectors + gaps, _POINTS * block * panel + gaps)
+
+    def _weights_size(self, vectors: int, depth: int) -> int:
+        """Enough for their points and the gaps between those, however the vectors are cut into panels."""
+        return _POINTS * vectors * (depth + math.ceil(depth / _CHUNK) * self._line)
+
+    def encode(self, tape: Tape, scratch_for: Callable[[int], int]) -> tuple[str, list[Tensor], int]:
+        item, all_vectors = self._item, self._groups * self._column_vectors
+        panel = min(self._machine.tile_vectors, self._column_vectors)
+        weights_size = self._weights_size(all_vectors, self._depth)
+        keeps_weights = weights_size * self._vector_bytes <= _KEPT_WEIGHTS_BYTES
+        if keeps_weights:
+            patch_bytes = _POINTS * (self._channel_vectors + panel) * self._vector_bytes
+            block = min(MAX_BLOCK, max(3, _BLOCK_BYTES // patch_bytes // BUNDLE) * BUNDLE)
+        else:
+            block, weights_size = MAX_BLOCK, self._weights_size(panel, _CHUNK)
+        few, many = self._cut(_FEW_PATCHES, 1, _FEW_CHUNK), self._cut(block, panel, _CHUNK)
+        share_size = max(few.cells_size + few.sums_size, many.cells_size + many.sums_size + weights_size)
+        taps_bytes = all_vectors * self._depth * _TAPS * self._vector_bytes
+        layout = f"patches {item.op} {self._groups} {self._channels} {self._columns}"
+        others, epilogue = tape.epilogue(item)
+        parts = {"across": self._sides[0], "down": self._sides[1], "few": few, "many": many}
+        settings = tape.structure(
+            WINOGRAD,
+            **{f"{name}.{field}": value for name, part in parts.items() for field, value in part._asdict().items()},
+            groups=self._groups,
+            channels=self._channels,
+            columns=self._columns,
+            is_backward=self._is_backward,
+            few_patches=_FEW_PATCHES if self._vector_bytes == 64 else 0,
+            keeps_weights=keeps_weights,
+            share_size=share_size,
+            scratch=scratch_for(tape.threads * share_size * self._vector_bytes + taps_bytes),
+            taps=tape.prepared(item, [item.factors[1]], layout, taps_bytes),
+            ending=tape.words(ending_of(item) or Ending()),
+            epilogue=epilogue,
+        )
+        return "kernel_winograd", [*item.factors, *others], settings
