@@ -1,7 +1,6 @@
 """Conditions that a node sets for its data. Most can only be checked by running the Program."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +10,14 @@ from cntklite.matrix import ops
 from cntklite.matrix.tensor import Tensor
 
 
-class Requirement(NamedTuple):
-    problems: list[str]
-    violations: Array  # how many of each the last run found
-    error: Callable[[str], CntkError]
+class Requirement:
+    """A check that raises the error for the first problem that has been counted."""
 
-    def check(self) -> None:
+    def __init__(self, problems: list[str], error: Callable[[str], CntkError]) -> None:
+        self.problems, self.error = problems, error
+        self.violations: Array = np.zeros(len(problems))  # how many of each the last run found
+
+    def __call__(self) -> None:
         if np.count_nonzero(self.violations):
             first = int(np.flatnonzero(self.violations)[0])
             problem = self.problems[first].replace("{count}", str(int(self.violations[first])))
@@ -27,13 +28,13 @@ class Requirement(NamedTuple):
 def forbid(error: Callable[[str], CntkError], cases: Mapping[str, Tensor]) -> None:
     """A run ends in the first problem whose tensor has a 1 anywhere. `{count}` in its text is how many it has.
 
-    On a GPU, each run then waits for its result.
+    A GPU may run a few more minibatches first, but gives out nothing that they computed.
     """
-    requirement = Requirement(list(cases), np.zeros(len(cases)), error)
+    requirement = Requirement(list(cases), error)
     program = next(iter(cases.values())).program
     for index, found in enumerate(cases.values()):
         ops.tally(program, requirement.violations, index, found)
-    program.checks.append(requirement.check)
+    program.checks.append(requirement)
 
 
 def require_exact_positions(error: Callable[[str], CntkError], classes: int, dtype: DType) -> None:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cntklite import CntkError, MBLayout, Network, nodes
-from cntklite.backends.cuda import compiler, executable
+from cntklite.backends.cuda import compiler, executable, graphs
 from cntklite.backends.cuda.device import Memory
 from cntklite.backends.cuda.image_launches import divisor
 from cntklite.backends.cuda.staging import Staging
@@ -49,10 +49,10 @@ def trainer_of(network, backend, figures=("top", "edits", "ndcg")):
 def minibatch(rng, lengths):
     layout = MBLayout(lengths)
     count = layout.frame_count
-    corpus = SparseRows.from_dense(rng.normal(size=(500, 7)) * (rng.random((500, 7)) < 0.3))
+    corpus = SparseRows.from_dense(rng.normal(size=(2000, 7)) * (rng.random((2000, 7)) < 0.3))
     return {
         "ids": Stream(rng.integers(0, 4, (count, 1)).astype(float), layout),
-        "words": Stream(corpus[rng.integers(0, 500, count)], layout),
+        "words": Stream(corpus[rng.integers(0, 2000, count)], layout),
         "y": Stream(np.eye(5)[rng.integers(0, 5, count)], layout),
     }
 
@@ -76,13 +76,13 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     # Within each group the frames, steps and sequences differ, but round to the same shape. Then all grow, and shrink.
     groups = [[10, 9, 9, 7], [9, 9, 9, 9], [9, 9, 9, 8]], [[40, 3], [37, 5], [39, 2]], [[1] * 70, [1] * 66]
     minibatches = [minibatch(rng, lengths) for group in groups * 2 for lengths in group]
-    captures = count_calls(monkeypatch, executable, "Graph")
+    captures = count_calls(monkeypatch, graphs, "Graph")
     trainer = trainer_of(network, gpu_backend(**options))
     assert_close(outcome(trainer, minibatches), outcome(trainer_of(network, PLAIN), minibatches), 1e-10)
     assert bool(captures) == options.get("graphs", True)
-    assert len(captures) <= 2 * (
-        len(minibatches) // 2
-    )  # a step first computes `many`, for the host to find its columns
+    captures.clear()
+    outcome(trainer, minibatches[::3])
+    assert not captures
     instructions = trainer.plan.executable.instructions
     used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
     # test_criterion_kernels.py and test_image_kernels.py have the others.
@@ -101,7 +101,7 @@ def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
     """The large embedding is of the input, so the host finds its touched columns without asking the device."""
     network = build(EVERY_OP.replace("LinearLayer {6} (many)", "LinearLayer {6} (EmbeddingLayer {10000} (words))"))
     rng = np.random.default_rng(2)
-    trainer = trainer_of(network, gpu_backend(), ("top", "edits"))  # NDCG1Eval waits, to check its query ids
+    trainer = trainer_of(network, gpu_backend())
     assert Op.PUT in {item.op for item in trainer.plan.executable.instructions}
     trainer.step(minibatch(rng, [3, 2]))
     uploads, downloads = (count_calls(monkeypatch, Memory, name) for name in ("upload", "download"))
@@ -109,9 +109,9 @@ def test_steps_send_only_their_own_data_and_wait_for_no_result(monkeypatch):
     for _ in range(10):
         trainer.step(minibatch(rng, [3, 2]))
     assert (uploads, downloads, len(sent)) == ([], [], 10)
-    assert max(size for size, *_ in sent) < 8000  # the corpus of words has twice that
+    assert max(spans[-1][1] for spans, *_ in sent) < 20_000  # the corpus of words has three times that
     assert trainer.sums.figures()["ce"].samples == 55
-    assert [array.size for array, *_ in downloads] == [3]
+    assert [array.size for array, *_ in downloads] == [4]
 
 
 def test_the_oldest_shapes_are_forgotten(monkeypatch):
@@ -120,7 +120,7 @@ def test_the_oldest_shapes_are_forgotten(monkeypatch):
     network = Network(nodes.Negate(x, name="y"), device=GPU)
     for count in [*range(9, 0, -1), *range(1, 10)] * 2:
         assert network.evaluate({x: np.arange(count)})["y"].ravel().tolist() == [-value for value in range(count)]
-    assert len(network.query([network["y"]]).plan.executable._steps) == 3
+    assert len(network.query([network["y"]]).plan.executable._stretches) == 3
 
 
 def test_a_shape_that_returns_after_the_inputs_have_moved():

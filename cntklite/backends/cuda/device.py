@@ -196,6 +196,8 @@ class Memory:
     def __init__(self, device: Device, size: int) -> None:
         self.device, self.size = device, size
         self.address = device.allocate_for(self, size)
+        # Each raises an error if the steps that used these bytes had bad data, and then leaves the set.
+        self.open_checks: set[Callable[[], None]] = set()
 
     def upload(self, array: Array) -> None:
         with self.device as device:
@@ -204,5 +206,7 @@ class Memory:
 
     def download(self, array: Array, offset: int = 0) -> None:
         with self.device as device:
+            for settle in list(self.open_checks):
+                settle()
             device.driver.memcpy_dtoh_async(array, self.address + offset, device.stream)
             device.stream.synchronize()

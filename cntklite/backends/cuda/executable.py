@@ -3,18 +3,21 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from cntklite.backends.base import Executable
+from cntklite.backends.cuda.checks import Findings, checked_buffers
 from cntklite.backends.cuda.device import Device, Memory
-from cntklite.backends.cuda.graphs import Graph
-from cntklite.backends.cuda.inputs import Block, Inputs, Shape
-from cntklite.backends.cuda.launcher import Call, Places
-from cntklite.backends.cuda.launches import Launcher
+from cntklite.backends.cuda.graphs import CHUNKS, ChunkedLoop, Stretch
+from cntklite.backends.cuda.inputs import RANGE_BYTES, Inputs, Shape
+from cntklite.backends.cuda.launcher import Places
+from cntklite.backends.cuda.loop_launches import LoopLauncher
 from cntklite.backends.cuda.options import GpuOptions
-from cntklite.core.resident import DeviceCopy, Resident
+from cntklite.core.resident import Resident
 from cntklite.core.types import Array
+from cntklite.matrix.instructions import Loop
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Role
 
@@ -40,46 +43,35 @@ class Gpu:
         return f"GPU {device.number} ({device.name}, {device.total_bytes / 2**30:.0f} GiB): {products}, {graphs}"
 
 
-class _Step:
-    """The launches for one shape. They become a graph if the shape comes a second time."""
-
-    def __init__(self, block: Block, calls: list[Call]) -> None:
-        self.block, self.calls = block, calls
-        self._has_run = False
-        self._graph: Graph | None = None
-
-    def launch(self, gpu: Gpu) -> None:
-        if gpu.options.graphs and self._has_run and not self._graph:
-            self._graph = Graph(gpu.device, self._launch_each)
-        if self._graph:
-            self._graph.launch()
-        else:
-            self._launch_each()
-            self._has_run = True
-
-    def _launch_each(self) -> None:
-        for call in self.calls:
-            call()
-
-
 class CudaExecutable(Executable):
+    """Loops cut a step into stretches. Their launches depend on the minibatch's shape, and a loop's on its width."""
+
     def __init__(self, program: Program, gpu: Gpu, *, fuse: bool, share: bool) -> None:
         super().__init__(program, fuse=fuse, share=share)
         self.gpu, self._dtype, self._shares = gpu, program.dtype, share
-        self._state: dict[Buffer, tuple[Resident, DeviceCopy]] = {}
+        self._loops = [item for item in self.instructions if isinstance(item, Loop)]
+        requirements = checked_buffers(program.checks, self.buffers)
+        self._state: dict[Buffer, tuple[Resident, Memory]] = {}
         self._loans: list[Array] = []
-        staged = []
+        staged = list(requirements)
         for buffer in self.buffers:
+            if buffer in requirements:
+                continue
             if buffer.resident or buffer.constant is not None or buffer in self.written_state:
                 self._place_state(buffer)
             elif buffer.role is Role.STATE:
                 staged.append(buffer)
-        self._written = [self._state[buffer] for buffer in self.written_state]
+        self._written = [self._state[buffer] for buffer in self.written_state if buffer in self._state]
         self._inputs = Inputs(self, staged)
+        guarded = [memory for _, memory in self._state.values()]
+        self._findings = Findings(gpu.device, requirements, self._inputs.offsets, guarded) if requirements else None
+        self._gives_answers = bool(program.kept)
         self.temporaries: dict[Buffer, tuple[Memory, int]] = {}  # each with its offset
         self._is_arranged = False
-        self._input_memory, self._scratch = Memory(gpu.device, 0), Memory(gpu.device, 0)
-        self._steps: OrderedDict[Shape, _Step] = OrderedDict()  # the most recently used last
+        self._input_memory = self._scratch = Memory(gpu.device, 0)
+        self._step_ranges = Memory(gpu.device, CHUNKS[-1] * RANGE_BYTES) if self._loops else self._scratch
+        self._stretches: OrderedDict[Shape, list[Stretch]] = OrderedDict()  # the most recently used last
+        self._chunked: dict[tuple[int, ...], list[ChunkedLoop]] = {}  # by the loops' widths
 
     def _place_state(self, buffer: Buffer) -> None:
         assert buffer.array is not None
@@ -89,22 +81,45 @@ class CudaExecutable(Executable):
         with device:
             if device not in resident.copies:
                 resident.copies[device] = Memory(device, buffer.array.nbytes)
-        self._state[buffer] = resident, resident.copies[device]
+        self._state[buffer] = resident, cast(Memory, resident.copies[device])
 
     def run(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
-        fed = self._inputs.compacted(fed)
-        shape = self._inputs.shape(frames, fed)
+        inputs = self._inputs
+        fed = inputs.compacted(fed)
+        widths = inputs.widths(fed)
+        shape = inputs.shape(frames, fed, widths)
         with self.gpu.device as device:
-            step = self._steps.get(shape) or self._prepare(shape)
-            self._steps.move_to_end(shape)
+            if not (shape in self._stretches and widths in self._chunked and inputs.has_room_for_tables(fed)):
+                self._prepare(shape, widths, fed)
+            self._stretches.move_to_end(shape)
             for resident, copy in self._state.values():
                 resident.before_device_run(copy)
-            device.staging.send(step.block.size, partial(step.block.fill, frames, fed), self._input_memory.address)
-            step.launch(self.gpu)
-            for resident, copy in self._written:
-                resident.after_device_write(copy)
-        self.frames = frames
-        self._check()
+            device.staging.send(inputs.spans(fed), partial(inputs.fill, frames, fed), self._input_memory.address)
+            self._launch(self._stretches[shape], self._chunked[widths], fed)
+            self.frames = frames
+            try:
+                self._check_data()  # first, since state that is lent out is fetched at once
+            finally:
+                for resident, copy in self._written:
+                    resident.after_device_write(copy)
+
+    def _check_data(self) -> None:
+        if self._findings:
+            self._findings.collect(self._input_memory.address)
+            if self._gives_answers:  # whose reader would wait for the step anyway
+                self._findings.settle()
+
+    def _launch(self, stretches: list[Stretch], loops: list[ChunkedLoop], fed: Mapping[Buffer, Array]) -> None:
+        stretches[0].launch()
+        for number, loop in enumerate(self._loops):
+            loops[number].launch(len(fed[loop.step_starts.buffer]) - 1)
+            stretches[number + 1].launch()
+        # While the device is busy. A Program that has run only once may never run again.
+        if self.gpu.options.graphs and self.frames is not None:
+            for stretch in stretches:
+                stretch.capture(self.gpu.device)
+            for chunked in loops:
+                chunked.capture(self.gpu.device)
 
     def _copy_of(self, temporary: Buffer) -> Array:
         assert self.frames is not None
@@ -112,28 +127,36 @@ class CudaExecutable(Executable):
         memory.download(values, offset)
         return values
 
-    def _prepare(self, shape: Shape) -> _Step:
-        block = Block(self._inputs, shape)
-        if not (self._is_arranged and self.pool.has_room(block.frames)):
-            self._arrange(block.frames)
-        self._input_memory = self._at_least(self._input_memory, block.size)
-        calls, scratch_bytes = self._lower(block)
+    def _prepare(self, shape: Shape, widths: tuple[int, ...], fed: Mapping[Buffer, Array]) -> None:
+        """Makes the launches that are missing, and first the room for them."""
+        frames = self._inputs.frames(shape)
+        if not (self._is_arranged and self.pool.has_room(frames) and self._inputs.has_room_for_tables(fed)):
+            self._arrange(frames, fed)
+        stretches, loops, scratch_bytes = self._lower(shape, widths)
         if scratch_bytes > self._scratch.size:
-            self._scratch = self._at_least(self._scratch, scratch_bytes)
-            calls, _ = self._lower(block)
-        room = MAX_REMEMBERED_LAUNCHES - len(calls) - sum(len(step.calls) for step in self._steps.values())
-        while self._steps and room < 0:
-            room += len(self._steps.popitem(last=False)[1].calls)
-        self._steps[shape] = _Step(block, calls)
-        return self._steps[shape]
+            self._forget_launches()
+            self._scratch = Memory(self.gpu.device, scratch_bytes * 3 // 2)  # as much as the arena may have to spare
+            stretches, loops, _ = self._lower(shape, widths)
+        self._stretches[shape], self._chunked[widths] = stretches, loops
+        self._stretches.move_to_end(shape)
+        launches = [sum(len(stretch.calls) for stretch in each) for each in self._stretches.values()]
+        while len(launches) > 1 and sum(launches) > MAX_REMEMBERED_LAUNCHES:
+            self._stretches.popitem(last=False)
+            del launches[0]
 
-    def _arrange(self, frames: Mapping[str, int]) -> None:
-        """Allocates the temporaries.
+    def _forget_launches(self) -> None:
+        """Must come before memory moves, since launches have its address."""
+        self._stretches.clear()
+        self._chunked.clear()
 
-        Without sharing each is an allocation of its own, whose bounds a sanitizer can check.
+    def _arrange(self, frames: Mapping[str, int], fed: Mapping[Buffer, Array]) -> None:
+        """Allocates the temporaries and the block of inputs.
+
+        Without sharing each temporary is an allocation of its own, whose bounds a sanitizer can check.
         """
-        self._steps.clear()
+        self._forget_launches()
         self.temporaries, afresh, self._is_arranged = {}, not self._is_arranged, False
+        self._input_memory = self._scratch = Memory(self.gpu.device, 0)
         size, offsets = self.pool.arrange(frames, afresh=afresh)
         if self._shares:
             arena = Memory(self.gpu.device, size)
@@ -141,17 +164,18 @@ class CudaExecutable(Executable):
         else:
             sizes = {buffer: buffer.count(self.pool.room) * buffer.dtype.itemsize for buffer in offsets}
             self.temporaries = {buffer: (Memory(self.gpu.device, size), 0) for buffer, size in sizes.items()}
+        self._input_memory = Memory(self.gpu.device, self._inputs.arrange(self.pool.room, fed, afresh=afresh))
         self._is_arranged = True
 
-    def _at_least(self, memory: Memory, size: int) -> Memory:
-        if size <= memory.size:
-            return memory
-        self._steps.clear()  # their launches have the old address
-        return Memory(self.gpu.device, max(size, memory.size * 3 // 2))
-
-    def _lower(self, block: Block) -> tuple[list[Call], int]:
+    def _lower(self, shape: Shape, widths: tuple[int, ...]) -> tuple[list[Stretch], list[ChunkedLoop], int]:
+        """Returns a step's launches, and the bytes of scratch memory that the new ones among them need."""
         addresses = {buffer: memory.address + offset for buffer, (memory, offset) in self.temporaries.items()}
         addresses |= {buffer: copy.address for buffer, (_, copy) in self._state.items()}
         places = Places(addresses, self._input_memory.address, self._scratch.address)
-        launcher = Launcher(self.gpu.device, self._dtype, self.gpu.cublas, block, places)
-        return launcher.calls(self.instructions), launcher.scratch_bytes
+        launcher = LoopLauncher(self.gpu.device, self._dtype, self.gpu.cublas, self._inputs.block(shape), places)
+        stretches = self._stretches.get(shape) or list(map(Stretch, launcher.between_loops(self.instructions)))
+        loops = self._chunked.get(widths) or [
+            ChunkedLoop(launcher.chunks(loop, width, places.inputs + counter, self._step_ranges.address))
+            for loop, width, counter in zip(self._loops, widths, self._inputs.counter_offsets, strict=True)
+        ]
+        return stretches, loops, launcher.scratch_bytes

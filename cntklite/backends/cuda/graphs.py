@@ -1,14 +1,18 @@
-"""CUDA graphs, which launch all the kernels of a step with one call."""
+"""CUDA graphs, which launch many kernels with one call."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL, byref, c_int, c_ulonglong, c_void_p
 from functools import cache, partial
 
 from cntklite.backends.cuda.device import Device
+from cntklite.backends.cuda.launcher import Call
 from cntklite.backends.cuda.libraries import CallError, Signatures, bind
 from cntklite.system.host import host
 
+# The numbers of time steps that a loop has graphs for. The longest serves until a shorter one covers the rest.
+CHUNKS = (1, 2, 4, 8, 12, 16, 20, 24, 28, 32)
 _THREAD_LOCAL = 1  # so that other threads may go on using CUDA during a capture
 
 
@@ -25,18 +29,23 @@ def _driver() -> CDLL:
     return bind(host.CUDA_DRIVER, functions)
 
 
-class Graph:
-    """A CUDA graph of what `work` launches, with frozen arguments.
+def _launch_each(calls: list[Call]) -> None:
+    for call in calls:
+        call()
 
-    `work` must have run before, so that all is loaded.
+
+class Graph:
+    """A CUDA graph of what the calls launch, with frozen arguments.
+
+    Their kernels must have run before, so that all is loaded.
     """
 
-    def __init__(self, device: Device, work: Callable[[], None]) -> None:
+    def __init__(self, device: Device, calls: list[Call]) -> None:
         driver, stream = _driver(), device.stream.handle
         captured, instance = c_void_p(), c_void_p()
         try:
             driver.cuStreamBeginCapture_v2(stream, _THREAD_LOCAL)
-            work()
+            _launch_each(calls)
         except BaseException:
             with suppress(CallError):  # the stream is useless until its capture ends
                 driver.cuStreamEndCapture(stream, byref(captured))
@@ -49,3 +58,35 @@ class Graph:
             driver.cuGraphDestroy(captured)
         device.release_with(self, partial(driver.cuGraphExecDestroy, instance))
         self.launch = partial(driver.cuGraphLaunch, instance, stream)
+
+
+class Stretch:
+    """Launches that follow each other. Once they are captured, one call replays them."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self.calls = calls
+        self.launch: Call = partial(_launch_each, calls)
+        self._graph: Graph | None = None
+
+    def capture(self, device: Device) -> None:
+        if self.calls and not self._graph:
+            self._graph = Graph(device, self.calls)
+            self.launch = self._graph.launch
+
+
+class ChunkedLoop:
+    """The launches of a loop for any number of time steps. `calls_for(count)` gives those of the next so many."""
+
+    def __init__(self, calls_for: Callable[[int], list[Call]]) -> None:
+        self._chunks = [Stretch(calls_for(count)) for count in CHUNKS]
+
+    def launch(self, steps: int) -> None:
+        whole_chunks, rest = divmod(steps, CHUNKS[-1])
+        for _ in range(whole_chunks):
+            self._chunks[-1].launch()
+        if rest:
+            self._chunks[bisect_left(CHUNKS, rest)].launch()
+
+    def capture(self, device: Device) -> None:
+        for chunk in self._chunks:
+            chunk.capture(device)

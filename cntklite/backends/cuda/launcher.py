@@ -100,10 +100,13 @@ class BaseLauncher:
         """The number of blocks that keeps the device busy."""
         return _RESIDENT_BLOCKS * self._device.multiprocessors
 
-    def _launch(self, source: str, name: str, blocks: int, *arguments: Tensor | int) -> None:
+    def _prepared(self, source: str, name: str, blocks: int, *arguments: Tensor | int) -> Launch:
         words = [self._address(value) if isinstance(value, Tensor) else value for value in arguments]
         kernel = self._device.kernel(source, name, precision_name(self._dtype))
-        launch = Launch(kernel, blocks, self._range(self._axis), struct.pack(f"{len(words)}q", *words))
+        return Launch(kernel, blocks, self._range(self._axis), struct.pack(f"{len(words)}q", *words))
+
+    def _launch(self, source: str, name: str, blocks: int, *arguments: Tensor | int) -> None:
+        launch = self._prepared(source, name, blocks, *arguments)
         if self._loop_body is None:
             self._calls.append(launch.bound(self._device.stream, launch.frames))
         else:

@@ -10,41 +10,20 @@ from cntklite.backends.cuda.image_launches import ImageLauncher
 from cntklite.backends.cuda.launcher import (
     DOUBLE_BYTES,
     Arguments,
-    Call,
-    Launch,
     epilogue_arguments,
     reduction_team,
     with_strides,
 )
 from cntklite.backends.cuda.op_launches import FILES_OF_RUNS, OpLauncher
 from cntklite.backends.shared.geometry import SETTINGS, collapse, settings_words
-from cntklite.core.types import INDEX, precision_name
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op
+from cntklite.core.types import precision_name
+from cntklite.matrix.instructions import Instruction, Map, MatMul, Op
 
 
 class Launcher(ImageLauncher, OpLauncher):
-    def calls(self, instructions: list[Instruction]) -> list[Call]:
-        for item in instructions:
-            self._lower(item)
-        return self._calls
-
     def _lower(self, item: Instruction) -> None:
         self._axis, self._frames = item.axis, self._block.frames[item.axis] if item.axis else 1
         LOWERINGS[item.op](self, item)
-
-    def loop(self, item: Loop) -> None:
-        """Launches the body once for each time step.
-
-        A step's range of frames is two neighbouring entries of the table.
-        """
-        steps, table = self._block.steps[item.step_starts.buffer], self._address(item.step_starts)
-        body: list[Launch] = []
-        self._loop_body, self._frames = body, steps.widest
-        for member in item.body:
-            LOWERINGS[member.op](self, member)
-        self._loop_body = None
-        for step in range(steps.number)[:: 1 if item.forwards else -1]:
-            self._calls += [launch.bound(self._device.stream, table + step * INDEX.itemsize) for launch in body]
 
     def map(self, item: Map) -> None:
         operands, size = item.inputs + item.outputs, item.outputs[0].size
@@ -110,7 +89,6 @@ class Launcher(ImageLauncher, OpLauncher):
 LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.MAP: Launcher.map,
     Op.MATMUL: Launcher.matmul,
-    Op.LOOP: Launcher.loop,
     Op.REDUCE: Launcher.reduce,
     **dict.fromkeys(FILES_OF_RUNS, Launcher.runs),
     Op.SHIFT: Launcher.move_frames,

@@ -8,7 +8,7 @@ import numpy as np
 
 from cntklite.core.types import Array
 
-_SLOTS = 3  # one being filled, one on the bus, and one waiting for the device to finish its step
+SLOTS = 3  # one being filled, one on the bus, and one waiting for the device to finish its step
 
 
 class _Slot:
@@ -29,20 +29,25 @@ class Staging:
 
     def __init__(self, driver: Any, compute: Any, transfer: Any, allocate: Callable[[int], Any]) -> None:
         self._driver, self._compute, self._transfer, self._allocate = driver, compute, transfer, allocate
-        self._slots = cycle([_Slot(driver) for _ in range(_SLOTS)])
+        self._slots = cycle([_Slot(driver) for _ in range(SLOTS)])
 
-    def send(self, size: int, fill: Callable[[Array], None], target: int) -> None:
-        """What `fill` writes reaches `target` after the work launched so far, and before any that follows."""
-        driver, slot = self._driver, next(self._slots)
+    def send(self, spans: list[tuple[int, int]], fill: Callable[[Array], None], target: int) -> None:
+        """Sends these spans of the bytes that `fill` writes.
+
+        They reach `target` after the work launched so far, and before any that follows.
+        """
+        driver, slot, size = self._driver, next(self._slots), spans[-1][1]
         slot.taken.synchronize()  # which also keeps the host from running more than a few steps ahead
         if slot.host.size < size:
             self._grow(slot, max(size, slot.host.size * 3 // 2))
-        block = slot.host[:size]
-        fill(block)
-        driver.memcpy_htod_async(slot.landing, block, self._transfer)
+        fill(slot.host)
+        landing, spans = int(slot.landing), [(begin, end) for begin, end in spans if end > begin]
+        for begin, end in spans:
+            driver.memcpy_htod_async(landing + begin, slot.host[begin:end], self._transfer)
         slot.arrived.record(self._transfer)
         self._compute.wait_for_event(slot.arrived)
-        driver.memcpy_dtod_async(target, slot.landing, size, self._compute)
+        for begin, end in spans:
+            driver.memcpy_dtod_async(target + begin, landing + begin, end - begin, self._compute)
         slot.taken.record(self._compute)
 
     def _grow(self, slot: _Slot, size: int) -> None:

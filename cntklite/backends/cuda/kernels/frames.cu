@@ -1,4 +1,4 @@
-/* Moving and clearing whole frames. */
+/* Moving and clearing whole frames, and finding those of a time step. */
 #include "common.cuh"
 
 extern "C" __global__ void shift(const Range *frames, const real *source, const Index *neighbours,
@@ -41,4 +41,18 @@ extern "C" __global__ void clear_absent(const Range *frames, real *left, real *r
         left[element] = 0;
     FOR_EACH(element, frames->end * right_width, bucket * right_width)
         right[element] = 0;
+}
+
+/* Finds the frames of a loop's next `count` time steps, of which `done` are behind it. Steps past its end have none. */
+extern "C" __global__ void next_steps(const Range *entries, const Index *step_starts, Index *done, Range *ranges,
+                                      Index count, Index forwards)
+{
+    Index steps = entries->end - 1, number = *done + threadIdx.x;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        *done += count;
+    if (threadIdx.x < count) {
+        Index step = forwards ? number : steps - 1 - number;
+        ranges[threadIdx.x] = number < steps ? Range{step_starts[step], step_starts[step + 1]} : Range{0, 0};
+    }
 }
