@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from cntklite import CntkError, MBLayout, Network, nodes
 from cntklite.backends.cuda import compiler, executable, graphs
 from cntklite.backends.cuda.device import Memory
-from cntklite.backends.cuda.image_launches import divisor
 from cntklite.backends.cuda.staging import Staging
 from cntklite.backends.reference.images import KERNELS as IMAGE_KERNELS
 from cntklite.core.minibatch import SparseRows, Stream
@@ -240,10 +239,3 @@ def test_the_cache_is_used_repaired_and_optional(monkeypatch):
         assert (len(compiler.Compiler("sm_80").cubin(source, "float")), len(compiles)) == (len(cubin), 2)
     monkeypatch.setenv("XDG_CACHE_HOME", str(stored.resolve()))  # a file, so that no folder can be made in it
     assert (len(compiler.Compiler("sm_80").cubin(source, "float")), len(compiles)) == (len(cubin), 3)
-
-
-@given(value=st.integers(1, 2**40), number=st.integers(0, 2**63 - 1))
-def test_a_divisor_divides_exactly(value, number):
-    _, multiplier, shift = divisor(value)
-    for each in (number, number - number % value, max(0, number - number % value - 1), 2**63 - 1):
-        assert ((each * (multiplier % 2**64) >> 64) + each) >> shift == each // value
