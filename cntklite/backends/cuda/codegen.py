@@ -35,6 +35,16 @@ def operand_parameters(count: int, rank: int) -> str:
     return ",\n    ".join(", ".join([f"real *x{number}", *strides[number]]) for number in range(count))
 
 
+def formula_lines(item: Map, names: dict[Step | Tensor, str], prefix: str = "step") -> list[str]:
+    """Returns the code of a map's steps, given the `names` of its inputs. It adds the steps' own names to those."""
+    lines = []
+    for number, step in enumerate(item.steps):
+        names[step] = f"{prefix}{number}"
+        arguments = ", ".join(names[term] for term in step.arguments)
+        lines.append(f"real {names[step]} = formula_{step.formula}({arguments});")
+    return lines
+
+
 def statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor, str]) -> str:
     """Returns the code of a map at the position (at0, at1, ...). Its operands are `loads` and then its outputs."""
 
@@ -47,32 +57,9 @@ def statements(item: Map, loads: list[Tensor], rank: int, given: Mapping[Tensor,
     for number, load in enumerate(loads):
         names[load] = f"load{number}"
         lines.append(f"real load{number} = {element(number)};")
-    for number, step in enumerate(item.steps):
-        names[step] = f"step{number}"
-        arguments = ", ".join(names[term] for term in step.arguments)
-        lines.append(f"real step{number} = formula_{step.formula}({arguments});")
+    lines += formula_lines(item, names)
     lines += [f"{element(number)} = {names[step]};" for number, step in enumerate(item.stores.values(), len(loads))]
     return "\n        ".join(lines)
-
-
-def map_source(item: Map, rank: int) -> str:
-    """Returns a map's kernel, which takes the elements in a frame, all sizes but the last, and each operand with its
-    strides.
-    """
-    sizes = "".join(f" Index size{dimension}," for dimension in range(rank - 1))
-    position = "".join(f"Index at{k} = rest % size{k}; rest /= size{k};\n        " for k in range(rank - 1))
-    return f"""#include "map.cuh"
-
-extern "C" __global__ void map(const Range *frames, Index frame_size,{sizes}
-    {operand_parameters(len(item.inputs) + len(item.outputs), rank)})
-{{
-    FOR_EACH(element, frames->begin * frame_size, frames->end * frame_size) {{
-        Index rest = element;
-        {position}Index at{rank - 1} = rest;
-        {statements(item, item.inputs, rank, {})}
-    }}
-}}
-"""
 
 
 def product_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling) -> str:

@@ -15,9 +15,10 @@ from cntklite.backends.cuda.inputs import RANGE_BYTES, Inputs, Shape
 from cntklite.backends.cuda.launcher import Places
 from cntklite.backends.cuda.loop_launches import LoopLauncher
 from cntklite.backends.cuda.options import GpuOptions
+from cntklite.backends.cuda.passes import rewritten
 from cntklite.core.resident import Resident
 from cntklite.core.types import Array
-from cntklite.matrix.instructions import Loop
+from cntklite.matrix.instructions import Instruction, Loop
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Role
 
@@ -47,8 +48,8 @@ class CudaExecutable(Executable):
     """Loops cut a step into stretches. Their launches depend on the minibatch's shape, and a loop's on its width."""
 
     def __init__(self, program: Program, gpu: Gpu, *, fuse: bool, share: bool) -> None:
-        super().__init__(program, fuse=fuse, share=share)
         self.gpu, self._dtype, self._shares = gpu, program.dtype, share
+        super().__init__(program, fuse=fuse, share=share)
         self._loops = [item for item in self.instructions if isinstance(item, Loop)]
         requirements = checked_buffers(program.checks, self.buffers)
         self._state: dict[Buffer, tuple[Resident, Memory]] = {}
@@ -72,6 +73,9 @@ class CudaExecutable(Executable):
         self._step_ranges = Memory(gpu.device, CHUNKS[-1] * RANGE_BYTES) if self._loops else self._scratch
         self._stretches: OrderedDict[Shape, list[Stretch]] = OrderedDict()  # the most recently used last
         self._chunked: dict[tuple[int, ...], list[ChunkedLoop]] = {}  # by the loops' widths
+
+    def _rewritten(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
+        return rewritten(instructions, kept, uses_cublas=self.gpu.cublas is not None)
 
     def _place_state(self, buffer: Buffer) -> None:
         assert buffer.array is not None

@@ -79,6 +79,7 @@ class BaseLauncher:
         self._loop_body: list[Launch] | None = None
         self._axis: str | None = None  # of the instruction at hand
         self._frames = 1  # the most that it can be given
+        self._parts: dict[Buffer, int] = {}  # how many parts each buffer of partial results has been given
         self.scratch_bytes = 0
 
     def _address(self, tensor: Tensor) -> int:

@@ -1,0 +1,75 @@
+/* What the kernels that task_code.py writes are made of. Such a kernel gives each of its tasks some of its blocks. */
+#pragma once
+#include "map.cuh"
+#include "reduce.cuh"
+
+/* A block's place among those of its task. */
+struct Share {
+    unsigned block, blocks;
+
+    /* Calls work(item, exists) for each item. A team that is left over is called too, to take part in barriers. */
+    template <class Work>
+    __device__ void for_each(Team team, Index begin, Index end, Work work) const
+    {
+        Index teams = THREADS / team.size;
+        for (Index first = begin + block * teams; first < end; first += blocks * teams)
+            work(first + team.number, first + team.number < end);
+    }
+};
+
+/* Neighbouring elements, which one instruction loads or stores. */
+struct alignas(16) Packet {
+    real lanes[16 / sizeof(real)];
+};
+
+/* Tasks with the same code, and the first block of each. One more entry says where the last task's blocks end. */
+template <class Task, int COUNT>
+struct Tasks {
+    Index first_blocks[COUNT + 1];
+    Task tasks[COUNT];
+
+    __device__ bool has_block() const { return blockIdx.x < (unsigned)first_blocks[COUNT]; }
+
+    __device__ void run(const Range *frames) const
+    {
+        int number = 0;
+#pragma unroll
+        for (int step = 256; step; step /= 2) /* a kernel's arguments cannot hold more tasks than this search finds */
+            if (step < COUNT && number + step < COUNT && blockIdx.x >= (unsigned)first_blocks[number + step])
+                number += step;
+        unsigned first = first_blocks[number], end = first_blocks[number + 1];
+        Task task = tasks[number];
+        task.run(Share{blockIdx.x - first, end - first}, frames);
+    }
+};
+
+/* Reduces the middle of [outer, length, inner], for the results in this range. term(at, column) gives an element.
+ * With several `parts`, each covers some of the length, and has a whole set of results of its own.
+ */
+template <class Reduction, class Out, class Term>
+__device__ void reduce_middle(Share share, Range results, Index length, Index inner, int team_size, Index parts,
+                              Out *output, Term term)
+{
+    Team team = inner == 1 ? Team::adjacent(team_size) : Team::interleaved(team_size);
+    share.for_each(team, 0, parts * results.count(), [&](Index item, bool exists) {
+        Index part = item / results.count(), result = results.begin + item % results.count();
+        Index column = result % inner, start = (result - column) * length + column;
+        auto value = reduce_terms<Reduction>(team, part * team.size, exists ? length : 0, parts * team.size,
+                                             [&](Index row) { return term(start + row * inner, column); });
+        if (exists && team.lane == 0)
+            output[results.begin + item] = value;
+    });
+}
+
+/* Calls finish(result, value) in one thread for each result. */
+template <class Reduction, class In, class Finish>
+__device__ void combine_parts(Share share, const In *partial, Index results, Index parts, int team_size, Finish finish)
+{
+    Team team = Team::interleaved(team_size);
+    share.for_each(team, 0, results, [&](Index result, bool exists) {
+        auto value = reduce_terms<Reduction>(team, 0, exists ? parts : 0, team.size,
+                                             [&](Index part) { return partial[part * results + result]; });
+        if (exists && team.lane == 0)
+            finish(result, value);
+    });
+}
