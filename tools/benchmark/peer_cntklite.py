@@ -251,7 +251,6 @@ CONTENDERS: dict[str, Callable[[str], None]] = {
     "edit": edit,
     "ndcg": ndcg,
     "topk": topk,
-    "startup": startup,
 }
 
 if __name__ == "__main__":
