@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
+import numpy as np
+
 from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, Location, located, quoted
 from cntklite.core.types import Array
@@ -78,8 +80,7 @@ class KaldiWriter(Writer):
         super().__init__(config, outputs)
         config.ignore("readMethod", "frameMode", "minibatchMode", "truncated", "randomize", "verbosity")
         config.ignore("maxNumOverflowWarning")
-        if config.has_own("overflowValue"):
-            raise config.unsupported("overflowValue", "Replacing values above an overflowValue")
+        self._highest = config.number("overflowValue") if config.has_own("overflowValue") else None
         self._archives: dict[str, _Archive] = {}
         self._scripts: dict[str, OutputScript] = {}
         for output in outputs:
@@ -111,6 +112,8 @@ class KaldiWriter(Writer):
 
     def write(self, key: int | str, rows: Mapping[str, Array]) -> None:
         for name, frames in rows.items():
+            if self._highest is not None and len(frames):
+                frames = np.where(frames > self._highest, np.log(len(frames)), frames)  # CNTK's stand-in
             if name in self._archives:
                 self._archives[name].add(self._key_for(name, key), frames)
             else:

@@ -21,10 +21,10 @@ write = [
 """
 
 
-def run(options, script="s.1 2\nb 1\n"):
+def run(options, script="s.1 2\nb 1\n", writer=""):
     kaldiio.save_ark("in.ark", MATRICES)
     write("counts", script)
-    cntklite.run(f"configFile={write('job.cntk', CONFIG.replace('OPTIONS', options))}")
+    cntklite.run(f"configFile={write('job.cntk', CONFIG.replace('OPTIONS ]', f'{options} ] ; {writer}'))}")
 
 
 def assert_doubled(found):
@@ -63,3 +63,10 @@ def test_a_mistake_leaves_no_archive(options, message):
     with pytest.raises(CntkError, match=message):
         run(options, "b 1\ns.1 2\n")
     assert not Path("out").exists()
+
+
+def test_values_above_a_given_overflow_value_become_the_log_of_the_length():
+    run('Kaldicmd = "ark:a.ark"', writer="overflowValue = 11")
+    found = dict(kaldiio.load_ark("a.ark"))
+    np.testing.assert_allclose(found["s.1"], [[0.2, np.log(2)], [6, -8e-9]], rtol=1e-6)
+    assert found["b"].tolist() == [[10, 0]]

@@ -97,6 +97,9 @@ def fuzz_mlf() -> Any:
     return results[0]
 
 
+KALDI_TRANSFORMS = sorted(Path(__file__).resolve().parents[2].glob("tests/data/kaldi/transform.*"))
+
+
 def kaldi_labels(length: int) -> bytes:
     pair = struct.pack("<BiBf", 4, 1, 4, random.choice([1, 0.5]))
     counts = [random.choice([1, 1, 1, 0, 2]) for _ in range(length)]
@@ -120,10 +123,12 @@ def fuzz_kaldi() -> Any:
         "f.rx": random.choice([b"scp:f.scp", b"ark,s,cs:f.ark"]),
         "counts": b"".join(b"%s %d\n" % (key.encode(), length) for key, length in LENGTHS.items()),
         "l.ark": b"".join(b"%s %s" % (key.encode(), kaldi_labels(length)) for key, length in LENGTHS.items()),
+        "transform": random.choice(KALDI_TRANSFORMS).read_bytes(),
     }
     write_all({name: (data, SPEECH_WORDS + EITHER_ORDER) for name, data in files.items()}, [*files, "f.ark", "l.ark"])
+    size = random.choice(["dim = 6", "dim = 9 ; featureTransform = transform"])
     return outcome(f"""readerType = Kaldi2Reader ; {packing()}
-        x = [ rx = f.rx ; scpFile = counts ; dim = 6 ] ; y = [ mlfFile = ark:l.ark ; labelDim = 3 ]""")
+        x = [ rx = f.rx ; scpFile = counts ; {size} ] ; y = [ mlfFile = ark:l.ark ; labelDim = 3 ]""")
 
 
 TARGETS = {"htk": fuzz_htk, "mlf": fuzz_mlf, "kaldi": fuzz_kaldi}

@@ -11,8 +11,10 @@ from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.kaldi.archive import Damage, Entry, Specifier, damage_error
 from cntklite.readers.kaldi.matrices import Matrix
+from cntklite.readers.kaldi.transform import FeatureTransform
 from cntklite.readers.speech.features import FeatureSource, FeatureTable
 from cntklite.readers.speech.sources import Table, filled_lines
+from cntklite.system.files import require_file
 
 _BOUNDS = re.compile(r"([0-9]{1,18}):([0-9]{1,18})")
 _ROWS_PAST_END = 2  # Kaldi lets a range overshoot by this much, since segments' times are rounded
@@ -24,13 +26,11 @@ class KaldiFeatures(FeatureSource):
         self._specifier = Specifier(config, "rx")
         self.path, self.path_location = self._specifier.path, self._specifier.named_at
         self._counts = config.path("scpFile") if config.has_own("scpFile") else None
-        if config.text("featureTransform", "") not in ("", "NO_FEATURE_TRANSFORM"):
-            raise config.unsupported(
-                "featureTransform", "A featureTransform, which Kaldi's nnet-forward can apply first,"
-            )
+        has_transform = config.text("featureTransform", "") not in ("", "NO_FEATURE_TRANSFORM")
+        self._transform = config.path("featureTransform") if has_transform else None
 
     def source_files(self) -> list[Path]:
-        return [self.path, self._counts] if self._counts else [self.path]
+        return [path for path in (self.path, self._counts, self._transform) if path]
 
     def named_files(self) -> list[Path]:
         return self._specifier.named_files()
@@ -41,7 +41,12 @@ class KaldiFeatures(FeatureSource):
             utterances = self._listed(utterances, self._counts)
         if not utterances:
             raise CntkError("found no utterances; expected at least one.", Location(str(self._counts or self.path)))
-        return _Matrices(self, utterances)
+        table = _Matrices(self, utterances)
+        if self._transform:
+            require_file(self._transform, "featureTransform", self.config.where("featureTransform"))
+            table.transform = FeatureTransform(self._transform, table.width)
+            table.width = table.transform.width
+        return table
 
     def _listed(self, utterances: list["_Utterance"], counts: Path) -> list["_Utterance"]:
         """Returns the utterances that a file of keys and lengths lists, in its order."""
@@ -84,6 +89,8 @@ class _Utterance:
 
 
 class _Matrices(FeatureTable):
+    transform: FeatureTransform | None = None
+
     def __init__(self, source: KaldiFeatures, utterances: list[_Utterance]) -> None:
         super().__init__(source)
         self._utterances, self.width = utterances, len(utterances[0].columns)
@@ -100,6 +107,7 @@ class _Matrices(FeatureTable):
         utterance = self._utterances[place]
         rows, columns = utterance.rows, utterance.columns
         try:
-            return utterance.entry.value.read(file)[rows.start : rows.stop, columns.start : columns.stop]
+            frames = utterance.entry.value.read(file)[rows.start : rows.stop, columns.start : columns.stop]
         except Damage as problem:
             raise utterance.error(problem) from None
+        return self.transform(frames) if self.transform else frames

@@ -33,7 +33,12 @@ class Matrix(NamedTuple):
     @staticmethod
     def skim(file: BinaryIO) -> "Matrix":
         """Reads the header, and moves past the numbers."""
-        if not is_binary(file):
+        return Matrix.skim_body(file, binary=is_binary(file))
+
+    @staticmethod
+    def skim_body(file: BinaryIO, *, binary: bool) -> "Matrix":
+        """Does the same for a matrix inside a larger object, which has the one mark that says whether it is binary."""
+        if not binary:
             start, lines = file.tell(), _text_rows(file)
             return Matrix(_TEXT, start, len(lines), len(lines[0].split()) if lines else 0)
         head = file.read(4)
