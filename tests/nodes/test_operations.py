@@ -182,3 +182,15 @@ def test_a_product_can_sum_over_each_sequence():
     vectors = [matrices[:, :, 0] for matrices in INPUTS["x"]]
     expected = [np.einsum("tkm,tk->m", *pair) for pair in zip(INPUTS["x"], vectors, strict=True)]
     np.testing.assert_allclose(flat(network.evaluate({"a": INPUTS["x"], "b": vectors})["y"]), flat(expected), 1e-5)
+
+
+def test_cntks_one_node_for_that_sum_loads():
+    stored = build(
+        "a = Input {3:2} ; b = Input {2} ; y = Times (a, b, tag = 'output') ; z = Negate (y, tag = 'output')"
+    )
+    stored["y"].configure(inferInputRankToMap=-2)
+    stored.Save("sum.dnn")
+    vectors = [matrices[:, :, 0] for matrices in INPUTS["x"]]
+    expected = flat([np.einsum("tkm,tk->m", *pair) for pair in zip(INPUTS["x"], vectors, strict=True)])
+    found = Network.Load("sum.dnn").evaluate({"a": INPUTS["x"], "b": vectors})
+    np.testing.assert_allclose([flat(found["y"]), flat(found["z"])], [expected, -expected], 1e-5)

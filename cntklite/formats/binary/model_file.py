@@ -103,7 +103,8 @@ class _ModelReader:
         self.precisions: set[DType] = set()
 
     def read(self) -> StoredModel:
-        from cntklite.formats.binary.limits import check_sizes  # a job that loads no model starts sooner without it
+        from cntklite.formats.binary.limits import check_sizes  # a job that loads no model starts sooner without these
+        from cntklite.formats.binary.sequence_sums import separate_sequence_sums
 
         reader = self.reader
         is_sealed = trailer.is_sealed(reader.data)  # first, so that damage is not reported as something else
@@ -116,7 +117,7 @@ class _ModelReader:
             self._read_node(version)
         reader.marker("ENodeList")
         self._read_relations()
-        groups, nodes = self._read_groups(), list(self.nodes.values())
+        groups = self._read_groups()
         announces_trailer = self._skip_pair_nodes() and version >= _FIRST_VERSION_WITH_TRAILER
         reader.marker("ERootNodes")
         reader.marker("ECN")
@@ -124,6 +125,8 @@ class _ModelReader:
             raise reader.damaged("the checksum that ends the file is missing")
         records = trailer.read_records(reader.data, reader.position) if is_sealed else {}
         self._configure(records.pop(_SETTINGS_KEY, {}))
+        separate_sequence_sums(self.nodes, groups.values())
+        nodes = list(self.nodes.values())
         if not nodes:
             raise CntkError("the model has no nodes.")
         if version < FIRST_VERSION_WITH_VARIANCE:
