@@ -30,7 +30,7 @@ class _JoinedCorpus(Timeline):
             self._first,
             *(_in_memory(part) if isinstance(part, StreamedCorpus) else part for part in parts[1:]),
         ]
-        self._lengths = np.max([part.sequence_lengths() for part in self._parts], axis=0)
+        self._lengths: Array = np.max([part.sequence_lengths() for part in self._parts], axis=0)
         self.sample_count, self.sequence_count = int(self._lengths.sum()), len(self._lengths)
         self.has_sequences = any(part.has_sequences for part in self._parts)
         self.crosses_sweeps, self.drops_partial = self._first.crosses_sweeps, self._first.drops_partial

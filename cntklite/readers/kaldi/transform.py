@@ -82,7 +82,8 @@ def _splice(fields: _Fields, inputs: int, outputs: int) -> Layer:
 
     def spliced(frames: Array) -> Array:
         steps = np.arange(len(frames))[:, None] + offsets
-        return frames[steps.clip(0, len(frames) - 1)].reshape(len(frames), outputs)
+        windows: Array = frames[steps.clip(0, len(frames) - 1)]
+        return windows.reshape(len(frames), outputs)
 
     return spliced
 
