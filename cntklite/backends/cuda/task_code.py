@@ -33,11 +33,11 @@ class TaskWriter:
     def __init__(self, item: Instruction, *, has_constant_sizes: bool, has_narrow_indices: bool) -> None:
         self._has_constant_sizes = has_constant_sizes
         # Positions are unsigned, since they divide faster. Offsets are signed, since a stride may be negative.
-        self._position, self._offset = ("unsigned", "int") if has_narrow_indices else ("Index", "Index")
+        position, offset = ("unsigned", "int") if has_narrow_indices else ("Index", "Index")
         self._fields: list[str] = []
         self._words: list[Tensor | int] = []
         self._pointers: dict[tuple[Buffer, int], str] = {}
-        self._lines: list[str] = []
+        self._lines = [f"        typedef {position} Position;", f"        typedef {offset} Offset;"]
         self._depth = 2
         self.write(f"Range frames = {'*given_frames' if item.axis else '{0, 1}'};")
 
@@ -69,7 +69,7 @@ class TaskWriter:
 
     def size(self, value: int) -> str:
         """Returns the code for a size or a stride, which does not depend on the minibatch."""
-        return str(value) if self._has_constant_sizes else f"({self._position}){self.word(value)}"
+        return str(value) if self._has_constant_sizes else f"(Position){self.word(value)}"
 
     def pointer(self, tensor: Tensor) -> str:
         place = tensor.buffer, tensor.offset
@@ -79,17 +79,17 @@ class TaskWriter:
 
     def elements(self, views: Sequence[Tensor], space: Space, element: str, more: str = "") -> dict[Tensor, str]:
         """Returns the code for each view's element with this number. `more` is the code of a frame to add."""
-        position, rest, sizes = self._position, f"rest{len(self._lines)}", space.sizes[:-1]
+        rest, sizes = f"rest{len(self._lines)}", space.sizes[:-1]
         places = [f"at{len(self._lines)}_{dimension}" for dimension in range(len(sizes))]
-        self.write(f"{position} {rest} = {element};")
+        self.write(f"Position {rest} = {element};")
         for place, size in zip(places, map(self.size, sizes), strict=True):
-            self.write(f"{position} {place} = {rest} % {size};", f"{rest} /= {size};")
+            self.write(f"Position {place} = {rest} % {size};", f"{rest} /= {size};")
         found = {}
         for view, strides in zip(views, space.strides, strict=True):
             if view not in found:
                 terms = [self._term(at, step, len(places)) for at, step in zip([*places, rest], strides, strict=True)]
                 terms += [f"{more} * {self.size(view.frame_stride)}"] if more else []
-                found[view] = f"{self.pointer(view)}[({self._offset})({' + '.join(terms)})]"
+                found[view] = f"{self.pointer(view)}[(Offset)({' + '.join(terms)})]"
         return found
 
     def _term(self, place: str, stride: int, divisions: int) -> str:
@@ -107,13 +107,13 @@ class TaskWriter:
 
     def whole_map(self, item: Map, space: Space, lanes: int) -> None:
         """Writes a map in which a thread takes `lanes` neighbouring elements at a time."""
-        position, views = self._position, item.inputs + item.outputs
+        views = item.inputs + item.outputs
         # Without an axis the size stays a word, so that the updates of all parameters are one kind of task.
         size = self.size(item.outputs[0].size // lanes) if item.axis else self.word(item.outputs[0].size // lanes)
-        self.write(f"{position} first = frames.begin * {size}, end = frames.end * {size};")
-        start, step = f"first + ({position})share.block * THREADS + threadIdx.x", f"({position})share.blocks * THREADS"
+        self.write(f"Position first = frames.begin * {size}, end = frames.end * {size};")
+        start, step = "first + (Position)share.block * THREADS + threadIdx.x", "(Position)share.blocks * THREADS"
         self.write("#pragma unroll 1")
-        with self.braces(f"for ({position} element = {start}; element < end; element += {step})"):
+        with self.braces(f"for (Position element = {start}; element < end; element += {step})"):
             if lanes == 1:
                 self.map_element(item, self.elements(views, space, "element"))
             else:
@@ -139,11 +139,11 @@ class TaskWriter:
 
     def map_of_frame(self, item: Map) -> None:
         """Writes a map that `team` works out for `frame`, if that `exists`."""
-        position, views = self._position, item.inputs + item.outputs
+        views = item.inputs + item.outputs
         size = self.size(item.outputs[0].size)
-        with self.braces(f"for ({position} element = team.lane; exists && element < {size}; element += team.size)"):
+        with self.braces(f"for (Position element = team.lane; exists && element < {size}; element += team.size)"):
             space = collapse(views, has_frames=False, least_rank=1)
-            self.map_element(item, self.elements(views, space, "element", f"({position})frame"))
+            self.map_element(item, self.elements(views, space, "element", "(Position)frame"))
 
 
 def element_type(tensor: Tensor) -> str:

@@ -125,8 +125,8 @@ class TaskLauncher(BaseLauncher):
             results, terms = f"{{frames.begin * {size}, frames.end * {size}}}", code.word(length)
             team = min(team_size(length), largest_team(inner))
         reduction, sizes = _REDUCTIONS[item.settings["kind"]], f"{terms}, {code.word(inner)}, {code.word(team)}, 1"
-        term = f"[&](Index at, Index) {{ return {code.pointer(item.inputs[0])}[at]; }}"
-        code.write(f"reduce_middle<{reduction}>(share, {results}, {sizes}, {code.pointer(result)}, {term});")
+        term = f"[&](Position at, Position) {{ return {code.pointer(item.inputs[0])}[at]; }}"
+        code.write(f"reduce_middle<{reduction}, Position>(share, {results}, {sizes}, {code.pointer(result)}, {term});")
         return code.task(self._blocks(result.size * (self._frames if result.axis else 1), team))
 
     def _first_stage(self, item: Parts) -> Task:
@@ -137,12 +137,14 @@ class TaskLauncher(BaseLauncher):
         inputs, partial = [code.pointer(view) for view in item.inputs], code.pointer(item.partial)
         term = f"{inputs[0]}[at]"
         if item.kind == Op.MOMENTS:  # the centres are the first row
-            partial, term = f"(Sums *){partial}", f"squared({term} - {inputs[0]}[column])"
+            partial, term = f"(Sums *){partial}", f"by_itself({term} - {inputs[0]}[column])"
         elif item.kind == Op.CENTRED_SUMS:
-            partial, term = f"(Sums *){partial}", f"weighted({term}, {inputs[1]}[at] - {inputs[2]}[column])"
+            partial, term = f"(Sums *){partial}", f"Weighted{{{term}, {inputs[1]}[at] - {inputs[2]}[column]}}"
         sizes = f"{code.word(item.length)} * frames.end, {code.word(item.inner)}, {code.word(team)}, {code.word(parts)}"
-        call = f"reduce_middle<{_REDUCTIONS[item.kind]}>(share, {{0, {code.word(results)}}}, {sizes}, {partial}"
-        code.write(f"{call}, [&](Index at, Index column) {{ return {term}; }});")
+        call = (
+            f"reduce_middle<{_REDUCTIONS[item.kind]}, Position>(share, {{0, {code.word(results)}}}, {sizes}, {partial}"
+        )
+        code.write(f"{call}, [&](Position at, Position column) {{ return {term}; }});")
         return code.task(self._blocks(parts * results, team))
 
     def _chain(self, item: Chain | Combine) -> Task:
@@ -153,8 +155,9 @@ class TaskLauncher(BaseLauncher):
         team = min(team_size(parts), max(largest_team(results), team_size(self._resident_blocks * THREADS // results)))
         partial = ("(Sums *)" if first.kind in PAIRED_SUMS else "") + code.pointer(first.partial)
         sizes = f"{code.word(results)}, {code.word(parts)}, {code.word(team)}"
-        call = f"combine_parts<{_REDUCTIONS[first.kind]}>(share, {partial}, {sizes}, [&](Index element, auto combined)"
-        with code.braces(call, ");"):
+        reduction = _REDUCTIONS[first.kind]
+        call = f"combine_parts<{reduction}, Position>(share, {partial}, {sizes}"
+        with code.braces(f"{call}, [&](Position element, {reduction}::Value combined)", ");"):
             made: dict[Buffer, str] = {}  # all views of these are whole
             for output, value in zip(first.outputs, _combined_values(code, first), strict=True):
                 made[output.buffer] = f"made{len(made)}"

@@ -4,6 +4,6 @@
 extern "C" __global__ void reduce_parts(const Range *, const double *partial, real *output, Index kind, Index parts,
                                         Index results, Index team_size)
 {
-    combine_parts<Reduce<SUM>>({blockIdx.x, gridDim.x}, partial, results, parts, team_size,
-                               [&](Index result, double sum) { output[result] = sum; });
+    combine_parts<Reduce<SUM>, Index>({blockIdx.x, gridDim.x}, partial, results, parts, team_size,
+                                      [&](Index result, double sum) { output[result] = sum; });
 }

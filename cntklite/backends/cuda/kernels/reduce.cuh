@@ -7,6 +7,7 @@
 
 template <int KIND>
 struct Reduce {
+    typedef double Value;
     __device__ static double identity()
     {
         return KIND == SUM ? 0 : KIND == MAX ? -infinity() : KIND == MIN ? infinity() : 1;
@@ -21,13 +22,22 @@ struct Sums {
     double weights, products;
 };
 
-struct AddSums {
-    __device__ static Sums identity() { return {0, 0}; }
-    __device__ Sums operator()(Sums a, Sums b) const { return {a.weights + b.weights, a.products + b.products}; }
+/* What one element adds to those. */
+struct Weighted {
+    real weight, centred;
 };
 
-__device__ inline Sums weighted(double weight, double centred) { return {weight, weight * centred}; }
-__device__ inline Sums squared(double centred) { return weighted(centred, centred); }
+__device__ inline Weighted by_itself(real centred) { return {centred, centred}; }
+
+struct AddSums {
+    typedef Sums Value;
+    __device__ static Sums identity() { return {0, 0}; }
+    __device__ Sums operator()(Sums a, Sums b) const { return {a.weights + b.weights, a.products + b.products}; }
+    __device__ Sums operator()(Sums a, Weighted b) const
+    {
+        return {a.weights + b.weight, a.products + (double)b.weight * b.centred};
+    }
+};
 
 /* The mean and the sum of squares around it, from the sums of `count` values around one of them. */
 struct Moments {
@@ -42,23 +52,33 @@ __device__ inline Moments moments_of(Sums sums, Index count, const real *centre)
     return {(real)(*centre + excess), (real)(sums.products - excess * sums.weights)};
 }
 
-/* Gives each thread the reduction of term(at). The team takes as many terms as it has threads at each step. */
-template <class Reduction, class Term>
-__device__ auto reduce_terms(Team team, Index begin, Index end, Index step, Term term) -> decltype(Reduction::identity())
+/* Gives each thread the reduction of term(at). The team takes as many terms as it has threads at each step, and waits
+ * for the loads of LOADS steps at once.
+ */
+template <class Reduction, int LOADS, class Position, class Term>
+__device__ typename Reduction::Value reduce_terms(Team team, Position begin, Position end, Position step, Term term)
 {
-    auto value = Reduction::identity();
-#pragma unroll 8
-    for (Index at = begin + team.lane; at < end; at += step)
-        value = Reduction()(value, term(at));
+    typename Reduction::Value value = Reduction::identity();
+#pragma unroll 1
+    for (Position first = begin + team.lane; first < end; first += LOADS * step) {
+        decltype(term(first)) terms[LOADS];
+#pragma unroll
+        for (int load = 0; load < LOADS; load++)
+            terms[load] = term(first + load * step < end ? first + load * step : first);
+#pragma unroll
+        for (int load = 0; load < LOADS; load++)
+            if (first + load * step < end)
+                value = Reduction()(value, terms[load]);
+    }
     return team.reduce(value, Reduction());
 }
 
 /* The rest work on the run of `width` neighbouring elements that has this number, if it exists. */
 template <class Reduction>
-__device__ void reduce_run(Team team, const real *input, real *output, Index run, bool exists, Index width)
+__device__ void reduce_run(Team team, const real *input, real *output, Index run, bool exists, int width)
 {
-    double value = reduce_terms<Reduction>(team, 0, exists ? width : 0, team.size,
-                                           [&](Index at) { return input[run * width + at]; });
+    double value = reduce_terms<Reduction, 4, int>(team, 0, exists ? width : 0, team.size,
+                                                   [&](int at) { return input[run * width + at]; });
     if (exists && team.lane == 0)
         output[run] = value;
 }

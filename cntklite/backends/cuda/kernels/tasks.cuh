@@ -8,11 +8,12 @@ struct Share {
     unsigned block, blocks;
 
     /* Calls work(item, exists) for each item. A team that is left over is called too, to take part in barriers. */
-    template <class Work>
-    __device__ void for_each(Team team, Index begin, Index end, Work work) const
+    template <class Position, class Work>
+    __device__ void for_each(Team team, Position begin, Position end, Work work) const
     {
-        Index teams = THREADS / team.size;
-        for (Index first = begin + block * teams; first < end; first += blocks * teams)
+        Position teams = THREADS / team.size;
+#pragma unroll 1
+        for (Position first = begin + block * teams; first < end; first += blocks * teams)
             work(first + team.number, first + team.number < end);
     }
 };
@@ -46,29 +47,32 @@ struct Tasks {
 /* Reduces the middle of [outer, length, inner], for the results in this range. term(at, column) gives an element.
  * With several `parts`, each covers some of the length, and has a whole set of results of its own.
  */
-template <class Reduction, class Out, class Term>
-__device__ void reduce_middle(Share share, Range results, Index length, Index inner, int team_size, Index parts,
-                              Out *output, Term term)
+template <class Reduction, class Position, class Out, class Term>
+__device__ void reduce_middle(Share share, Range results, Position length, Position inner, int team_size,
+                              Position parts, Out *output, Term term)
 {
     Team team = inner == 1 ? Team::adjacent(team_size) : Team::interleaved(team_size);
-    share.for_each(team, 0, parts * results.count(), [&](Index item, bool exists) {
-        Index part = item / results.count(), result = results.begin + item % results.count();
-        Index column = result % inner, start = (result - column) * length + column;
-        auto value = reduce_terms<Reduction>(team, part * team.size, exists ? length : 0, parts * team.size,
-                                             [&](Index row) { return term(start + row * inner, column); });
+    Position first = results.begin, count = results.count();
+    share.for_each<Position>(team, 0, parts * count, [&](Position item, bool exists) {
+        Position part = item / count, result = first + item % count;
+        Position column = result % inner, start = (result - column) * length + column;
+        Position end = exists ? length : 0;
+        auto of_row = [&](Position row) { return term(start + row * inner, column); };
+        auto value = reduce_terms<Reduction, 8, Position>(team, part * team.size, end, parts * team.size, of_row);
         if (exists && team.lane == 0)
-            output[results.begin + item] = value;
+            output[first + item] = value;
     });
 }
 
 /* Calls finish(result, value) in one thread for each result. */
-template <class Reduction, class In, class Finish>
-__device__ void combine_parts(Share share, const In *partial, Index results, Index parts, int team_size, Finish finish)
+template <class Reduction, class Position, class In, class Finish>
+__device__ void combine_parts(Share share, const In *partial, Position results, Position parts, int team_size,
+                              Finish finish)
 {
     Team team = Team::interleaved(team_size);
-    share.for_each(team, 0, results, [&](Index result, bool exists) {
-        auto value = reduce_terms<Reduction>(team, 0, exists ? parts : 0, team.size,
-                                             [&](Index part) { return partial[part * results + result]; });
+    share.for_each<Position>(team, 0, results, [&](Position result, bool exists) {
+        auto of_part = [&](Position part) { return partial[part * results + result]; };
+        auto value = reduce_terms<Reduction, 4, Position>(team, 0, exists ? parts : 0, team.size, of_part);
         if (exists && team.lane == 0)
             finish(result, value);
     });
