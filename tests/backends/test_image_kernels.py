@@ -18,8 +18,12 @@ EPILOGUES = [
     lambda sums, bias, image: bias + sums,
     lambda sums, bias, image: ops.apply("relu", sums),
     lambda sums, bias, image: ops.apply("relu", sums + bias),
-    lambda sums, bias, image: ops.apply("relu", sums) + bias,
     lambda sums, bias, image: ops.apply("relu", sums + image),
+    lambda sums, bias, image: ops.apply("relu", image + ops.apply("multiply_add", sums - bias, bias, bias)),
+    lambda sums, bias, image: ops.select(ops.apply("relu", image), sums + image, 0),
+    lambda sums, bias, image: ops.apply("relu", sums) + bias,
+    lambda sums, bias, image: bias - sums,
+    lambda sums, bias, image: ops.select(image, sums, 1),
     lambda sums, bias, image: sums + sums,
 ]
 
@@ -88,15 +92,27 @@ def test_convolutions_and_their_gradients(families, seed, monkeypatch):
 
 @pytest.mark.parametrize("families", ["c"], indirect=True)
 @pytest.mark.parametrize("seed", range(20))
-def test_winograds_method(families, seed, monkeypatch):
+def test_3_x_3_kernels_and_their_gradients(families, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     sizes, fronts = rng.integers(4, 13, 2).tolist(), rng.integers(-1, 4, 2).tolist()
     windows = tuple(
         SlidingWindow(size, 3, 1, 1, front, size + pick(rng, -2, 0, 0, 3))
         for size, front in zip(sizes, fronts, strict=True)
     )
-    channels, maps = (pick(rng, 16, 19, 32, 64) for _ in "ab")
+    channels, maps = (pick(rng, 9, 16, 19, 32, 64) for _ in "ab")
     check_convolutions(families, rng, monkeypatch, windows, pick(rng, 1, 1, 2), channels, maps)
+
+
+@pytest.mark.parametrize("families", ["c"], indirect=True)
+@pytest.mark.parametrize(("channels", "maps", "width"), [(8, 16, 83), (67, 70, 13)])
+def test_a_weights_gradient_in_several_blocks_parts_and_slabs(families, channels, maps, width):
+    windows = SlidingWindow(width, 3, 1, 1, 1, width), SlidingWindow(15, 3, 1, 1, 1, 15)
+
+    def record(x, gradient):
+        return (image_ops.correlate(x, gradient, windows),)
+
+    shapes = (((size, width, 15), "*") for size in (channels, maps))
+    check(families, np.random.default_rng(maps), record, *shapes, frames=(17, 1))
 
 
 def check_convolutions(families, rng, monkeypatch, windows, groups, channels, maps):

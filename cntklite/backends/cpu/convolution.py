@@ -5,19 +5,25 @@ tap and a channel), and its element is at the sum of the pixel's offset and the 
 cover one block: a band of an image, or a few small images. A block that needs padding is staged with its zeros first.
 """
 
+from __future__ import annotations
+
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import accumulate, product
-from typing import NamedTuple
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cntklite.backends.cpu.image_structures import CONVOLUTION_PASS, WINOGRAD_PATCHES
+from cntklite.backends.cpu.ending import Ending, ending_of
 from cntklite.backends.shared.geometry import SETTINGS
+from cntklite.backends.shared.structures import Structure
 from cntklite.core.types import CACHE_LINE, Array
 from cntklite.matrix.image_ops import SlidingWindow
-from cntklite.matrix.instructions import Instruction, Op, Product, matrix_strides
+from cntklite.matrix.instructions import Instruction, Op, Product
+from cntklite.matrix.tensor import Tensor
+
+if TYPE_CHECKING:
+    from cntklite.backends.cpu.tape import Tape
 
 _BLOCK_BYTES = 48 << 10  # of one panel's results: about the first-level cache
 _CACHED_BYTES = 256 << 10  # of what a block reads and writes: well within the second-level cache
@@ -26,8 +32,15 @@ _MIN_PIXELS = 192  # of a block, which must be worth reading all the weights for
 _CONFLICTING_PITCH_BYTES = 512  # pixels that are a multiple of this apart fall into few sets of the cache
 _MAX_PARTS, _MAX_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
 
-_POINTS = 16  # of Winograd's method; see kernels/winograd.h
-_MIN_WINOGRAD_CHANNELS = 16  # with fewer, its transformations cost what it saves
+_EXTENTS = " ".join(f"extents[{k}].{member}" for k in range(3) for member in ("size", "first", "staged"))
+PASS = Structure("convolution.c", "Pass", "pixel_count sources targets term_count terms")
+PLAN = Structure(
+    "convolution.c",
+    "Plan",
+    f"""{_EXTENTS} channels pitch staged_size band_step bands band_pixels image_pixels block_frames groups
+    group_channels group_columns panel_width panel_size is_depthwise term_count terms column_weights group_weights
+    pass_count passes target_pitch most_parts panel_rows common_size share_size scratch prepared ending epilogue""",
+)
 
 
 class Machine(NamedTuple):
@@ -81,31 +94,13 @@ def _strides(first: int, sizes: Iterable[int]) -> list[int]:
     return strides
 
 
-def _rounded_up(size: int, unit: int) -> int:
+def rounded_up(size: int, unit: int) -> int:
     return size + -size % unit
 
 
-def _equal_run(total: int, most: int) -> int:
+def equal_run(total: int, most: int) -> int:
     """The length of the fewest equal runs of at most `most`."""
     return math.ceil(total / math.ceil(total / most))
-
-
-class _Ending(NamedTuple):
-    has_bias: bool = False
-    rectifies: bool = False
-
-
-def _ending_of(item: Product) -> _Ending | None:
-    """The epilogue as the register tile applies it, if it is no more than a bias for each column and a ReLU."""
-    rows, (epilogue, sums, loads) = item.product.shape[0], item.as_epilogue()
-    formulas = [step.formula for step in epilogue.steps if step.formula != "copy"]
-    has_bias = [matrix_strides(load, rows) for load in loads] == [(1, 0)]
-    ending = _Ending(has_bias, "relu" in formulas)
-    first_arguments = Counter(epilogue.steps[0].arguments)
-    expected = (["add"] if ending.has_bias else []) + (["relu"] if ending.rectifies else [])
-    is_usual = formulas == expected and first_arguments == Counter([sums, *loads])
-    is_dense = [matrix_strides(view, rows) for view in epilogue.outputs] == [(1, rows)]
-    return ending if is_usual and is_dense and len(loads) == has_bias else None
 
 
 class _Pass(NamedTuple):
@@ -117,10 +112,10 @@ class _Pass(NamedTuple):
 
 
 class ConvolutionPlan:
-    """A convolution's blocks and tables. Sizes are in elements. `store` keeps a table and gives its address."""
+    """A convolution's blocks and tables. Sizes are in elements."""
 
-    def __init__(self, item: Instruction, machine: Machine, store: Callable[[Iterable[int]], int]) -> None:
-        self._machine, self._store, self._op = machine, store, item.op
+    def __init__(self, item: Instruction, machine: Machine) -> None:
+        self._item, self._machine, self._op = item, machine, item.op
         self._is_backward = item.op is Op.CONVOLVE_BACK
         first, second, third = item.settings["windows"]
         # Rows are staged along the first dimension, and bands are cut along the last.
@@ -131,15 +126,10 @@ class ConvolutionPlan:
         if self._is_backward:
             self._sizes, self._targets = self._targets, self._sizes
         self._choose_panels(SETTINGS[item.op](item))
-        self._is_winograd = self._suits_winograd()
-        self._choose_targets(_ending_of(item) if isinstance(item, Product) else None)
+        self._choose_targets(ending_of(item) if isinstance(item, Product) else None)
         self._choose_staging()
         self._choose_blocks()
         self._write_passes()
-        self._patches = self._points_size = 0
-        self._products_size = self._block_pixels * self._panel_width if self._op is Op.CORRELATE else 0
-        if self._is_winograd:
-            self._write_patches()
 
     def _choose_panels(self, sizes: dict[str, int]) -> None:
         """Chooses the size of a panel: as many of a group's results for one pixel as a tile has room for."""
@@ -153,31 +143,19 @@ class ConvolutionPlan:
         self._is_depthwise = channels == maps == 1 and groups > 1  # then each lane of a vector is a group
         self._groups, self._group_columns = (1, groups) if self._is_depthwise else (groups, maps)
         lanes, most = self._machine.lanes, 2 if self._is_depthwise else self._machine.tile_vectors
-        self._panel_width = _equal_run(math.ceil(self._group_columns / lanes), most) * lanes
-
-    def _suits_winograd(self) -> bool:
-        across, between, down = self._windows
-        return (
-            between == SlidingWindow.each_of(1)
-            and all((each.kernel, each.stride, each.dilation) == (3, 1, 1) for each in (across, down))
-            and min(self._group_channels, self._group_columns) >= _MIN_WINOGRAD_CHANNELS
-            and min(self._targets[::2]) > 1
-        )
+        self._panel_width = equal_run(math.ceil(self._group_columns / lanes), most) * lanes
 
     def _phases(self, targets: list[int]) -> list[list[_Phase]]:
-        """Returns each dimension's phases. Winograd's patches reach to an even number of targets."""
-        if self._is_winograd:
-            targets = [_rounded_up(targets[0], 2), 1, _rounded_up(targets[2], 2)]
+        """Returns each dimension's phases."""
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
 
-    def _choose_targets(self, ending: _Ending | None) -> None:
+    def _choose_targets(self, ending: Ending | None) -> None:
         """Chooses where tiles write their whole vectors: to the target, or to a place that the epilogue or a copy
         reads.
         """
         columns, width = self._groups * self._group_columns, self._panel_width
-        self._is_direct = ending is not None and self._group_columns % self._machine.lanes == 0
-        self._ending = ending or _Ending()
-        if self._is_direct or self._op is Op.CORRELATE:
+        self._ending = ending if self._group_columns % self._machine.lanes == 0 else None
+        if self._ending or self._op is Op.CORRELATE:
             self._target_pitch = columns
         else:
             last_panel = columns - 1 - (self._group_columns - 1) % width
@@ -193,18 +171,18 @@ class ConvolutionPlan:
         pitch = self._unconflicting(self._channels)
         # The weights' gradient walks from pixel to pixel, once for each panel.
         conflicts = pitch != self._channels and self._op is Op.CORRELATE and self._group_columns > self._panel_width
-        self._is_staged = self._is_depthwise or self._is_winograd or conflicts or not is_inside
+        self._is_staged = self._is_depthwise or conflicts or not is_inside
         self._pitch = pitch if self._is_staged else self._channels
 
     def _choose_blocks(self) -> None:
         targets, stride, element_bytes = self._targets, self._windows[2].stride, self._machine.element_bytes
         self._image_pixels = math.prod(targets)
         image_bytes = math.prod(len(_cells_read(each)) for each in self._phases(targets)) * self._pitch * element_bytes
-        wanted = _BLOCK_BYTES // element_bytes // self._panel_width // (4 if self._is_winograd else 1)
+        wanted = _BLOCK_BYTES // element_bytes // self._panel_width
         pixel_bytes = image_bytes // self._image_pixels + self._target_pitch * element_bytes
         wanted = min(wanted, max(_MIN_PIXELS, _CACHED_BYTES // pixel_bytes))
-        rows = _equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
-        rows = min(targets[2], _rounded_up(rows, 2 if self._is_winograd else stride if self._is_backward else 1))
+        rows = equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
+        rows = min(targets[2], rounded_up(rows, stride if self._is_backward else 1))
         self._band_step = rows // stride if self._is_backward else rows * stride
         self._band, self._bands = [*targets[:2], rows], math.ceil(targets[2] / rows)
         self._block_frames = max(1, min(wanted // self._image_pixels, 8 * _CACHED_BYTES // image_bytes))
@@ -225,48 +203,20 @@ class ConvolutionPlan:
         for phases in product(*self._phases(self._band)):
             targets, sources, taps, shifts = zip(*phases, strict=True)
             weights.append(_offsets([channels, *taps], [self._channel_weights, *tap_strides]))
-            if not self._is_winograd:
-                pixels = _offsets([*targets, frames], target_strides)
-                unreached[pixels] = False
-                terms = _offsets([channels, *shifts], [1, *source_strides[:3]]) - corner
-                self._passes.append(
-                    _Pass(_offsets([*sources, frames], source_strides), pixels * self._target_pitch, terms)
-                )
+            pixels = _offsets([*targets, frames], target_strides)
+            unreached[pixels] = False
+            terms = _offsets([channels, *shifts], [1, *source_strides[:3]]) - corner
+            self._passes.append(_Pass(_offsets([*sources, frames], source_strides), pixels * self._target_pitch, terms))
         if len(rest := np.flatnonzero(unreached)):
             self._passes.append(_Pass(0 * rest, rest * self._target_pitch, rest[:0]))
         self._weight_offsets = np.concatenate(weights)
 
-    def _write_patches(self) -> None:
-        """Replaces the passes by the single pass that serves each point of a Winograd patch."""
-        (width, _, height), (across, _, down, frame) = self._band, self._source_strides
-        frames, ys, xs = (each.reshape(-1, 1) for each in np.mgrid[: self._block_frames, :height:2, :width:2])
-        corners = xs * across + ys * down + frames * frame
-        xs, ys = xs + np.array([0, 1, 0, 1]), ys + np.array([0, 0, 1, 1])
-        pixels = np.where((xs < width) & (ys < height), xs + width * (ys + height * frames), self._block_pixels)
-        numbers, channels = np.arange(len(corners)), _rounded_up(self._channels, self._machine.lanes)
-        self._passes = [_Pass(numbers * channels, numbers * self._panel_width, np.arange(self._group_channels))]
-        # An odd number of lines apart, the points fall into different sets of the cache.
-        line = self._in_lines(1)
-        pitches = [(self._in_lines(len(numbers) * size) // line | 1) * line for size in (channels, self._panel_width)]
-        self._points_size, self._products_size = (_POINTS * pitch for pitch in pitches)
-        patches = {
-            "count": len(numbers),
-            "patches": self._store(np.hstack([corners, pixels]).ravel()),
-            "cell_pitch": across,
-            "row_pitch": down,
-            "channels": channels,
-            "width": self._panel_width,
-            "source_pitch": pitches[0],
-            "panel_pitch": pitches[1],
-        }
-        self._patches = self._store(WINOGRAD_PATCHES.words(patches))
-
     def _in_lines(self, elements: int) -> int:
-        return _rounded_up(elements, CACHE_LINE // self._machine.element_bytes)
+        return rounded_up(elements, CACHE_LINE // self._machine.element_bytes)
 
     @property
     def _panel_size(self) -> int:
-        return (_POINTS * self._group_channels if self._is_winograd else len(self._weight_offsets)) * self._panel_width
+        return len(self._weight_offsets) * self._panel_width
 
     @property
     def _packed_size(self) -> int:
@@ -281,34 +231,51 @@ class ConvolutionPlan:
         return self._in_lines(self._packed_size * self._most_parts)
 
     @property
-    def _room(self) -> list[int]:
-        """Where the parts of a share's room end. Whole vectors are read from the staged block, also at its end."""
-        staged = self._block_frames * self._source_strides[-1] + self._machine.lanes if self._is_staged else 0
-        waiting = 0 if self._is_direct or self._op is Op.CORRELATE else self._block_pixels * self._target_pitch
-        sizes = staged, self._points_size, self._products_size, waiting
-        return list(accumulate(map(self._in_lines, sizes)))
+    def _staged_size(self) -> int:
+        """Whole vectors are read from the staged block, also at its end."""
+        size = self._block_frames * self._source_strides[-1] + self._machine.lanes
+        return self._in_lines(size) if self._is_staged else 0
 
-    def scratch_bytes(self, threads: int) -> int:
-        return (self._common_size + threads * self._room[-1]) * self._machine.element_bytes
+    @property
+    def _share_size(self) -> int:
+        """A share has room for the staged block, and then for a panel of its maps or for results that wait."""
+        width = self._panel_width if self._op is Op.CORRELATE else 0 if self._ending else self._target_pitch
+        return self._staged_size + self._in_lines(self._block_pixels * width)
 
-    def _pass_words(self, one: _Pass) -> list[int]:
-        tables = {name: self._store(table) for name, table in one._asdict().items()}
-        return CONVOLUTION_PASS.words({"pixel_count": len(one.sources), "term_count": len(one.terms), **tables})
+    def encode(self, tape: Tape, scratch_for: Callable[[int], int]) -> tuple[str, list[Tensor], int]:
+        item, element_bytes = self._item, self._machine.element_bytes
+        others, epilogue, prepared = item.outputs, 0, 0
+        if isinstance(item, Product):
+            others, epilogue = tape.epilogue(item)
+            taps = self._weight_offsets[:: self._group_channels].tolist()
+            layout = f"{item.op} {item.factors[1].shape} {item.settings['groups']} {taps}"
+            prepared = tape.prepared(item, [item.factors[1]], layout, self._packed_size * element_bytes)
+        settings = tape.structure(
+            PLAN,
+            **self._fields(tape.words),
+            scratch=scratch_for((self._common_size + tape.threads * self._share_size) * element_bytes),
+            prepared=prepared,
+            ending=tape.words(self._ending or Ending()),
+            epilogue=epilogue,
+        )
+        return f"kernel_{item.op}", item.inputs[:2] + others, settings
 
-    def fields(self) -> dict[str, int]:
-        """Returns the fields of the Plan in kernels/convolution.c, except those that the tape knows."""
-        store, extents, rows = self._store, dict[str, int](), np.argsort(self._weight_offsets)
+    def _fields(self, store: Callable[[Iterable[int]], int]) -> dict[str, int]:
+        """`store` keeps a table and gives its address."""
+        extents, rows, passes = dict[str, int](), np.argsort(self._weight_offsets), list[int]()
+        for each in self._passes:
+            tables = {name: store(table) for name, table in each._asdict().items()}
+            passes += PASS.words({"pixel_count": len(each.sources), "term_count": len(each.terms), **tables})
         for k, (size, cells) in enumerate(zip(self._sizes, self._cells, strict=True)):
             extents |= {
                 f"extents[{k}].size": size,
                 f"extents[{k}].first": cells.start,
                 f"extents[{k}].staged": len(cells),
             }
-        staged_end, points_end, products_end, share_size = self._room
         return extents | {
             "channels": self._channels,
             "pitch": self._pitch,
-            "staged_size": staged_end,
+            "staged_size": self._staged_size,
             "band_step": self._band_step,
             "bands": self._bands,
             "band_pixels": math.prod(self._band),
@@ -325,16 +292,10 @@ class ConvolutionPlan:
             "column_weights": self._column_weights,
             "group_weights": self._group_weights,
             "pass_count": len(self._passes),
-            "passes": store(word for each in self._passes for word in self._pass_words(each)),
-            "patches": self._patches,
-            "is_direct": self._is_direct,
+            "passes": store(passes),
             "target_pitch": self._target_pitch,
-            **self._ending._asdict(),
             "most_parts": self._most_parts,
             "panel_rows": store(np.arange(len(rows) if self._op is Op.CORRELATE else 0) * self._panel_width),
             "common_size": self._common_size,
-            "share_size": share_size,
-            "points_offset": staged_end,
-            "products_offset": points_end,
-            "waiting_offset": products_end,
+            "share_size": self._share_size,
         }

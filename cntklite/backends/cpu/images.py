@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
-from cntklite.backends.cpu.image_structures import CONVOLUTION_PLAN
+from cntklite.backends.cpu.correlation import CorrelationPlan
 from cntklite.backends.cpu.winograd import plan_for_winograd
 from cntklite.core.types import aligned_zeros
-from cntklite.matrix.instructions import Instruction, Product
+from cntklite.matrix.instructions import Instruction, Op
 from cntklite.matrix.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -31,11 +31,9 @@ class ImageEncoder:
         """Returns the name of the instruction's kernel, its operands and the address of its settings."""
         if winograd := plan_for_winograd(item, self._machine):
             return winograd.encode(tape, self._scratch_for)
-        plan = ConvolutionPlan(item, self._machine, tape.words)
-        scratch = self._scratch_for(plan.scratch_bytes(self._threads))
-        others, epilogue = tape.epilogue(item) if isinstance(item, Product) else (item.outputs, 0)
-        settings = tape.structure(CONVOLUTION_PLAN, **plan.fields(), scratch=scratch, epilogue=epilogue)
-        return f"kernel_{item.op}", item.inputs[:2] + others, settings
+        if item.op is Op.CORRELATE and (correlation := CorrelationPlan(item, self._machine)).is_worthwhile:
+            return correlation.encode(tape, self._scratch_for)
+        return ConvolutionPlan(item, self._machine).encode(tape, self._scratch_for)
 
     def _scratch_for(self, size: int) -> int:
         """Makes the scratch at least this many bytes long, and returns the address of the word that points to it."""

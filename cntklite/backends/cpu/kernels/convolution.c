@@ -9,7 +9,8 @@
 #include "map.h"
 #include "squares.h"
 #include "team.h"
-#include "winograd.h"
+
+enum { CACHED_ELEMENTS = (512 << 10) / sizeof(real) }; /* weights that stay in the second-level cache */
 
 EXPORT const int64_t machine[] = {LANES, TILE_VECTORS, sizeof(real)};
 
@@ -39,14 +40,13 @@ typedef struct {
     int64_t column_weights, group_weights; /* the weights' other strides */
     int64_t pass_count;
     const Pass *passes;
-    const Patches *patches;          /* for Winograd's method, whose one pass is repeated for each point */
-    int64_t is_direct, target_pitch; /* whether results go to the target itself, rather than to an epilogue */
-    int64_t has_bias, rectifies;     /* if they do */
+    int64_t target_pitch; /* of the target itself, or of the results that wait for an epilogue that is no Ending */
     int64_t most_parts;
     const int64_t *panel_rows;
     int64_t common_size, share_size; /* the scratch has the weights or their partial sums, then room for each share */
-    int64_t points_offset, products_offset, waiting_offset; /* within that room, which starts with the staged block */
     real *const *scratch;
+    const Prepared *prepared; /* the packed weights */
+    const EndingOperands *ending;
     const Map *epilogue; /* its operand 0 is the result, and the others follow the factors among the call's */
 } Plan;
 
@@ -54,6 +54,8 @@ typedef struct {
     const Call *call;
     const Plan *plan;
     int64_t blocks, panels, parts, shares;
+    real *packed;     /* the panels of weights, or of their partial sums */
+    bool packs_late; /* whether each panel is packed just before its only use, all of a share's in one place */
 } Job;
 
 typedef struct {
@@ -73,8 +75,7 @@ static Panel panel_of(const Plan *plan, int64_t number)
 typedef struct {
     const real *source;
     int64_t first_pixel, pixels; /* of the target, counted through all frames */
-    real *room;                  /* its share's */
-    Patches patches;
+    real *rest;                  /* of its share's room, after the staged source */
 } Block;
 
 /* Padding in the first two dimensions is never written, so it stays as the share cleared it. */
@@ -98,7 +99,8 @@ static Block stage_block(const Job *job, int64_t number, real *room)
     const int64_t plane = extents[0].size * extents[1].size * plan->channels, top = band * plan->band_step;
     const real *image = (const real *)job->call->operand[0] + frame * extents[2].size * plane;
     Block block = {plan->staged_size ? room : image + top * plane, frame * plan->image_pixels + band * plan->band_pixels,
-                   frames * smaller(plan->band_pixels, plan->image_pixels - band * plan->band_pixels), room};
+                   frames * smaller(plan->band_pixels, plan->image_pixels - band * plan->band_pixels),
+                   room + plan->staged_size};
     real *staged = room;
     const int64_t staged_plane = extents[0].staged * extents[1].staged * plan->pitch, first = top + extents[2].first;
     for (int64_t done = 0; done < frames && plan->staged_size; done++, image += extents[2].size * plane) {
@@ -109,12 +111,20 @@ static Block stage_block(const Job *job, int64_t number, real *room)
                 memset(staged, 0, staged_plane * sizeof(real));
         }
     }
-    if (plan->patches) {
-        block.patches = patches_within(plan->patches, block.pixels);
-        block.source = room + plan->points_offset;
-        cells_to_points(&block.patches, room, room + plan->points_offset);
-    }
     return block;
+}
+
+/* The source of the block that follows this one. Its first planes may have been read already. */
+static void foresee_source(const Job *job, int64_t number, Foreseen *foreseen)
+{
+    const Plan *plan = job->plan;
+    const Extent *extents = plan->extents;
+    const int64_t band = (number + 1) % plan->bands, frame = (number + 1) / plan->bands * plan->block_frames;
+    const int64_t plane = extents[0].size * extents[1].size * plan->channels;
+    const int64_t planes = plan->bands > 1 ? plan->band_step : plan->block_frames * extents[2].size;
+    const int64_t first = frame * extents[2].size + band * plan->band_step;
+    foresee(foreseen, (const real *)job->call->operand[0] + first * plane,
+            smaller(planes + 1, job->call->frames * extents[2].size - first) * plane);
 }
 
 /* Returns the share's room. */
@@ -124,7 +134,7 @@ static real *begin_share(const Plan *plan, int64_t share)
     return memset(room, 0, plan->staged_size * sizeof(real));
 }
 
-static real *panel_weights(const Plan *plan, int64_t number) { return *plan->scratch + number * plan->panel_size; }
+static real *panel_weights(const Job *job, int64_t number) { return job->packed + number * job->plan->panel_size; }
 
 /* Copies up to SIDE columns between the weights and their panel. Terms that are adjacent go as squares. */
 ALWAYS_INLINE void move_columns(const bool packs, const Plan *plan, const Term *term, const Term *end, real *weights,
@@ -170,15 +180,13 @@ static void pack_panel(const Call *call, int64_t number, real *packed)
     if (panel.columns < plan->panel_width)
         memset(packed, 0, plan->panel_size * sizeof(real));
     move_weights(true, plan, (real *)call->operand[1] + panel.weights, panel.columns, packed);
-    if (plan->patches)
-        taps_to_points(packed, plan->panel_size / POINTS);
 }
 
-static void pack_panels(const void *job, int64_t begin, int64_t end, Workspace *workspace)
+static void pack_panels(const void *data, int64_t begin, int64_t end, Workspace *workspace)
 {
-    const Call *call = job;
+    const Job *job = data;
     for (int64_t number = begin; number < end; number++)
-        pack_panel(call, number, panel_weights(call->settings, number));
+        pack_panel(job->call, number, panel_weights(job, number));
 }
 
 /* Hands some columns of a block, which wait in its room, to the epilogue. */
@@ -190,7 +198,7 @@ static void finish_columns(const Job *job, const Block *block, int64_t first, in
     Place places[MAX_PLACES];
     map_begin(plan->epilogue, operands, places, columns, workspace);
     for (int64_t row = 0; row < block->pixels; row += rows) {
-        places[0] = (Place){block->room + plan->waiting_offset + row * plan->target_pitch, plan->target_pitch, 1};
+        places[0] = (Place){block->rest + row * plan->target_pitch, plan->target_pitch, 1};
         map_seek(plan->epilogue, operands, places, 1, (int64_t[]){first, block->first_pixel + row});
         map_tile(plan->epilogue, places, smaller(rows, block->pixels - row), columns);
     }
@@ -203,31 +211,39 @@ static Indirect product_for(const Plan *plan, const Block *block, Panel panel)
                       .is_depthwise = plan->is_depthwise};
 }
 
-static void convolve_panel(const Plan *plan, const Block *block, Panel panel, const real *weights, Ending ending,
-                           real *results)
+static void convolve_panel(const Job *job, const Block *block, Panel panel, const real *weights, const Ending *ending,
+                           real *results, Foreseen *foreseen)
 {
-    real *products = block->room + plan->products_offset;
+    const Plan *plan = job->plan;
     Indirect product = product_for(plan, block, panel);
-    product.b = weights, product.c = plan->patches ? products : results;
-    product.ending = plan->patches ? (Ending){0} : ending;
+    product.b = weights, product.c = results, product.ending = ending;
+    product.b_is_far = !job->packs_late && (job->blocks <= job->shares || job->panels * plan->panel_size > CACHED_ELEMENTS);
     for (const Pass *pass = plan->passes; pass < plan->passes + plan->pass_count; pass++) {
         product.rows = pass->sources, product.targets = pass->targets;
         product.steps = pass->terms, product.depth = pass->term_count;
-        product.row_count = plan->patches ? block->patches.count : pass->pixel_count;
-        while (!plan->patches && product.row_count && pass->targets[product.row_count - 1] >= block->pixels * plan->target_pitch)
+        product.row_count = pass->pixel_count;
+        while (product.row_count && pass->targets[product.row_count - 1] >= block->pixels * plan->target_pitch)
             product.row_count--;
-        for (int64_t point = 0; point < (plan->patches ? POINTS : 1); point++) {
-            multiply_indirectly(product);
-            product.a += block->patches.source_pitch, product.c += block->patches.panel_pitch;
-            product.b += pass->term_count * plan->panel_width;
-        }
+        multiply_indirectly(product, foreseen);
+        product.b += pass->term_count * plan->panel_width;
     }
-    if (plan->patches)
-        points_to_results(&block->patches, products, ending, results, block->pixels, plan->target_pitch, panel.columns);
 }
 
-/* Panels wait side by side for the epilogue, which then reads and writes long rows. The lanes past one panel's end
- * are overwritten by the next. If there is only one block, each panel is packed just before its use, all in one place.
+static Foreseen foreseen_after(const Job *job, int64_t number, const Block *block)
+{
+    const EndingOperands *operands = job->plan->ending;
+    const int64_t pitch = job->plan->target_pitch, next = (block->first_pixel + block->pixels) * pitch;
+    const int64_t size = smaller(block->pixels * pitch, job->call->frames * job->plan->image_pixels * pitch - next);
+    Foreseen foreseen = {0};
+    foresee(&foreseen, operand_from(job->call, operands->target, next), size);
+    foresee(&foreseen, operand_from(job->call, operands->addend, next), size);
+    foresee(&foreseen, operand_from(job->call, operands->gate, next), size);
+    foresee_source(job, number, &foreseen);
+    return foreseen;
+}
+
+/* Panels wait side by side for an epilogue, which then reads and writes long rows. The lanes past one panel's end
+ * are overwritten by the next.
  */
 static void convolve_share(const void *data, int64_t share, int64_t next_share, Workspace *workspace)
 {
@@ -238,18 +254,20 @@ static void convolve_share(const void *data, int64_t share, int64_t next_share, 
     for (int64_t item = begin; item < end;) {
         const Block block = stage_block(job, item / job->panels, room);
         const int64_t first = item % job->panels, last = smaller(job->panels, first + end - item) - 1;
+        Foreseen foreseen = item + last - first + 1 < end ? foreseen_after(job, item / job->panels, &block) : (Foreseen){0};
         for (int64_t number = first, waiting = 0; number <= last; number++, item++) {
             const Panel panel = panel_of(plan, number);
-            real *weights = panel_weights(plan, job->blocks == 1 ? begin : number);
-            if (job->blocks == 1)
+            real *weights = panel_weights(job, job->packs_late ? begin : number);
+            if (job->packs_late)
                 pack_panel(job->call, number, weights);
-            if (plan->is_direct) {
-                const real *bias = plan->has_bias ? (const real *)job->call->operand[2] + panel.column : NULL;
-                real *target = (real *)job->call->operand[2 + plan->has_bias] + block.first_pixel * plan->target_pitch;
-                convolve_panel(plan, &block, panel, weights, (Ending){bias, plan->rectifies}, target + panel.column);
+            if (plan->ending->target) {
+                const int64_t offset = block.first_pixel * plan->target_pitch + panel.column;
+                const Ending ending = ending_from(job->call, plan->ending, panel.column, offset);
+                real *target = (real *)job->call->operand[plan->ending->target] + offset;
+                convolve_panel(job, &block, panel, weights, &ending, target, &foreseen);
                 continue;
             }
-            convolve_panel(plan, &block, panel, weights, (Ending){0}, room + plan->waiting_offset + waiting);
+            convolve_panel(job, &block, panel, weights, NULL, block.rest + waiting, &foreseen);
             waiting += panel.columns;
             if (number == last || waiting + plan->panel_width > plan->target_pitch) {
                 finish_columns(job, &block, panel.column + panel.columns - waiting, waiting, workspace);
@@ -267,54 +285,50 @@ static Job job_of(const Call *call)
     const double products = (double)call->frames * plan->image_pixels * plan->term_count * panels * plan->panel_width;
     const int64_t cost = products < 0x1p60 ? (int64_t)products / PRODUCTS_PER_OPERATION : INT64_MAX;
     return (Job){call, plan, divide_up(call->frames, plan->block_frames) * plan->bands, panels, 1,
-                 worthwhile_threads(call, cost)};
+                 worthwhile_threads(call, cost), *plan->scratch};
 }
 
 EXPORT void kernel_convolve(const Call *call)
 {
     Job job = job_of(call);
     job.shares = smaller(job.shares, job.blocks * job.panels);
-    if (job.blocks > 1)
-        share_out(call, pack_panels, job.panels, 2 * job.plan->panel_size);
+    const Prepared *prepared = job.plan->prepared;
+    job.packed = prepared->data ? prepared->data : job.packed;
+    job.packs_late = !prepared->data && job.blocks <= 1;
+    if (!job.packs_late && !prepared->is_filled)
+        team_run(call, pack_panels, &job, job.panels, worthwhile_threads(call, 2 * job.panels * job.plan->panel_size));
     team_run(call, convolve_share, &job, job.shares, job.shares);
 }
 
 EXPORT void kernel_convolve_back(const Call *call) { kernel_convolve(call); }
 
 /* Here the terms are the rows, and the pixels are summed over. */
-static void correlate_panel(const Job *job, const Block *block, int64_t number, real *sums, bool accumulates)
+static void correlate_panel(const Job *job, const Block *block, int64_t number, real *sums, bool accumulates,
+                            Foreseen *foreseen)
 {
     const Plan *plan = job->plan;
     const Pass *pass = plan->passes;
     const Panel panel = panel_of(plan, number);
     const int64_t pitch = plan->groups * plan->group_columns, width = plan->panel_width;
     const real *maps = (const real *)job->call->operand[1] + block->first_pixel * pitch + panel.column;
-    real *packed = block->room + plan->products_offset;
+    real *packed = block->rest;
     Indirect product = product_for(plan, block, panel);
     product.rows = pass->terms, product.row_count = pass->term_count;
-    product.steps = pass->sources, product.depth = plan->patches ? block->patches.count : block->pixels;
+    product.steps = pass->sources, product.depth = block->pixels;
     product.b = packed, product.c = sums, product.targets = plan->panel_rows, product.accumulates = accumulates;
-    if (plan->patches)
-        results_to_points(&block->patches, maps, block->pixels, pitch, panel.columns, packed);
-    else if (pitch == width && panel.columns == width)
+    if (pitch == width && panel.columns == width)
         product.b = maps;
     else
         for (int64_t pixel = 0; pixel < block->pixels; pixel++)
             for (int64_t column = 0; column < panel.columns; column += LANES)
                 *(vector *)(packed + pixel * width + column) = load_some(maps + pixel * pitch + column, panel.columns - column);
-    for (int64_t point = 0; point < (plan->patches ? POINTS : 1); point++) {
-        multiply_indirectly(product);
-        product.a += block->patches.source_pitch, product.b += block->patches.panel_pitch;
-        product.c += pass->term_count * width;
-    }
+    multiply_indirectly(product, foreseen);
 }
 
 static void unpack_panel(const Job *job, int64_t number, real *sums)
 {
     const Plan *plan = job->plan;
     const Panel panel = panel_of(plan, number);
-    if (plan->patches)
-        points_to_taps(sums, plan->panel_size / POINTS);
     move_weights(false, plan, (real *)job->call->operand[2] + panel.weights, panel.columns, sums);
 }
 
@@ -329,9 +343,15 @@ static void correlate_share(const void *data, int64_t share, int64_t next_share,
         const int64_t first = job->blocks * part / job->parts;
         for (int64_t number = first; number < job->blocks * (part + 1) / job->parts; number++) {
             const Block block = stage_block(job, number, room);
+            const int64_t pitch = job->plan->target_pitch;
+            Foreseen foreseen = {0};
+            if (number + 1 < job->blocks) {
+                foresee(&foreseen, operand_from(job->call, 1, (block.first_pixel + block.pixels) * pitch), block.pixels * pitch);
+                foresee_source(job, number, &foreseen);
+            }
             for (int64_t item = larger(begin, part * job->panels); item < smaller(end, (part + 1) * job->panels); item++) {
-                real *sums = panel_weights(job->plan, job->blocks == 1 ? begin : item);
-                correlate_panel(job, &block, item % job->panels, sums, number > first);
+                real *sums = panel_weights(job, job->blocks == 1 ? begin : item);
+                correlate_panel(job, &block, item % job->panels, sums, number > first, &foreseen);
                 if (job->blocks == 1)
                     unpack_panel(job, item, sums);
             }
@@ -344,11 +364,11 @@ static void add_parts(const void *data, int64_t begin, int64_t end, Workspace *w
     const Job *job = data;
     const int64_t size = job->plan->panel_size;
     for (int64_t number = begin; number < end; number++) {
-        real *restrict sums = panel_weights(job->plan, number);
+        real *restrict sums = panel_weights(job, number);
         if (!job->parts)
             memset(sums, 0, size * sizeof(real));
         for (int64_t part = 1; part < job->parts; part++) {
-            const real *restrict others = panel_weights(job->plan, part * job->panels + number);
+            const real *restrict others = panel_weights(job, part * job->panels + number);
             for (int64_t index = 0; index < size; index++)
                 sums[index] += others[index];
         }

@@ -43,19 +43,21 @@ enum { TILE_ELEMENTS = 1024 };
 EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, int64_t columns)
 {
     const Place target = places[step->target], source = places[step->source[0]];
-    const bool transposes = source.row_stride == 1 && target.column_stride == 1;
-    if (columns < SIDE && source.column_stride) { /* such as the colours of a picture */
+    if (source.row_stride == 1 && target.column_stride == 1 && source.column_stride) {
+        transpose(source.data, source.column_stride, columns, rows, target.data, target.row_stride);
+        return;
+    }
+    if (source.column_stride == 1 && target.row_stride == 1) {
+        transpose(source.data, source.row_stride, rows, columns, target.data, target.column_stride);
+        return;
+    }
+    if (columns < SIDE && source.column_stride) {
         for (int64_t column = 0; column < columns; column++)
             UNROLLED for (int64_t row = 0; row < rows; row++)
                 target.data[row * target.row_stride + column * target.column_stride] =
                     source.data[row * source.row_stride + column * source.column_stride];
         return;
     }
-    const int64_t square_rows = transposes ? rows / SIDE * SIDE : 0, square_columns = columns / SIDE * SIDE;
-    for (int64_t column = 0; column < square_columns && transposes; column += SIDE)
-        for (int64_t row = 0; row < square_rows; row += SIDE)
-            transpose_square(source.data + column * source.column_stride + row, source.column_stride,
-                             target.data + row * target.row_stride + column, target.row_stride);
     for (int64_t row = 0; row < rows; row++) {
         real *to = target.data + row * target.row_stride;
         const real *from = source.data + row * source.row_stride;
@@ -64,7 +66,7 @@ EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, in
             for (int64_t column = 0; column < columns; column++)
                 to[column] = value;
         } else {
-            for (int64_t column = row < square_rows ? square_columns : 0; column < columns; column++)
+            for (int64_t column = 0; column < columns; column++)
                 to[column * target.column_stride] = from[column * source.column_stride];
         }
     }

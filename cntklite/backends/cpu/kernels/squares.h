@@ -34,4 +34,7 @@ ALWAYS_INLINE void transpose_square(const real *from, int64_t from_stride, real 
         *(square_row *)(to + row * to_stride) = rows[row];
 }
 
+/* The source has `rows` runs of `columns`, and the target `columns` runs of `rows`. */
+void transpose(const real *from, int64_t from_stride, int64_t rows, int64_t columns, real *to, int64_t to_stride);
+
 #endif
