@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 BUILD_INPUTS = setup.cfg setup.py pyproject.toml $(shell find cntklite -name '*.[ch]')
 
 # Only a real GPU can use cuBLAS, which is a large download.
-GPU_LIBRARIES = 'nvidia-cuda-nvrtc==13.0.*' nvidia-cuda-nvdisasm $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
+GPU_LIBRARIES = $(if $(shell command -v nvidia-smi),'nvidia-cublas==13.*')
 
 .PHONY: example test test-gpu gpu-wheels wheels test-platforms test-platforms-quick lint conformance docs clean
 
@@ -65,11 +65,11 @@ $(VENV)/.builders: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet build 'setuptools>=70.1' 'ziglang>=0.17,<0.18'
 	touch $@
 
-$(VENV)/wheels/.built: tools/gpu/build_wheels.py tools/gpu/requirements.txt | $(BIN)/python
+$(VENV)/wheels/.built: tools/gpu/build_wheels.py | $(BIN)/python
 	rm -rf $(@D)
 	$(BIN)/python tools/gpu/build_wheels.py $(@D)
 	touch $@
 
-$(VENV)/.gpu: $(VENV)/wheels/.built $(VENV)/.tools
+$(VENV)/.gpu: tools/gpu/requirements.txt $(VENV)/wheels/.built $(VENV)/.tools
 	$(BIN)/python -m pip install --quiet $(VENV)/wheels/*.whl --requirement tools/gpu/requirements.txt $(GPU_LIBRARIES)
 	touch $@

@@ -1,115 +1,137 @@
-"""Trains one workload of tools/benchmark on GPU 0, and prints its samples per second and third loss as JSON.
+"""Trains one workload of tools/benchmark on GPU 0. Prints each contender's samples per second and third loss as JSON.
 
-    python tools/gpu/benchmark.py WORKLOAD CONTENDER [SECONDS]
+    python tools/gpu/benchmark.py WORKLOAD CONTENDER... [--seconds 1.5]
 
-Every contender takes each minibatch from host memory, computes in float with TF32 off, and keeps its loss on the
-device. The clock stops only when the GPU has finished.
+Every contender takes each minibatch from host memory, computes in float, and keeps its loss on the device. It sees
+every minibatch twice before it is timed, and the clock stops only when the GPU has finished. The LSTMs read made-up
+sentences that are as long as those of ATIS.
 """
 
+import argparse
 import json
+import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
+
+import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "benchmark"))
 
 import workloads
 
 WINDOWS = 5
+SENTENCES, MEAN_WORDS, WORDS_DEVIATION, FEWEST_WORDS = 1000, 13.4, 4.5, 3
 
 
-class Contender(NamedTuple):
-    step: Callable[[int], object]  # launches the training step for that minibatch
-    total_loss: Callable[[], float]  # of all steps so far, once they have ended
+class Contender(Protocol):
+    sizes: list[int]  # the samples in each minibatch
+
+    def step(self, index: int) -> None:
+        """Launches the training step for that minibatch."""
+
+    def total_loss(self) -> float:
+        """Returns the loss of all steps so far, once they have ended."""
 
 
-def cntklite(name: str, *config: str) -> Contender:
-    from peer_cntklite import start_training
+class Cntklite:
+    def __init__(self, name: str, *config: str) -> None:
+        from peer_cntklite import start_training
 
-    trainer, minibatches = start_training(name, None, "deviceId = 0", *config)
-    if not trainer.network.backend.gpu:
-        sys.exit(trainer.network.backend.notice)
-    return Contender(lambda index: trainer.step(minibatches[index]), lambda: trainer.sums.figures()["ce"].total)
+        self._trainer, self._minibatches = start_training(name, None, "deviceId = 0", *config)
+        if not self._trainer.network.backend.gpu:
+            sys.exit(self._trainer.network.backend.notice)
+        self.sizes = [minibatch["labels"].layout.frame_count for minibatch in self._minibatches]
+        # A config's momentum is per sample, and the workload's per step.
+        momenta = (workloads.MOMENTUM ** (1 / batch["labels"].layout.column_count) for batch in self._minibatches)
+        self._settings = [replace(self._trainer.settings, momentum=momentum) for momentum in momenta]
+
+    def step(self, index: int) -> None:
+        self._trainer.settings = self._settings[index]
+        self._trainer.step(self._minibatches[index])
+
+    def total_loss(self) -> float:
+        return self._trainer.sums.figures()["ce"].total
 
 
-def pytorch(name: str, *, graphs: bool, device: str = "cuda") -> Contender:
-    import torch
-    from peer_torch import network
+def pytorch(name: str, setting: str, *, graphs: bool) -> Contender:
+    from benchmark_torch import Training
 
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    model, total = network(name).to(device), torch.zeros((), device=device)
-    optimizer = torch.optim.SGD(model.parameters(), workloads.DENSE[name][4], workloads.MOMENTUM, fused=True)
-    data = [torch.from_numpy(array) for array in workloads.dense_data(name)]
-    minibatches = list(zip(*(array.pin_memory() if device == "cuda" else array for array in data), strict=True))
-    features, labels = (array.to(device, copy=True) for array in minibatches[0])
-
-    def train() -> None:
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(features), labels, reduction="sum")
-        loss.backward()
-        optimizer.step()
-        total.add_(loss.detach())
-
-    launch = train
-    if graphs:
-        initial = [parameter.detach().clone() for parameter in model.parameters()]
-        side_stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        side_stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side_stream):  # PyTorch must have run a few steps, off the default stream
-            for _ in range(3):
-                train()
-        torch.cuda.synchronize()
-        optimizer.zero_grad()
-        with torch.cuda.graph(graph):
-            train()
-        with torch.no_grad():  # those steps are undone, so that the losses can be compared
-            for parameter, value in zip(model.parameters(), initial, strict=True):
-                parameter.copy_(value)
-                optimizer.state[parameter]["momentum_buffer"].zero_()
-            total.zero_()
-        launch = graph.replay
-
-    def step(index: int) -> None:
-        features.copy_(minibatches[index][0], non_blocking=True)
-        labels.copy_(minibatches[index][1], non_blocking=True)
-        launch()
-
-    return Contender(step, total.item)
+    return Training(name, setting, graphs=graphs)
 
 
 CONTENDERS: dict[str, Callable[[str], Contender]] = {
-    "cntklite": cntklite,
-    "cntklite, no graphs": lambda name: cntklite(name, "cudaGraphs = false"),
-    "cntklite, own product": lambda name: cntklite(name, "cuBLAS = false"),
-    "PyTorch eager": partial(pytorch, graphs=False),
-    "PyTorch graphs": partial(pytorch, graphs=True),
+    "cntklite": Cntklite,
+    "cntklite, TF32": lambda name: Cntklite(name, "allowTF32 = true"),
+    "cntklite, no graphs": lambda name: Cntklite(name, "cudaGraphs = false"),
+    "cntklite, own product": lambda name: Cntklite(name, "cuBLAS = false"),
+    **{
+        f"PyTorch {mode}, {setting}": partial(pytorch, setting=setting, graphs=mode == "graphs")
+        for mode in ("eager", "graphs")
+        for setting in ("defaults", "no TF32", "no cuDNN")
+    },
 }
 
 
-def measure(name: str, contender: Contender, seconds: float) -> dict[str, float]:
-    size, count = workloads.DENSE[name][2:4]
+def write_sentences(corpus: Path) -> None:
+    """Writes a file in the place and the form of ATIS's. As there, a few words are far more common than the rest."""
+    rng, path = np.random.default_rng(0), corpus / "Tutorials" / "SLUHandsOn" / "atis.train.ctf"
+    lengths = rng.gamma((MEAN_WORDS / WORDS_DEVIATION) ** 2, WORDS_DEVIATION**2 / MEAN_WORDS, SENTENCES)
+    sentences = np.repeat(np.arange(SENTENCES), lengths.round().clip(FEWEST_WORDS).astype(int))
+    frequencies = 1 / np.arange(1, workloads.VOCAB + 1)
+    words = rng.choice(workloads.VOCAB, len(sentences), p=frequencies / frequencies.sum())
+    path.parent.mkdir(parents=True)
+    lines = (f"{key} |S0 {word}:1 |S2 {word % workloads.SLOTS}:1\n" for key, word in zip(sentences, words, strict=True))
+    path.write_text("".join(lines))
+
+
+def third_loss(contender: Contender) -> float:
     contender.step(0)
     contender.step(1)
     before = contender.total_loss()
     contender.step(2)
-    check = (contender.total_loss() - before) / size
+    return (contender.total_loss() - before) / contender.sizes[2]
 
-    rates = []
+
+def rate(contender: Contender, seconds: float) -> float:
+    count = len(contender.sizes)
+    for index in range(2 * count):  # by then every shape has its kernels and its graph
+        contender.step(index % count)
+    contender.total_loss()
+    rates, index = [], 0
     for _ in range(WINDOWS):
-        steps, start = 0, time.perf_counter()
+        samples, start = 0, time.perf_counter()
         while time.perf_counter() - start < seconds / WINDOWS:
-            contender.step(steps % count)
-            steps += 1
+            contender.step(index)
+            samples += contender.sizes[index]
+            index = (index + 1) % count
         contender.total_loss()
-        rates.append(steps * size / (time.perf_counter() - start))
-    return {"rate": statistics.median(rates), "check": check}
+        rates.append(samples / (time.perf_counter() - start))
+    return statistics.median(rates)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workload", choices=[*workloads.DENSE, *workloads.LSTM_TOKENS])
+    parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each contender; with 0, only the loss is found")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as corpus:
+        write_sentences(Path(corpus))
+        os.environ["PEERS_CORPUS"] = corpus
+        for name in options.contenders:
+            contender = CONTENDERS[name](options.workload)
+            result = {"contender": name, "loss": third_loss(contender)}
+            if options.seconds:
+                result["rate"] = rate(contender, options.seconds)
+            print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":
-    workload, contender_name, *duration = sys.argv[1:]
-    print(json.dumps(measure(workload, CONTENDERS[contender_name](workload), float(*duration or [3]))))
+    main()

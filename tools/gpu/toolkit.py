@@ -6,7 +6,6 @@ from importlib.metadata import files
 from pathlib import Path
 
 NOT_SUPPORTED = 801
-REQUIREMENTS = Path(__file__).with_name("requirements.txt")  # brings the headers
 
 
 def _installed_file(package: str, name: str) -> Path:
@@ -22,9 +21,8 @@ def disassembler() -> Path:
 
 
 def compile_stubs(include: Path, target: Path) -> None:
-    """An object file with a weak definition of every function of the driver."""
-    headers = "#include <cuda.h>\n#include <cudaProfiler.h>\n"
-    declarations = subprocess.check_output(["gcc", "-E", "-I", include, "-"], input=headers, text=True)
+    """An object file with a weak definition of every function of the driver, also by the names of older releases."""
+    declarations = (include / "cuda.h").read_text() + "cuProfilerInitialize cuProfilerStart cuProfilerStop"
     names = sorted(set(re.findall(r"\bcu[A-Z]\w+", declarations)))
     stubs = "".join(f"__attribute__((weak)) int {name}(void) {{ return {NOT_SUPPORTED}; }}\n" for name in names)
     subprocess.run(["gcc", "-fPIC", "-c", "-x", "c", "-", "-o", target], input=stubs, text=True, check=True)
