@@ -26,8 +26,8 @@ _FUNCTIONS: Signatures = {
 class Cublas:
     """A cuBLAS handle that works on one stream. The device must be current."""
 
-    def __init__(self, stream: int, allocate_workspace: Callable[[], int], *, tf32: bool) -> None:
-        self._library = library = find("cublas", "cuBLAS", _FUNCTIONS)
+    def __init__(self, stream: int, allocate_workspace: Callable[[], int], cuda: int, *, tf32: bool) -> None:
+        self._library = library = find("cublas", "cuBLAS", _FUNCTIONS, cuda)
         self._handle = c_void_p()
         library.cublasCreate_v2(byref(self._handle))
         library.cublasSetStream_v2(self._handle, stream)

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from cntklite.backends.cuda import cublas
 from cntklite.backends.cuda.compiler import Compiler, kernel_file
-from cntklite.backends.cuda.libraries import CallError, UnavailableError
+from cntklite.backends.cuda.libraries import CallError, UnavailableError, newest_cuda
 from cntklite.backends.cuda.staging import Staging
 from cntklite.core.errors import CntkError
 from cntklite.core.types import Array
@@ -49,7 +49,8 @@ class Device:
         self.name: str = card.name()
         self.total_bytes: int = card.total_memory()
         self.multiprocessors: int = card.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT)
-        self._compiler = Compiler("sm_{}{}".format(*card.compute_capability()))
+        self._cuda = newest_cuda(driver, card)
+        self._compiler = Compiler("sm_{}{}".format(*card.compute_capability()), self._cuda)
         self._modules: dict[tuple[str, str], Any] = {}
         self._cublas: dict[bool, cublas.Cublas | None] = {}
         self._workspaces: list[Memory] = []
@@ -127,7 +128,7 @@ class Device:
         with self:
             if tf32 not in self._cublas:
                 try:
-                    self._cublas[tf32] = cublas.Cublas(self.stream.handle, workspace, tf32=tf32)
+                    self._cublas[tf32] = cublas.Cublas(self.stream.handle, workspace, self._cuda, tf32=tf32)
                 except UnavailableError:
                     self._cublas[tf32] = None
             return self._cublas[tf32]

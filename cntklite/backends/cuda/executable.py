@@ -39,7 +39,7 @@ class Gpu:
         device, options = self.device, self.options
         products = f"cuBLAS{' with TF32' * options.tf32}" if self.cublas else "cntklite's own matrix product"
         if options.cublas and not self.cublas:
-            products += " (cuBLAS is not installed)"
+            products += " (no cuBLAS for this card and driver is installed)"
         graphs = f"CUDA graphs {'on' if options.graphs else 'off'}"
         return f"GPU {device.number} ({device.name}, {device.total_bytes / 2**30:.0f} GiB): {products}, {graphs}"
 
