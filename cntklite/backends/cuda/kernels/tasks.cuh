@@ -29,17 +29,31 @@ struct Tasks {
     Index first_blocks[COUNT + 1];
     Task tasks[COUNT];
 
-    __device__ bool has_block() const { return blockIdx.x < (unsigned)first_blocks[COUNT]; }
+    __device__ bool has_started(int number) const { return blockIdx.x >= (unsigned)first_blocks[number]; }
+    __device__ bool has_block() const { return !has_started(COUNT); }
 
     __device__ void run(const Range *frames) const
     {
-        int number = 0;
+        Task task = tasks[0];
+        unsigned first = first_blocks[0], end = first_blocks[1];
+        auto choose = [&](int number) {
+            task = tasks[number];
+            first = first_blocks[number];
+            end = first_blocks[number + 1];
+        };
+        if (sizeof(Tasks) <= 256) { /* a variable index would make the compiler copy so few to the stack */
 #pragma unroll
-        for (int step = 256; step; step /= 2) /* a kernel's arguments cannot hold more tasks than this search finds */
-            if (step < COUNT && number + step < COUNT && blockIdx.x >= (unsigned)first_blocks[number + step])
-                number += step;
-        unsigned first = first_blocks[number], end = first_blocks[number + 1];
-        Task task = tasks[number];
+            for (int number = 1; number < COUNT; number++)
+                if (has_started(number))
+                    choose(number);
+        } else {
+            int number = 0;
+#pragma unroll
+            for (int step = 256; step; step /= 2) /* a kernel's arguments cannot hold more tasks than this finds */
+                if (step < COUNT && number + step < COUNT && has_started(number + step))
+                    number += step;
+            choose(number);
+        }
         task.run(Share{blockIdx.x - first, end - first}, frames);
     }
 };
