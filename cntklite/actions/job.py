@@ -100,11 +100,13 @@ class Job:
         return "double" if doubles and not self.root.has("precision") else self.precision
 
     def backend(self, config: Section) -> Backend:
-        device = self.ranks.device(config.text("deviceId", "auto"))
+        device, excluded = config.text("deviceId", "auto"), config.integers("excludedDevices", [], lowest=-1)
         defaults = zip(GPU_KEYS, GpuOptions(), strict=True)
         options = GpuOptions(*(config.boolean(key, default) for key, default in defaults))
         with located(config.where("deviceId")):
-            backend = select_backend(device, self._threads, share_buffers=self._shares_buffers, options=options)
+            backend = select_backend(
+                device, self._threads, share_buffers=self._shares_buffers, options=options, excluded=excluded
+            )
         if backend.notice not in self._notices:
             self._notices.add(backend.notice)
             self.log.line(backend.notice)
@@ -245,7 +247,7 @@ class Action(ABC):
     def __init__(self, config: Section, job: Job) -> None:
         self.config, self.job, self.log = config, job, job.log
         self.trace_level = config.integer("traceLevel", 0)
-        config.ignore("deviceId", *GPU_KEYS)
+        config.ignore("deviceId", "excludedDevices", *GPU_KEYS)
 
     @abstractmethod
     def run(self, result: CommandResult) -> None: ...

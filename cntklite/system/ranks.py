@@ -51,10 +51,6 @@ class Ranks:
         """This rank's share of a minibatch, as readers take it."""
         return self.rank, self.count
 
-    def device(self, asked: str) -> str:
-        """Returns the device that a deviceId means for this rank."""
-        return asked
-
     def add_up(self, array: Array) -> None:
         """Replaces the array by the sum of all ranks' arrays."""
 
