@@ -51,7 +51,7 @@ class TableParser:
             self.dialect = dialect = choose_dialect(lines, dialects, columns)
 
         heading = find_heading(lines, dialect, columns)
-        self.start = sample[heading.lines].start if sample else file.marks[0]
+        self.start = sample[heading.lines].start if sample else file.start
         self.empty_row = 0 if heading.doubtful is None else sample[heading.doubtful].start.line
         if any(map(self._has_data, lines[: heading.lines])):
             log.line(f"{file.name}: the data starts at line {self.start.line}, after a title or header.")
@@ -66,10 +66,11 @@ class TableParser:
 
     def parse(self, start: Mark | None = None, end: Mark | None = None) -> tuple[Array, list[Array]]:
         """Returns the numbers as a matrix, maybe of bytes, and each label column's classes: of these lines, or all."""
-        start, end = start or self.start, end or self.file.marks[-1]
+        start = start or self.start
+        size = (end.offset if end else self.file.size) - start.offset
         numbers, classes = GrowingArray(), GrowingArray()
         for block_end, (block_numbers, block_classes) in self._blocks(start, end):
-            share_read = (block_end.offset - start.offset) / (end.offset - start.offset)
+            share_read = min(1, (block_end.offset - start.offset) / max(1, size))
             numbers.append(block_numbers, share_read)
             classes.append(block_classes, share_read)
         return numbers.result(), [classes.result()[:, slot] for slot in self._label_slots]
@@ -78,12 +79,12 @@ class TableParser:
         """Checks every row, and keeps only the end of each block and its number of rows."""
         return [(end, len(numbers)) for end, (numbers, _) in self._blocks(self.start, self.file.marks[-1])]
 
-    def _blocks(self, start: Mark, end: Mark) -> Iterator[tuple[Mark, tuple[Array, Array]]]:
-        rows, parsed = 0, self.file.parse_blocks(self._parser.parse, start, end)
-        for (block_start, block_end), (numbers, classes) in zip(self.file.spans(start, end), parsed, strict=True):
-            if len(numbers) < block_end.line - block_start.line:
-                self._find_empty_row(block_start, block_end)
-            rows += len(numbers)
+    def _blocks(self, start: Mark, end: Mark | None) -> Iterator[tuple[Mark, tuple[Array, Array]]]:
+        rows = 0
+        for block_end, (numbers, classes) in self.file.parse_with_ends(self._parser.parse, start, end):
+            if len(numbers) < block_end.line - start.line:
+                self._find_empty_row(start, block_end)
+            rows, start = rows + len(numbers), block_end
             yield block_end, (numbers, classes)
         if not rows:
             raise CntkError("the file has no rows of data.", Location(self.file.name))
@@ -104,11 +105,13 @@ class TableParser:
                 self.empty_row = row.line
 
     def _filled_lines(self) -> Iterator[_Line]:
-        for start, end in self.file.spans(self.file.marks[0], self.file.marks[-1])[:_SAMPLED_BLOCKS]:
-            block, line, counted = self.file.block(start, end), start.line, 0
+        start = self.file.start
+        for end, block in islice(self.file.parse_with_ends(lambda block: block, start, None, 1), _SAMPLED_BLOCKS):
+            line, counted = start.line, 0
             for match in _FILLED_LINE.finditer(block.text, 0, block.size):
                 line, counted = line + block.text.count(b"\n", counted, match.start()), match.start()
                 yield _Line(Mark(start.offset + counted, line), match[0])
+            start = end
 
 
 def _empty_row_pattern(dialect: Dialect, first_row: bytes) -> re.Pattern[bytes]:

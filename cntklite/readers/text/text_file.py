@@ -5,16 +5,16 @@ import ctypes
 import errno
 import gzip
 import os
-import tempfile
 import weakref
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from io import BufferedIOBase, BufferedReader
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,7 @@ MAX_LINE_BYTES = 64 << 20
 BLOCK_BYTES = 1 << 20
 
 _FEW_BLOCKS = 8  # which one thread counts sooner than others can start
+_USUAL_LINE_BYTES = 1 << 13  # at most
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -91,7 +92,7 @@ class _Piece(NamedTuple):
 
 
 class TextFile:
-    """An open text file. Opening it finds its blocks and keeps their `marks`, of which the last is the file's end."""
+    """An open text file. A block ends with the last line that ends in each piece of BLOCK_BYTES."""
 
     def __init__(self, path: Path, dtype: DType, named_at: Location | None, threads: int = 1) -> None:
         self.name, self.dtype, self.threads = str(path), dtype, threads
@@ -107,7 +108,7 @@ class TextFile:
             raise CntkError(f"cannot read the data file '{path}': {error.strerror}.{hint}", named_at) from None
 
     def _open(self, file: BufferedReader, files: ExitStack) -> int:
-        """Finds the blocks and returns a descriptor. Text that cannot be read at any offset is copied to a file."""
+        """Returns a descriptor. Text that cannot be read at any offset is copied to a file."""
         source: BufferedIOBase = file
         if file.peek().startswith(_GZIP_MAGIC):
             source = files.enter_context(gzip.GzipFile(fileobj=file))
@@ -118,8 +119,11 @@ class TextFile:
             )
         ends_lines_with_cr = b"\r" in head.rstrip() and b"\n" not in head.rstrip()
         is_usable = source is file and file.seekable() and not ends_lines_with_cr
-        copy = None if is_usable else files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (`files` closes it)
+        copy = None if is_usable else files.enter_context(_temporary_file())
         self._status = _status(file.fileno())
+        self.start = Mark(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0, 1)
+        if is_usable and self.size > _FEW_BLOCKS * BLOCK_BYTES:
+            return file.fileno()  # its lines are counted when they are needed
 
         def in_turn(piece: bytes) -> Iterator[_Piece]:
             while piece:
@@ -129,18 +133,28 @@ class TextFile:
                     copy.write(piece)
                 piece = source.read(BLOCK_BYTES)
 
-        pieces = in_turn(head)
-        if is_usable and self._status[0] > _FEW_BLOCKS * BLOCK_BYTES:
-            offsets = range(0, self._status[0], BLOCK_BYTES)
-            pieces = in_order(lambda at: _Piece.of(host.read_at(file.fileno(), BLOCK_BYTES, at)), offsets, self.threads)
-        self.marks = self._find_blocks(pieces, len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+        self.marks = self._find_blocks(in_turn(head))
         if copy:
             copy.flush()
             self._status = _status(copy.fileno())
         return (copy or file).fileno()
 
-    def _find_blocks(self, pieces: Iterator[_Piece], start: int) -> list[Mark]:
-        marks, offset = [Mark(start, 1)], 0
+    @property
+    def size(self) -> int:
+        """The number of bytes of text."""
+        return self._status[0]
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """The start of each block, and then the file's end. Finding them takes a pass over the file."""
+
+        def piece_at(offset: int) -> _Piece:
+            return _Piece.of(host.read_at(self._descriptor, BLOCK_BYTES, offset))
+
+        return self._find_blocks(in_order(piece_at, range(0, self.size, BLOCK_BYTES), self.threads))
+
+    def _find_blocks(self, pieces: Iterator[_Piece]) -> list[Mark]:
+        marks, offset = [self.start], 0
         for size, first_end, last_end, lines in pieces:
             if offset + (size if first_end < 0 else first_end) - marks[-1].offset > MAX_LINE_BYTES:
                 problem = f"the line is past the limit of {MAX_LINE_BYTES >> 20} MiB."
@@ -153,13 +167,21 @@ class TextFile:
         return marks
 
     def block(self, start: Mark, end: Mark) -> Block:
-        size = end.offset - start.offset
+        block = self._block_up_to(start, end.offset)
+        if block.line_count != end.line - start.line:
+            raise self._change_error()
+        return block
+
+    def _block_up_to(self, start: Mark, end_offset: int) -> Block:
+        size = end_offset - start.offset
         text = host.read_at(self._descriptor, size + OVERHANG, start.offset).ljust(size + OVERHANG, b"\n")
-        # The C parsers trust the marks, and a write within one tick of the clock does not show in the status.
-        is_as_marked = text[size - 1] == ord("\n") and _count_lines(text, size) == end.line - start.line
-        if _status(self._descriptor) != self._status or not is_as_marked:
-            raise CntkError("the file changed while it was being read.", Location(self.name))
-        return Block(text, start, end, self.name, self.dtype)
+        # The C parsers trust a block's lines, and a write within one tick of the clock does not show in the status.
+        if _status(self._descriptor) != self._status or text[size - 1] != ord("\n"):
+            raise self._change_error()
+        return Block(text, start, Mark(end_offset, start.line + _count_lines(text, size)), self.name, self.dtype)
+
+    def _change_error(self) -> CntkError:
+        return CntkError("the file changed while it was being read.", Location(self.name))
 
     def spans(self, start: Mark, end: Mark) -> list[tuple[Mark, Mark]]:
         """Returns the start and end of each block between two lines."""
@@ -168,10 +190,55 @@ class TextFile:
 
     def parse_blocks(self, parse: Callable[[Block], T], start: Mark, end: Mark) -> Iterator[T]:
         """Parses several blocks at a time, and gives the results and any error in the file's order."""
-        spans = self.spans(start, end)
-        for index, result in enumerate(in_order(lambda span: parse(self.block(*span)), spans, self.threads)):
-            note_bytes_read(spans[index][1].offset, self.marks[-1].offset)
-            yield result
+        return (result for _, result in self.parse_with_ends(parse, start, end))
+
+    def parse_with_ends(
+        self, parse: Callable[[Block], T], start: Mark, end: Mark | None, threads: int = 0
+    ) -> Iterator[tuple[Mark, T]]:
+        """Yields each block's end and result. Without an `end`, it saves the pass that finds the marks if it can."""
+        threads = threads or self.threads
+        if not end and "marks" not in vars(self):
+            for block_end, result in self._parse_unmarked(parse, start, threads):
+                note_bytes_read(block_end.offset, self.size)
+                yield block_end, result
+                start = block_end
+            if start.offset >= self.size:
+                return
+        spans = self.spans(start, end or self.marks[-1])
+        results = in_order(lambda span: parse(self.block(*span)), spans, threads)
+        for (_, block_end), result in zip(spans, results, strict=True):
+            note_bytes_read(block_end.offset, self.size)
+            yield block_end, result
+
+    def _parse_unmarked(self, parse: Callable[[Block], T], start: Mark, threads: int) -> Iterator[tuple[Mark, T]]:
+        """Stops before a very long line, and before an error, whose line it cannot tell: each block counts from 0."""
+
+        def attempt(piece: int) -> tuple[Mark, T] | None:
+            begin = start.offset if piece <= start.offset else self._block_end(piece - BLOCK_BYTES)
+            end = self._block_end(piece)
+            if 0 <= begin < end:
+                with suppress(CntkError):
+                    block = self._block_up_to(Mark(begin, 0), end)
+                    return Mark(end, block.line_count), parse(block)
+            return None
+
+        line, pieces = start.line, range(start.offset - start.offset % BLOCK_BYTES, self.size, BLOCK_BYTES)
+        for found in in_order(attempt, pieces, threads):
+            if not found:
+                return
+            end, result = found
+            line += end.line
+            yield Mark(end.offset, line), result
+
+    def _block_end(self, piece: int) -> int:
+        """Returns the offset after the last newline in the piece that starts here, or -1 if it has none."""
+        stop = piece + BLOCK_BYTES
+        if stop >= self.size:
+            return self.size + (host.read_at(self._descriptor, 1, self.size - 1) != b"\n")
+        for start in (max(piece, stop - _USUAL_LINE_BYTES), piece):
+            if (place := host.read_at(self._descriptor, stop - start, start).rfind(b"\n")) >= 0:
+                return start + place + 1
+        return -1
 
     def mark_after(self, offset: int) -> Mark:
         """Returns the first start of a block from this offset on, or else the file's end."""
@@ -187,6 +254,12 @@ def marked_lines(file: TextFile, start: Mark | None = None) -> Iterator[tuple[Ma
             if line:
                 yield Mark(offset, number), line
             offset += len(line) + 1
+
+
+def _temporary_file() -> BinaryIO:
+    import tempfile  # slow to import, and seldom needed
+
+    return tempfile.TemporaryFile()
 
 
 def _count_lines(text: bytes, size: int) -> int:

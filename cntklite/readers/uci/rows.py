@@ -51,7 +51,8 @@ class TableRows:
         self._streams, self._columns = streams, streams.numeric_columns()
         labels = [LabelColumn(c.column, c.classes, str(c.mapping_file)) for c in streams.categories.values()]
         self._parser = TableParser(file, self._columns, labels, dialects, log)
-        self.is_large = chunks.is_large(*file.marks[-1])
+        most_rows = file.size // max(1, len(self._columns))  # which often saves a pass to count the lines
+        self.is_large = chunks.is_large(file.size, most_rows) and chunks.is_large(*file.marks[-1])
 
     @property
     def empty_row(self) -> int:

@@ -98,3 +98,19 @@ def test_a_line_may_span_blocks_up_to_the_limit(monkeypatch):
         write("data", f"1\n{'2':>101}{end}")
         with pytest.raises(CntkError, match="data, line 2: the line is past the limit"):
             table(1)
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n"])
+def test_a_table_is_read_in_one_pass_unless_a_line_must_be_named(ending, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 32)
+    rows = [[row, row + 0.5] for row in range(200)]
+    content = "a b\n" + "\n".join(f"{a} {b}" for a, b in rows) + ending
+    write("data", content)
+    with monkeypatch.context() as patch:
+        patch.delattr(text.TextFile, "marks")
+        assert table(2).tolist() == rows
+    write("data", content.replace("150 ", "150" + " " * 100))
+    assert table(2).tolist() == rows
+    write("data", content.replace("150.5", "x"))
+    with pytest.raises(CntkError, match="data, line 152: found 'x'"):
+        table(2)
