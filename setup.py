@@ -68,6 +68,8 @@ if TRIPLE.startswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = (32, ["-mavx2", "-mfma"])
     INSTRUCTION_SETS["avx512"] = (64, [*AVX512, "-mprefer-vector-width=512"])
     PARSER_BUILDS["_parsers_avx2"] = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
+    BYTE_FLAGS = ["-mavx512bw", "-mavx512vbmi", "-mavx512vbmi2", "-mprefer-vector-width=512"]
+    PARSER_BUILDS["_parsers_avx512"] = [*PARSER_BUILDS["_parsers_avx2"], *AVX512, *BYTE_FLAGS]
 
 
 def run(*command: str) -> None:

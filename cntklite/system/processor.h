@@ -44,9 +44,18 @@ static inline bool runs_avx512(void)
     const unsigned extended = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
     return runs_avx2() && has_features(0, extended, AVX512_REGISTERS);
 }
+
+/* Whether it also permutes and compresses single bytes, as Ice Lake, Zen 4 and later ones do. */
+static inline bool runs_avx512_vbmi2(void)
+{
+    const unsigned wanted = bit_AVX512VBMI | bit_AVX512VBMI2;
+    unsigned eax, ebx, ecx, edx;
+    return runs_avx512() && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ecx & wanted) == wanted;
+}
 #else
 static inline bool runs_avx2(void) { return false; }
 static inline bool runs_avx512(void) { return false; }
+static inline bool runs_avx512_vbmi2(void) { return false; }
 #endif
 
 #endif

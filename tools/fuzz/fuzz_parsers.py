@@ -41,8 +41,13 @@ from cntklite.system.log import Log
 Case = Callable[[], Any]  # it is called once with C and once without
 
 LIBRARY_VARIABLE = "CNTKLITE_FUZZED_LIBRARY"
-# The first two are setup.py's. The last has on x86-64 the code that other processors run.
-BUILDS = {"avx2": ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"], "plain": [], "portable": ["-U__SSE2__"]}
+# The first three are setup.py's. The last has on x86-64 the code that other processors run.
+BUILDS = {
+    "avx512": ["-march=icelake-client"],
+    "avx2": ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"],
+    "plain": [],
+    "portable": ["-U__SSE2__"],
+}
 SPLINTERS = [
     *(bytes([byte]) for byte in b' \t\r\n,;|:."#-+eE09\0\xff'),
     *(b"\t\t", b'""', b"|#", b"nan", b"1e999", b"1e-999", b"3.5e38", b"9" * 19, b"0" * 70, b"\xef\xbb\xbf"),
@@ -221,8 +226,7 @@ def fuzz(target: str, first_seed: int, seconds: float, library_path: Path) -> No
 
 
 def usual_build() -> str:
-    library = native.parser_library()
-    return "avx2" if library and library.supports_avx2() else "plain"
+    return native.usable_builds()[0]
 
 
 def run_sanitized(build: str) -> int:

@@ -93,7 +93,84 @@ INLINE void store_lanes(Lanes text, int first, int count, void *values, bool is_
     memcpy(values, (is_double ? (const char *)&doubles : (const char *)&floats) + first * size, count * size);
 }
 
-#ifdef __AVX2__
+/* A macro, since a function that returns so wide a vector gets a warning. GCC would convert it in two halves. */
+#ifdef __AVX512VBMI2__
+#define AS_DOUBLES(integers) ((Doubles)_mm512_cvtepi32_pd((__m256i)(integers)))
+#else
+#define AS_DOUBLES(integers) __builtin_convertvector((Integers)(integers), Doubles)
+#endif
+
+/* Each is filled up to eight decimals. */
+INLINE void store_decimals(Decimals text, void *values, bool is_double)
+{
+    const Lanes before = before_last_digits(text.whole), after = after_first_digits(text.first);
+    const Lanes low = value_of_lanes(text.second, after_first_digits(text.second) | (Lanes)((Integers)after >> 31));
+    const Integers decimals = (Integers)join_halves(value_of_lanes(text.first, after) | low << 16, 10000);
+    const Integers is_positive = ((Lanes)((Bytes)text.whole == '-') & ~(before >> 8)) == 0;
+    const Doubles whole = AS_DOUBLES(value_of_lanes(text.whole, before)), fraction = AS_DOUBLES(decimals);
+    if (is_double) { /* the digits and 10^8 are both exact, so one division rounds correctly */
+        const Doubles scale = AS_DOUBLES((is_positive & 200000000) - 100000000);
+        const Doubles numbers = (whole * 1e8 + fraction) / scale;
+        memcpy(values, &numbers, sizeof numbers);
+    } else { /* no such number is within 2^-44 of a tie between two floats, so a near double will do */
+        const Integers sizes = (Integers)__builtin_convertvector(whole + fraction * 1e-8, Floats);
+        const Integers numbers = sizes | (~is_positive & INT32_MIN);
+        memcpy(values, &numbers, sizeof numbers);
+    }
+}
+
+#if defined(__AVX512VBMI2__)
+
+typedef unsigned char Window __attribute__((vector_size(WINDOW)));
+
+static const Window POSITIONS = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43,
+                                 44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59, 60, 61, 62, 63};
+
+/* A lane for each of `bits` after the first `skipped`, with the bit's position in all its bytes. */
+INLINE Window positions_of(uint64_t bits, int skipped)
+{
+    const __m512i positions = _mm512_maskz_compress_epi8(bits, (__m512i)POSITIONS);
+    return (Window)_mm512_permutexvar_epi8((__m512i)(POSITIONS / LANE_BYTES + (uint8_t)skipped), positions);
+}
+
+/* The four characters from each lane's start. Those before `lowest` are 0, and those past the window are any of its. */
+INLINE __m512i lanes_from(const char *window, Window starts, Window lowest)
+{
+    const __m512i sources = (__m512i)(starts + POSITIONS % LANE_BYTES);
+    const __mmask64 is_wanted = _mm512_cmpge_epi8_mask(sources, (__m512i)lowest);
+    return _mm512_maskz_permutexvar_epi8(is_wanted, sources, _mm512_loadu_si512(window));
+}
+
+INLINE Decimals gather_decimals(const char *window, uint64_t *bits)
+{
+    const Window points = positions_of(*bits, 0), zeros = {0};
+    *bits = _pdep_u64(UINT64_MAX << LANES, *bits);
+    return (Decimals){(Lanes)_mm512_castsi512_si256(lanes_from(window, points - LANE_BYTES, zeros)),
+                      (Lanes)_mm512_castsi512_si256(lanes_from(window, points + 1, zeros)),
+                      (Lanes)_mm512_castsi512_si256(lanes_from(window, points + 1 + LANE_BYTES, zeros))};
+}
+
+/* No more than 32 numbers end in a window, and they are taken 16 at a time. */
+INLINE void store_integers(const char *window, uint64_t ends, char *values, bool is_double)
+{
+    const uint64_t wanted = (UINT64_C(1) << __builtin_popcountll(ends)) - 1, starts = ends << 1 | 1;
+    for (int done = 0; done < WINDOW / 2; done += 2 * LANES) {
+        const __m512i text = lanes_from(window, positions_of(ends, done) - LANE_BYTES, positions_of(starts, done));
+        const __m512i pairs = _mm512_maddubs_epi16(text & _mm512_set1_epi8(0x0F), _mm512_set1_epi16(1 << 8 | 10));
+        const __m512i integers = _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 << 16 | 100));
+        if (is_double) {
+            const __m512d low = _mm512_cvtepi32_pd(_mm512_castsi512_si256(integers));
+            const __m512d high = _mm512_cvtepi32_pd(_mm512_extracti64x4_epi64(integers, 1));
+            _mm512_mask_storeu_pd((double *)values + done, (__mmask8)(wanted >> done), low);
+            _mm512_mask_storeu_pd((double *)values + done + LANES, (__mmask8)(wanted >> (done + LANES)), high);
+        } else {
+            _mm512_mask_storeu_ps((float *)values + done, (__mmask16)(wanted >> done), _mm512_cvtepi32_ps(integers));
+        }
+    }
+}
+
+#elif defined(__AVX2__)
 
 INLINE __m256i load_halves(const void *low, const void *high)
 {
@@ -101,8 +178,9 @@ INLINE __m256i load_halves(const void *low, const void *high)
 }
 
 /* One load brings all of a number. Its point is dropped, and the lanes of four numbers are transposed. */
-INLINE Decimals gather_decimals(Places points)
+INLINE Decimals gather_decimals(const char *window, uint64_t *bits)
 {
+    const Places points = next_places(window, bits);
     const __m256i no_point = _mm256_broadcastsi128_si256(_mm_setr_epi32(0x03020100, 0x08070605, 0x0C0B0A09, 0));
     __m256i texts[4];
     for (int lane = 0; lane < 4; lane++)
@@ -154,8 +232,9 @@ INLINE Lanes gather(Places places, int offset)
                    load_lane(places.lane[2] + offset), load_lane(places.lane[3] + offset)};
 }
 
-INLINE Decimals gather_decimals(Places points)
+INLINE Decimals gather_decimals(const char *window, uint64_t *bits)
 {
+    const Places points = next_places(window, bits);
     return (Decimals){gather(points, -LANE_BYTES), gather(points, 1), gather(points, 1 + LANE_BYTES)};
 }
 
@@ -166,25 +245,5 @@ INLINE void store_integers(const char *window, uint64_t ends, char *values, bool
 }
 
 #endif
-
-/* Each is filled up to eight decimals. */
-INLINE void store_decimals(Decimals text, void *values, bool is_double)
-{
-    const Lanes before = before_last_digits(text.whole), after = after_first_digits(text.first);
-    const Lanes low = value_of_lanes(text.second, after_first_digits(text.second) | (Lanes)((Integers)after >> 31));
-    const Integers decimals = (Integers)join_halves(value_of_lanes(text.first, after) | low << 16, 10000);
-    const Integers is_positive = ((Lanes)((Bytes)text.whole == '-') & ~(before >> 8)) == 0;
-    const Doubles whole = __builtin_convertvector((Integers)value_of_lanes(text.whole, before), Doubles);
-    const Doubles fraction = __builtin_convertvector(decimals, Doubles);
-    if (is_double) { /* the digits and 10^8 are both exact, so one division rounds correctly */
-        const Doubles scale = __builtin_convertvector((is_positive & 200000000) - 100000000, Doubles);
-        const Doubles numbers = (whole * 1e8 + fraction) / scale;
-        memcpy(values, &numbers, sizeof numbers);
-    } else { /* no such number is within 2^-44 of a tie between two floats, so a near double will do */
-        const Integers sizes = (Integers)__builtin_convertvector(whole + fraction * 1e-8, Floats);
-        const Integers numbers = sizes | (~is_positive & INT32_MIN);
-        memcpy(values, &numbers, sizeof numbers);
-    }
-}
 
 #endif

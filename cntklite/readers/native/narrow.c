@@ -20,7 +20,6 @@ enum { STEP = 1024 }; /* numbers between two looks at whether to go on */
 NARROW(narrow_floats, float, uint32_t, 0x1p23f)
 NARROW(narrow_doubles, double, uint64_t, 0x1p52)
 
-/* Whether all are whole numbers from +0 to 255. */
 EXPORT int narrow(const void *values, int64_t count, int is_double, uint8_t *bytes)
 {
     for (int64_t done = 0; done < count; done += STEP) {

@@ -14,10 +14,17 @@ enum { MIN_CHARACTERS = 16 }; /* of one form, for it to be worth taking them tog
 /* The characters from `lowest` to `highest`. */
 INLINE uint64_t find(const char *window, unsigned char lowest, unsigned char highest)
 {
+#ifdef __AVX512VBMI2__
+    const __m512i text = _mm512_loadu_si512(window);
+    if (lowest == highest)
+        return _mm512_cmpeq_epi8_mask(text, _mm512_set1_epi8((char)lowest));
+    return _mm512_cmple_epu8_mask((__m512i)((Window)text - lowest), _mm512_set1_epi8((char)(highest - lowest)));
+#else
     uint64_t found = 0;
     for (int offset = 0; offset < WINDOW; offset += sizeof(Bytes))
         found |= bits_of(load_bytes(window + offset) - lowest <= (unsigned char)(highest - lowest)) << offset;
     return found;
+#endif
 }
 
 INLINE uint64_t before_first(uint64_t faults) { return (faults - 1) & ~faults; }
@@ -61,7 +68,7 @@ INLINE const char *parse_typed_run(const char *at, char separator, char decimal_
             char *place = values + index * size;
             if (has_decimals)
                 for (int64_t done = 0; done < count; done += LANES)
-                    store_decimals(gather_decimals(next_places(window, &points)), place + done * size, is_double);
+                    store_decimals(gather_decimals(window, &points), place + done * size, is_double);
             else
                 store_integers(window, ends, place, is_double);
             at = window + last_of(ends) + 1;

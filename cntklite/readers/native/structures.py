@@ -50,7 +50,7 @@ class Table(_Named):
         *_integers("numbers_per_row", "labels_per_row"),
         *_pointers("labels"),
         *_integers("capacity"),
-        *_pointers("numbers", "classes"),
+        *_pointers("numbers", "classes", "bytes"),
     )
 
 

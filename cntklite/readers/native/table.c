@@ -23,6 +23,7 @@ typedef struct {
     int64_t capacity;
     void *numbers;
     int64_t *classes;
+    uint8_t *bytes; /* if given, `numbers` holds only the last row, and a row that bytes cannot hold is not plain */
 } Table;
 
 INLINE bool is_padding(const Table *table, char c) { return is_blank(c) && c != table->delimiter; }
@@ -99,7 +100,7 @@ INLINE int64_t count_later_fields(const Table *table, const char **at)
 /* Returns where it stopped reading the row, or NULL if the row is not plain. */
 static const char *parse_row(const Cursor *cursor, const Table *table, const char *at)
 {
-    const int64_t row_start = cursor->rows * table->numbers_per_row;
+    const int64_t row_start = table->bytes ? 0 : cursor->rows * table->numbers_per_row;
     const char decimal_point = (char)table->decimal_point;
     if ((*at == '\t' && table->delimiter != '\t') || !(at = skip_padding(table, at)))
         return NULL;
@@ -159,10 +160,14 @@ static const char *parse_row(const Cursor *cursor, const Table *table, const cha
 EXPORT void parse_table(Cursor *cursor, const Table *shared_table)
 {
     const Table table = *shared_table; /* a copy, which the compiler knows that no store can change */
+    const int64_t width = table.numbers_per_row;
     while (cursor->position < cursor->size && cursor->rows < table.capacity) {
         const char *start = cursor->text + cursor->position, *end = skip_blanks(start);
         const bool has_data = *end != '\n';
         if (has_data && !(end = parse_row(cursor, &table, start)))
+            return;
+        if (has_data && table.bytes &&
+            !narrow(table.numbers, width, (int)cursor->is_double, table.bytes + cursor->rows * width))
             return;
         finish_line(cursor, end, has_data);
     }

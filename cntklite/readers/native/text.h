@@ -62,6 +62,9 @@ INLINE uint64_t bits_of(Comparison comparison)
 #endif
 }
 
+/* Whether all are whole numbers from +0 to 255. If so, `bytes` holds them. */
+EXPORT int narrow(const void *values, int64_t count, int is_double, uint8_t *bytes);
+
 INLINE bool is_digit(char c) { return (unsigned char)(c - '0') < 10; }
 INLINE bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
 

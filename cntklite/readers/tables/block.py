@@ -7,7 +7,8 @@ import numpy as np
 from cntklite.core.errors import CntkError, suggestion
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array
-from cntklite.readers.native.structures import NO_DELIMITER, UNUSED, Labels, Table
+from cntklite.readers.native import library as native
+from cntklite.readers.native.structures import NO_DELIMITER, UNUSED, Cursor, Labels, Table
 from cntklite.readers.tables.columns import Columns, LabelColumn
 from cntklite.readers.tables.dialect import Dialect
 from cntklite.readers.tables.widths import RowWidths, describe_column
@@ -16,6 +17,7 @@ from cntklite.readers.text.text_file import Block, quoted_bytes
 from cntklite.system.files import decode
 
 _MAX_SUGGESTED_FROM = 10_000
+_MIN_COLUMNS_AS_BYTES = 64  # shorter rows are narrowed sooner all together
 
 
 class BlockParser:
@@ -67,6 +69,8 @@ class BlockParser:
             numbers=numbers.ctypes.data,
             classes=classes.ctypes.data,
         )
+        if len(self.numeric) >= _MIN_COLUMNS_AS_BYTES and (small := _parse_as_bytes(block, table)) is not None:
+            return small, classes[: len(small)]
 
         def parse_line(line: bytes) -> bool:
             fields = dialect.fields(line, self.columns)
@@ -112,3 +116,14 @@ class BlockParser:
                 f"expected one from {label.mapping_file}." + suggestion(decode(name), map(decode, known))
             )
         return label.classes[name]
+
+
+def _parse_as_bytes(block: Block, table: Table) -> Array | None:
+    """Returns a block of plain rows whose numbers all fit bytes. As floats, such pixels would overflow the cache."""
+    if not (library := native.parser_library()):
+        return None
+    rows = np.empty((table.capacity, table.numbers_per_row), np.uint8)
+    cursor, table = Cursor.from_buffer_copy(block.cursor), Table.from_buffer_copy(table)
+    table.bytes = rows.ctypes.data
+    library.parse_table(ctypes.byref(cursor), ctypes.byref(table))
+    return rows[: cursor.rows] if cursor.position == block.size else None

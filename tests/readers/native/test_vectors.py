@@ -9,7 +9,6 @@ from cntklite.readers.batching import chunks
 from cntklite.readers.native import library as native
 from cntklite.readers.text import text_file as text
 from cntklite.readers.text.numbers import narrowed
-from cntklite.system.native import load_library
 from tests.support import PRECISIONS, write
 
 
@@ -24,10 +23,9 @@ def readers(words, options):
 
 @PRECISIONS
 @pytest.mark.parametrize("width", [7, 13, 100])
-@pytest.mark.parametrize("build", ["best", "plain"])
+@pytest.mark.parametrize("build", native.usable_builds())
 def test_each_build_gives_the_numbers_of_float(build, width, precision, monkeypatch):
-    if build == "plain":
-        monkeypatch.setattr(native, "parser_library", lambda: load_library("cntklite.readers.native._parsers"))
+    monkeypatch.setattr(native, "parser_library", lambda: native.load_build(build))
     random = np.random.default_rng(width)
     sizes = random.uniform(-1, 1, (60, width)) * 10.0 ** random.integers(0, 4, (60, width))
     words = [[f"{size:.{random.integers(1, 9)}f}" for size in row] for row in sizes[:30]]
@@ -61,3 +59,12 @@ def test_minibatches_do_not_show_which_rows_are_held_as_bytes(odd_row, is_stream
         found = [minibatch["x"] for minibatch in iter(reader.GetMinibatch, None)]
         assert {part.dtype for part in found} == {DTYPES[precision]}
         assert np.concatenate(found).tolist() == rows
+
+
+@PRECISIONS
+@pytest.mark.parametrize("last", ["255", "256", "0.5", "-0", '"7"'])
+def test_wide_rows_are_parsed_into_bytes_only_if_all_fit(last, precision):
+    words = [[str((row * column) % 256) for column in range(70)] for row in range(20)]
+    words[-1][-1] = last
+    expected = np.array([[float(word.strip('"')) for word in row] for row in words], DTYPES[precision])
+    assert next(readers(words, f"precision = {precision}")).GetData("x").tobytes() == expected.tobytes()
