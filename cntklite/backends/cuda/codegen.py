@@ -1,4 +1,4 @@
-"""Writes the kernel for a map, or for a product or a convolution and its epilogue.
+"""Writes the code of a map's formulas, and the kernel for a product and its epilogue.
 
 Sizes and strides are arguments, so the same formulas on other shapes share a kernel, here and in the cache.
 """
@@ -27,7 +27,6 @@ class Tiling(NamedTuple):
 
 
 LARGE_TILES, SMALL_TILES = Tiling(64, 64, 16), Tiling(16, 16, 128)
-FLAT_TILES = Tiling(16, 64, 32)  # for convolutions, which have many places but may have few maps
 
 
 def operand_parameters(count: int, rank: int) -> str:
@@ -76,36 +75,5 @@ extern "C" __global__ void product(const Range *frames, Index rows, Index column
              rows, wanted, sums_frames ? terms * frames->end : terms, [=](Index at0, Index at1, real value) {{
         {statements(epilogue, loads, 2, {product: "value"})}
     }});
-}}
-"""
-
-
-def convolution_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: Tiling, *, is_back: bool) -> str:
-    """Returns a convolution's kernel, as a product whose rows are the result's channels and whose columns are its
-    pixels.
-    """
-    return f"""{tiling.including("convolution.cuh")}
-
-extern "C" __global__ void convolve(const Range *frames, const real *image, const real *weights, Convolution sizes,
-    {operand_parameters(len(loads) + len(epilogue.outputs), 2)})
-{{
-    convolve_patches<{str(is_back).lower()}>(*frames, sizes, image, weights, [=](Index at0, Index at1, real value) {{
-        {statements(epilogue, loads, 2, {product: "value"})}
-    }});
-}}
-"""
-
-
-def correlation_source(tiling: Tiling, *, has_parts: bool) -> str:
-    """Returns the kernel for a convolution's weight gradient.
-
-    Its partial sums are doubles, as `reduce_parts` takes them.
-    """
-    return f"""{tiling.including("convolution.cuh")}
-
-extern "C" __global__ void correlate(const Range *frames, const real *image, const real *maps,
-    {"double" if has_parts else "real"} *results, Convolution sizes, Index parts)
-{{
-    correlate_patches(*frames, sizes, image, maps, results, parts);
 }}
 """

@@ -48,14 +48,6 @@ def team_size(work: int, most: int = THREADS) -> int:
     return min(most, 1 << (work // 4).bit_length())
 
 
-def reduction_team(length: int, inner: int) -> int:
-    """Returns the threads for one reduction.
-
-    Where items alternate, a block keeps up to 8 side by side, to read whole sectors.
-    """
-    return team_size(length, THREADS >> min(3, (inner - 1).bit_length()))
-
-
 def with_strides(views: list[Tensor], strides: Sequence[tuple[int, ...]]) -> Arguments:
     arguments: list[Tensor | int] = []
     for view, own in zip(views, strides, strict=True):
@@ -116,13 +108,3 @@ class BaseLauncher:
     def _plain(self, file: str, item: Instruction, blocks: int, *more: int) -> None:
         """Launches the kernel that is named after the op, on its operands and its settings."""
         self._launch(kernel_file(file), item.op, blocks, *item.inputs, *item.outputs, *settings_words(item), *more)
-
-    def _reduction_parts(self, length: int, results: int, team: int) -> int:
-        """Returns how many parts of a long reduction with few results give every multiprocessor work."""
-        return min(length // (32 * team), self._resident_blocks // self._blocks(results, team))
-
-    def _combine_parts(self, partial_results: int, output: Tensor, kind: int, parts: int) -> None:
-        """Launches the reduction of the parts, each of which is a double for every element of the output."""
-        team = reduction_team(parts, output.size)
-        arguments: Arguments = (partial_results, output, kind, parts, output.size, team)
-        self._launch(kernel_file("reduce.cu"), "reduce_parts", self._blocks(output.size, team), *arguments)

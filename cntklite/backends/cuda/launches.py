@@ -15,7 +15,7 @@ from cntklite.backends.cuda.passes.stages import staged
 from cntklite.backends.cuda.task_launches import TaskLauncher
 from cntklite.backends.cuda.tasks import TASK_OPS
 from cntklite.core.types import precision_name
-from cntklite.matrix.instructions import Instruction, MatMul, Op
+from cntklite.matrix.instructions import Instruction, MatMul, Op, Product
 
 
 class Launcher(TaskLauncher, ImageLauncher, OpLauncher):
@@ -32,7 +32,10 @@ class Launcher(TaskLauncher, ImageLauncher, OpLauncher):
                 end += math.ceil(buffer.width * buffer.dtype.itemsize / ALIGNMENT) * ALIGNMENT
         self._addresses |= {buffer: self._scratch(end) + offset for buffer, offset in offsets.items()}
         for stage in stages:
-            self.tasks(stage)
+            if isinstance(stage, Product):
+                self.convolve(stage)
+            else:
+                self.tasks(stage)
 
     def matmul(self, item: MatMul) -> None:
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
@@ -84,7 +87,7 @@ LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.SPARSE_ARGMAX: Launcher.sparse_argmax,
     Op.SPARSE_MATMUL: Launcher.sparse_matmul,
     Op.SPARSE_OUTER: Launcher.sparse_outer,
-    **dict.fromkeys([Op.CONVOLVE, Op.CONVOLVE_BACK], Launcher.convolve),
+    **dict.fromkeys([Op.CONVOLVE, Op.CONVOLVE_BACK], Launcher.in_stages),
     Op.CORRELATE: Launcher.correlate,
     **dict.fromkeys([Op.MAX_POOL, Op.MAX_UNPOOL, Op.MEAN_POOL, Op.MEAN_UNPOOL], Launcher.pooling),
     **dict.fromkeys([Op.PICK, Op.REGION_POOL], Launcher.pooling),

@@ -7,7 +7,7 @@ from cntklite.matrix.instructions import Instruction, Op
 
 _CELL_BYTES_PER_FRAME = 6 * 8  # edit_distance.cu's three anti-diagonals
 _MAX_EXPANDED_BYTES = 64 << 20  # for sparse_argmax's dense rows
-FILES_OF_RUNS = {Op.LOG_SOFTMAX: "reduce.cu", Op.ARGMAX: "ranking.cu", Op.RANK: "ranking.cu", Op.TOP_K: "top_k.cu"}
+FILES_OF_RUNS = {Op.ARGMAX: "ranking.cu", Op.RANK: "ranking.cu", Op.TOP_K: "top_k.cu"}
 
 
 class OpLauncher(BaseLauncher):

@@ -13,7 +13,7 @@ from cntklite.backends.cuda.tasks import (
     room_for_parts,
     temporary,
 )
-from cntklite.matrix.instructions import Instruction, MatMul, Op
+from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Map, MatMul, Op, Product, Step
 from cntklite.matrix.tensor import Buffer
 
 TERMS_OF_A_THREAD = 8  # with fewer, a part would spend its time on starting and finishing
@@ -52,6 +52,8 @@ def staged(item: Instruction) -> list[Instruction]:
         return [item]
     if item.op is Op.REDUCE:
         return _staged_reduction(item)
+    if isinstance(item, Product) and item.op in CONVOLUTIONS and not item.settings.get("is_arranged"):
+        return _with_arranged_weights(item)
     if item.op in PAIRED_SUMS:
         channels = item.outputs[0].size
         partial = room_for_parts(item, 2 * channels, _most_parts(channels, channels))
@@ -63,6 +65,19 @@ def staged(item: Instruction) -> list[Instruction]:
         tally = Instruction(Op.TALLY, total.outputs, item.outputs, {}, item.origin)
         return [*_in_parts(item, total, "sum", (1, item.inputs[0].size, 1)), tally]
     return [item]
+
+
+def _with_arranged_weights(item: Product) -> list[Instruction]:
+    """Copies a convolution's weights into the order of its patches: [depth x taps x rows x groups]."""
+    (image, weights), groups = item.factors, item.settings["groups"]
+    taps, channels, maps = weights.shape
+    order = (2, 0, 1, 3) if item.op is Op.CONVOLVE_BACK else (1, 0, 2, 3)
+    source = weights.reshape((taps, channels, maps // groups, groups)).transpose(order)
+    arranged = temporary(item, source.shape)
+    arranging = Map({arranged.squeeze(): Step("copy", (source.squeeze(),))}, item.origin)
+    settings = {**item.settings, "is_arranged": True}
+    product = Product(item.op, (image, arranged.reshape(weights.shape)), item.product, settings, item.origin)
+    return [arranging, product.followed_by(item.epilogue) if item.epilogue else product]
 
 
 def _staged_reduction(item: Instruction) -> list[Instruction]:
