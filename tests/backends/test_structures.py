@@ -7,6 +7,7 @@ import pytest
 
 from cntklite.backends.cpu.structures import LOOP
 from cntklite.backends.cuda.compiler import KERNELS
+from cntklite.backends.cuda.tasks import TASK_OPS
 from cntklite.backends.shared import structures
 from cntklite.backends.shared.geometry import SETTINGS
 from cntklite.backends.shared.structures import SETTINGS_STRUCTURES, Structure
@@ -23,7 +24,7 @@ PLANNERS = [
 NAMED = [value for module in (structures, *PLANNERS) for value in vars(module).values() if isinstance(value, Structure)]
 WORDS = {"int64_t", "Index", "unsigned long long", "pointer"}
 # The launches of these give each kernel its own choice of the settings.
-OWN_CUDA_ARGUMENTS = {Op.LAMBDA_RANK, Op.UNIFORM, Op.CENTRED_SUMS}
+OWN_CUDA_ARGUMENTS = {Op.LAMBDA_RANK, Op.UNIFORM, *TASK_OPS}
 
 
 @pytest.mark.parametrize("structure", dict.fromkeys([*NAMED, *SETTINGS_STRUCTURES.values()]), ids=lambda s: s.name)
