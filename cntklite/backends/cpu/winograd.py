@@ -23,9 +23,8 @@ _TAPS, _POINTS = LINE_TAPS**2, LINE_POINTS**2
 
 _MIN_CHANNELS = 16  # with fewer, the transformations cost what the products save
 _MIN_SAVING = 1.5  # in products. Patches that lie mostly off the image save less.
-_FEW_PATCHES = 16
-_FEW_CHUNK = 32  # channels, whose taps stay in the first-level cache
-_CHUNK = 64  # channels, whose weights at one point stay there
+_CHUNK = 64  # channels, whose weights at one point stay in the first-level cache
+_MIN_BLOCK = 16  # patches, which must be worth reading all the weights for
 _KEPT_WEIGHTS_BYTES = 800 << 10  # of their points, which stay in the second-level cache beside a block
 _BLOCK_BYTES = 300 << 10  # of its points and sums, if the weights' points are kept
 
@@ -36,24 +35,11 @@ class _Side(NamedTuple):
     front: int
 
 
-class _Cut(NamedTuple):
-    block: int
-    panel: int
-    chunk: int
-    cells_size: int
-    sums_size: int
-
-
-def _members(name: str, fields: tuple[str, ...]) -> str:
-    return " ".join(f"{name}.{field}" for field in fields)
-
-
 WINOGRAD = Structure(
     "patches.c",
     "Winograd",
-    f"""{_members("across", _Side._fields)} {_members("down", _Side._fields)} groups channels columns is_backward
-    few_patches {_members("few", _Cut._fields)} {_members("many", _Cut._fields)} keeps_weights share_size scratch taps
-    ending epilogue""",
+    """across.cells across.pixels across.front down.cells down.pixels down.front groups channels columns is_backward
+    block panel chunk keeps_weights cells_size sums_size share_size scratch taps ending epilogue""",
 )
 
 
@@ -91,9 +77,8 @@ class WinogradPlan:
         patches = math.prod(math.ceil(side.pixels / LINE_RESULTS) for side in self._sides)
         return min(self._channels, self._columns) >= _MIN_CHANNELS and _TAPS * pixels >= _MIN_SAVING * _POINTS * patches
 
-    def _cut(self, block: int, panel: int, chunk: int) -> _Cut:
-        gaps = LINE_POINTS * self._line
-        return _Cut(block, panel, chunk, _POINTS * block * self._channel_vectors + gaps, _POINTS * block * panel + gaps)
+    def _points_size(self, patches: int, vectors: int) -> int:
+        return _POINTS * patches * vectors + LINE_POINTS * self._line
 
     def _weights_size(self, vectors: int, depth: int) -> int:
         """Enough for their points and the gaps between those, however the vectors are cut into panels."""
@@ -106,24 +91,28 @@ class WinogradPlan:
         keeps_weights = weights_size * self._vector_bytes <= _KEPT_WEIGHTS_BYTES
         if keeps_weights:
             patch_bytes = _POINTS * (self._channel_vectors + panel) * self._vector_bytes
-            block = min(MAX_BLOCK, max(3, _BLOCK_BYTES // patch_bytes // BUNDLE) * BUNDLE)
+            block = min(MAX_BLOCK, max(_MIN_BLOCK, _BLOCK_BYTES // patch_bytes // BUNDLE * BUNDLE))
         else:
             block, weights_size = MAX_BLOCK, self._weights_size(panel, _CHUNK)
-        few, many = self._cut(_FEW_PATCHES, 1, _FEW_CHUNK), self._cut(block, panel, _CHUNK)
-        share_size = max(few.cells_size + few.sums_size, many.cells_size + many.sums_size + weights_size)
+        cells_size, sums_size = self._points_size(block, self._channel_vectors), self._points_size(block, panel)
+        share_size = cells_size + sums_size + weights_size
         taps_bytes = all_vectors * self._depth * _TAPS * self._vector_bytes
         layout = f"patches {item.op} {self._groups} {self._channels} {self._columns}"
         others, epilogue = tape.epilogue(item)
-        parts = {"across": self._sides[0], "down": self._sides[1], "few": few, "many": many}
+        sides = {"across": self._sides[0], "down": self._sides[1]}
         settings = tape.structure(
             WINOGRAD,
-            **{f"{name}.{field}": value for name, part in parts.items() for field, value in part._asdict().items()},
+            **{f"{name}.{field}": value for name, side in sides.items() for field, value in side._asdict().items()},
             groups=self._groups,
             channels=self._channels,
             columns=self._columns,
             is_backward=self._is_backward,
-            few_patches=_FEW_PATCHES if self._vector_bytes == 64 else 0,
+            block=block,
+            panel=panel,
+            chunk=_CHUNK,
             keeps_weights=keeps_weights,
+            cells_size=cells_size,
+            sums_size=sums_size,
             share_size=share_size,
             scratch=scratch_for(tape.threads * share_size * self._vector_bytes + taps_bytes),
             taps=tape.prepared(item, [item.factors[1]], layout, taps_bytes),

@@ -19,16 +19,19 @@ typedef struct {
     vector at[LINE_POINTS];
 } PatchLine;
 
-ALWAYS_INLINE PatchLine points_of_cells(PatchLine cells)
+/* The cells at the ends are first multiplied by these factors, which costs nothing. */
+ALWAYS_INLINE PatchLine points_of_padded_cells(PatchLine cells, real first, real last)
 {
     const real inner = INNER_POINT, outer = OUTER_POINT, inner2 = INNER_SQUARED, outer2 = OUTER_SQUARED;
     const real both = INNER_SQUARED + OUTER_SQUARED;
     const vector *c = cells.at;
     const vector inner_even = c[4] - outer2 * c[2], inner_odd = c[3] - outer2 * c[1];
     const vector outer_even = c[4] - inner2 * c[2], outer_odd = c[3] - inner2 * c[1];
-    return (PatchLine){{c[0] - both * c[2] + c[4], inner_even + inner * inner_odd, inner_even - inner * inner_odd,
-                        outer_even + outer * outer_odd, outer_even - outer * outer_odd, c[1] - both * c[3] + c[5]}};
+    return (PatchLine){{c[4] - both * c[2] + first * c[0], inner_even + inner * inner_odd, inner_even - inner * inner_odd,
+                        outer_even + outer * outer_odd, outer_even - outer * outer_odd, c[1] - both * c[3] + last * c[5]}};
 }
+
+ALWAYS_INLINE PatchLine points_of_cells(PatchLine cells) { return points_of_padded_cells(cells, 1, 1); }
 
 /* The points lack constant factors, which cost nothing in `results_of_sums`. */
 ALWAYS_INLINE vector point_of_taps(const int point, vector first, vector middle, vector last)

@@ -1,5 +1,5 @@
 /* The register tiles of Winograd's method. */
-#include "patches.h"
+#include "patch_fetching.h"
 
 enum { MAX_SUMS = VECTOR_REGISTERS == 32 ? 24 : 12, MAX_PATCHES = 8 };
 
@@ -8,6 +8,7 @@ typedef struct {
     vector *sums;
     int64_t depth, cell_pitch, sum_pitch; /* the pitches are between vectors of channels */
     bool accumulates;
+    Fetching *fetching;
 } PointProduct;
 
 /* Does `tiles` tiles from the patch `first` on. The first two arguments are constants wherever this is inlined. */
@@ -16,6 +17,7 @@ ALWAYS_INLINE void multiply_tiles(const int patches, const int vectors, const Po
 {
     const PointProduct p = *product;
     for (int64_t top = first; top < first + tiles * patches; top += patches) {
+        fetch_some_rows(p.fetching);
         vector sums[MAX_PATCHES][PANEL_VECTORS], *to = p.sums + top * LINE_POINTS;
         const vector *weights = p.weights, *cells = p.cells + top * LINE_POINTS;
         EACH(patch, patches) EACH(v, vectors) sums[patch][v] = (vector){0};
@@ -53,17 +55,20 @@ TILES(2)
 TILES(3)
 TILES(4)
 
-void multiply_points(Points cells, const vector *weights, int64_t vectors, int64_t depth, bool accumulates, Points sums)
+void multiply_points(const Chunk *chunk, const vector *weights)
 {
     static void (*const kinds[])(const PointProduct *, int64_t, int64_t, int64_t) = {tiles_of_1, tiles_of_2, tiles_of_3,
                                                                                      tiles_of_4};
+    const Points cells = chunk->cells, sums = chunk->sums;
+    const int64_t vectors = chunk->vectors, depth = chunk->depth;
     /* Tiles of nearly equal height, since a short one would wait for its own sums. */
     const int64_t tiles = divide_up(cells.patches, smaller(MAX_PATCHES, MAX_SUMS / vectors));
     const int64_t height = cells.patches / tiles, taller = cells.patches % tiles;
+    chunk->fetching->rows_at_a_time = divide_up(chunk->fetching->rows, PATCH_POINTS * tiles);
     for (int y = 0; y < LINE_POINTS; y++) {
         for (int x = 0; x < LINE_POINTS; x++, weights += point_pitch(vectors, depth)) {
             const PointProduct product = {cells.data + y * cells.row_pitch + x, weights, sums.data + y * sums.row_pitch + x,
-                                          depth, cells.vector_pitch, sums.vector_pitch, accumulates};
+                                          depth, cells.vector_pitch, sums.vector_pitch, chunk->accumulates, chunk->fetching};
             if (taller)
                 kinds[vectors - 1](&product, height + 1, 0, taller);
             kinds[vectors - 1](&product, height, taller * (height + 1), tiles - taller);
@@ -71,17 +76,20 @@ void multiply_points(Points cells, const vector *weights, int64_t vectors, int64
     }
 }
 
-/* One row of points of a bundle. The next taps are fetched meanwhile, as they may have to come from main memory. */
-ALWAYS_INLINE void multiply_bundle(const int y, const vector *cells, int64_t cell_pitch, const vector *taps, int64_t depth,
-                                   bool accumulates, vector *to, const char *coming, int64_t coming_step)
+/* One row of a bundle's points. The next taps may be needed as fast as memory can deliver them, so it fetches `step`
+ * bytes of them for each channel.
+ */
+ALWAYS_INLINE void multiply_bundle(const int y, const Chunk *chunk, int64_t first, const vector *taps, const char *next,
+                                   int64_t step)
 {
+    const vector *cells = chunk->cells.data + y * chunk->cells.row_pitch + first * LINE_POINTS;
     vector sums[BUNDLE][LINE_POINTS];
     EACH(patch, BUNDLE) EACH(x, LINE_POINTS) sums[patch][x] = (vector){0};
-    for (int64_t channel = 0; channel < depth; channel += LANES, cells += cell_pitch) {
+    for (int64_t channel = 0; channel < chunk->depth; channel += LANES, cells += chunk->cells.vector_pitch) {
         const real *cell = (const real *)cells;
-        NOT_UNROLLED for (int lane = 0; lane < LANES; lane++, cell++, taps += KERNEL_TAPS, coming += coming_step) {
-            __builtin_prefetch(coming, 0, 2);
-            __builtin_prefetch(coming + coming_step / 2, 0, 2);
+        NOT_UNROLLED for (int lane = 0; lane < LANES; lane++, cell++, taps += KERNEL_TAPS, next += step) {
+            fetch_for_later(next);
+            fetch_for_later(next + step / 2);
             vector row[LINE_TAPS];
             EACH(x, LINE_TAPS) row[x] = point_of_taps(y, taps[x], taps[LINE_TAPS + x], taps[2 * LINE_TAPS + x]);
             EACH(x, LINE_POINTS) {
@@ -90,20 +98,24 @@ ALWAYS_INLINE void multiply_bundle(const int y, const vector *cells, int64_t cel
             }
         }
     }
-    if (accumulates)
+    vector *to = chunk->sums.data + y * chunk->sums.row_pitch + first * LINE_POINTS;
+    if (chunk->accumulates)
         EACH(patch, BUNDLE) EACH(x, LINE_POINTS) sums[patch][x] += to[patch * LINE_POINTS + x];
     EACH(patch, BUNDLE) EACH(x, LINE_POINTS) to[patch * LINE_POINTS + x] = sums[patch][x];
 }
 
-void multiply_taps(Points cells, const vector *taps, int64_t depth, bool accumulates, Points sums)
+void multiply_taps(const Chunk *chunk, const vector *taps)
 {
-    if (VECTOR_BYTES < 64)
+    if (!FEW_PATCHES)
         return;
-    const int64_t step = divide_up(KERNEL_TAPS * VECTOR_BYTES, LINE_POINTS * divide_up(cells.patches, BUNDLE));
-    const char *coming = (const char *)(taps + depth * KERNEL_TAPS);
+    const int64_t tiles = LINE_POINTS * divide_up(chunk->cells.patches, BUNDLE);
+    const int64_t step = divide_up(KERNEL_TAPS * VECTOR_BYTES, tiles);
+    const char *next = (const char *)(taps + chunk->depth * KERNEL_TAPS);
+    chunk->fetching->rows_at_a_time = divide_up(chunk->fetching->rows, tiles);
     EACH(y, LINE_POINTS) {
-        for (int64_t first = 0; first < cells.patches; first += BUNDLE, coming += depth * step)
-            multiply_bundle(y, cells.data + y * cells.row_pitch + first * LINE_POINTS, cells.vector_pitch, taps, depth,
-                            accumulates, sums.data + y * sums.row_pitch + first * LINE_POINTS, coming, step);
+        for (int64_t first = 0; first < chunk->cells.patches; first += BUNDLE, next += chunk->depth * step) {
+            fetch_some_rows(chunk->fetching);
+            multiply_bundle(y, chunk, first, taps, next, step);
+        }
     }
 }

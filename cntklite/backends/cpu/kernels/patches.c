@@ -3,9 +3,10 @@
  * A share takes a run of the patches and a run of the columns. It cuts them into blocks and panels, and the channels
  * into chunks. The order of a sum depends only on the chunks, so the number of threads cannot change a result.
  */
-#include "patches.h"
+#include <string.h>
 
 #include "map.h"
+#include "patch_fetching.h"
 #include "squares.h"
 #include "team.h"
 
@@ -15,21 +16,14 @@ typedef struct {
     int64_t cells, pixels, front; /* of the source, of the target, and of the padding before the cells */
 } Side;
 
-/* One way to cut up the work, and the sizes in vectors of the room that it needs. */
-typedef struct {
-    int64_t block, panel, chunk; /* in patches, in vectors of columns and in channels */
-    int64_t cells_size, sums_size;
-} Cut;
-
 typedef struct {
     Side across, down;
     int64_t groups, channels, columns; /* the last two are a group's */
     int64_t is_backward;
-    int64_t few_patches; /* up to so many, `multiply_taps` does the products */
-    Cut few, many;
+    int64_t block, panel, chunk; /* in patches, in vectors of columns and in channels */
     int64_t keeps_weights; /* whether a share has room for the points of all weights, or only for one chunk's */
-    int64_t share_size;    /* in vectors. The scratch has room for each share, and then for the taps. */
-    vector *const *scratch;
+    int64_t cells_size, sums_size, share_size; /* in vectors, of the first two parts of that room and of all of it */
+    vector *const *scratch;                    /* room for each share, and then for the taps */
     const Prepared *taps; /* [group][vector of columns][channel][tap] */
     const EndingOperands *ending;
     const Map *epilogue; /* for when there is no ending. Its operand 0 is the result, and the others follow the factors. */
@@ -38,26 +32,24 @@ typedef struct {
 typedef struct {
     const Call *call;
     const Winograd *plan;
-    const Cut *cut;
     vector *taps;
     int64_t depth, vectors; /* a group's channels rounded up to whole vectors, and its vectors of columns */
     int64_t patches, patch_parts, column_parts;
 } Job;
 
-/* Packs one channel's kernels for a vector of columns. The gradient takes the taps in reverse. */
-static void pack_kernels(const Winograd *plan, const real *kernels, int64_t columns, vector *taps)
+/* Packs the kernels of a vector of channels and a vector of columns. The gradient takes the taps in reverse. */
+static void pack_square(const Winograd *plan, const real *weights, int64_t channel, int64_t column, vector *taps)
 {
-    const int64_t pitch = plan->is_backward ? KERNEL_TAPS : KERNEL_TAPS * plan->channels;
-    const int64_t step = plan->is_backward ? -LANES : LANES;
-    real *to = (real *)(plan->is_backward ? taps + KERNEL_TAPS - 1 : taps);
-    const int64_t in_squares = columns / SIDE * SIDE, square_taps = KERNEL_TAPS / SIDE * SIDE;
-    for (int64_t column = 0; column < in_squares; column += SIDE) {
-        UNROLLED for (int tap = 0; tap < square_taps; tap += SIDE)
-            transpose_square(kernels + column * pitch + tap, pitch, to + tap * step + column, step);
-        EACH(k, SIDE) to[square_taps * step + column + k] = kernels[(column + k) * pitch + square_taps];
+    const int64_t columns = smaller(LANES, plan->columns - column), pitch = plan->channels * KERNEL_TAPS;
+    if (columns < LANES)
+        memset(taps, 0, LANES * KERNEL_TAPS * sizeof(vector));
+    if (!plan->is_backward) {
+        transpose(weights + column * pitch + channel * KERNEL_TAPS, pitch, columns, LANES * KERNEL_TAPS, (real *)taps, LANES);
+        return;
     }
-    for (int64_t column = in_squares; column < LANES; column++)
-        EACH(tap, KERNEL_TAPS) to[tap * step + column] = column < columns ? kernels[column * pitch + tap] : 0;
+    for (int64_t lane = 0; lane < LANES; lane++)
+        transpose(weights + ((channel + lane) * plan->columns + column) * KERNEL_TAPS, KERNEL_TAPS, columns, KERNEL_TAPS,
+                  (real *)(taps + (lane + 1) * KERNEL_TAPS - 1), -LANES);
 }
 
 static void pack_taps(const void *data, int64_t begin, int64_t end, Workspace *workspace)
@@ -67,12 +59,11 @@ static void pack_taps(const void *data, int64_t begin, int64_t end, Workspace *w
     for (int64_t item = begin; item < end; item++) {
         const int64_t group = item / job->vectors, column = item % job->vectors * LANES;
         const real *weights = (const real *)job->call->operand[1] + group * plan->channels * plan->columns * KERNEL_TAPS;
-        for (int64_t place = 0; place < job->depth; place++) {
-            const int64_t channel = first_channel(place / LANES, plan->channels) + place % LANES;
-            const bool is_repeat = channel < place / LANES * LANES;
-            const int64_t kernel = plan->is_backward ? channel * plan->columns + column : column * plan->channels + channel;
-            pack_kernels(plan, weights + kernel * KERNEL_TAPS, is_repeat ? 0 : smaller(LANES, plan->columns - column),
-                         job->taps + (item * job->depth + place) * KERNEL_TAPS);
+        for (int64_t place = 0; place < job->depth; place += LANES) {
+            const int64_t channel = first_channel(place / LANES, plan->channels), repeats = place - channel;
+            vector *taps = job->taps + (item * job->depth + place) * KERNEL_TAPS;
+            pack_square(plan, weights, channel, column, taps);
+            memset(taps, 0, repeats * KERNEL_TAPS * sizeof(vector));
         }
     }
 }
@@ -114,116 +105,143 @@ static Points points_in(vector *room, int64_t patches, int64_t vectors)
     return (Points){room, patches, vector_pitch, vectors * vector_pitch + CACHE_LINE / VECTOR_BYTES};
 }
 
+/* Some vectors of one group's columns, for a block of patches. */
+typedef struct {
+    const Patch *patches;
+    Points cells, sums;
+    int64_t first, vectors;  /* counted through all groups */
+    int64_t column, columns; /* likewise */
+    real *target;            /* at that column, or NULL if the results need the epilogue */
+} Panel;
+
+static Panel panel_of(const Job *job, const Patch *patches, Points cells, int64_t first, int64_t vectors)
+{
+    const Winograd *plan = job->plan;
+    const int64_t in_group = first % job->vectors * LANES, column = first / job->vectors * plan->columns + in_group;
+    const int64_t columns = smaller(vectors * LANES, plan->columns - in_group);
+    const bool is_direct = plan->ending->target && plan->columns % LANES == 0;
+    return (Panel){patches, cells, points_in(cells.data + plan->cells_size, cells.patches, vectors), first, vectors, column,
+                   columns, is_direct ? (real *)job->call->operand[plan->ending->target] + column : NULL};
+}
+
 /* Lays the results of patches that are side by side in the workspace, and hands each row of them to the epilogue. */
-static void finish_by_map(const Job *job, const Patch *patches, Points sums, int64_t column, int64_t columns,
-                          Workspace *workspace)
+static void finish_by_map(const Job *job, const Panel *panel, Workspace *workspace)
 {
     enum { WIDTH = PANEL_VECTORS * LANES, MAX_RUN = TILE_CAPACITY / WIDTH / LINE_RESULTS };
     const Winograd *plan = job->plan;
-    const int64_t vectors = divide_up(columns, LANES);
-    const Pitches pitches = {vectors * LANES, TILE_CAPACITY + WIDTH};
+    const Pitches pitches = {panel->vectors * LANES, TILE_CAPACITY + WIDTH};
     void *const *operands = job->call->operand + 1;
+    Points sums = panel->sums;
     Place places[MAX_PLACES];
-    map_begin(plan->epilogue, operands, places, columns, workspace);
-    for (const Patch *first = patches, *end = patches + sums.patches; first < end; first += sums.patches) {
+    map_begin(plan->epilogue, operands, places, panel->columns, workspace);
+    for (const Patch *first = panel->patches, *end = first + sums.patches; first < end; first += sums.patches) {
         Patch run[MAX_RUN];
-        const int64_t room = plan->across.pixels - first->pixel % plan->across.pixels;
-        sums.patches = smaller(smaller(MAX_RUN, end - first), divide_up(room, LINE_RESULTS));
+        const int64_t rest_of_row = plan->across.pixels - first->pixel % plan->across.pixels;
+        sums.patches = smaller(smaller(MAX_RUN, end - first), divide_up(rest_of_row, LINE_RESULTS));
         for (int64_t number = 0; number < sums.patches; number++) {
             run[number] = first[number];
             run[number].pixel = number * LINE_RESULTS;
         }
-        transform_sums(run, sums, vectors, (Ending){0}, workspace->sums, pitches);
+        transform_sums(run, sums, panel->vectors, (Ending){0}, workspace->sums, pitches);
         sums.data += sums.patches * LINE_POINTS;
         for (int64_t y = 0; y < first->height; y++) {
             places[0] = (Place){workspace->sums + y * pitches.row, pitches.pixel, 1};
-            map_seek(plan->epilogue, operands, places, 1, (int64_t[]){column, first->pixel + y * plan->across.pixels});
-            map_tile(plan->epilogue, places, smaller(room, sums.patches * LINE_RESULTS), columns);
+            map_seek(plan->epilogue, operands, places, 1, (int64_t[]){panel->column, first->pixel + y * plan->across.pixels});
+            map_tile(plan->epilogue, places, smaller(rest_of_row, sums.patches * LINE_RESULTS), panel->columns);
         }
     }
 }
 
-/* `first` counts the vectors of columns through all groups. */
-static void finish_panel(const Job *job, const Patch *patches, Points sums, int64_t first, int64_t vectors,
-                         Workspace *workspace)
+/* Where a panel finds its weights. */
+typedef enum { FROM_TAPS, FROM_NEW_POINTS, FROM_KEPT_POINTS } Way;
+
+/* Returns where the next panel's points of weights belong. */
+static vector *convolve_panel(const Job *job, const Panel *panel, Way way, vector *weights, Workspace *workspace)
 {
     const Winograd *plan = job->plan;
-    const int64_t in_group = first % job->vectors * LANES, column = first / job->vectors * plan->columns + in_group;
-    const int64_t columns = smaller(vectors * LANES, plan->columns - in_group), pitch = plan->groups * plan->columns;
-    if (plan->ending->target && columns == vectors * LANES)
-        transform_sums(patches, sums, vectors, ending_from(job->call, plan->ending, column, column),
-                       (real *)job->call->operand[plan->ending->target] + column, (Pitches){pitch, pitch * plan->across.pixels});
-    else
-        finish_by_map(job, patches, sums, column, columns, workspace);
-}
-
-/* Returns the end of the weights' points, which are at `weights` already unless it `transforms` them. */
-static vector *multiply_panel(const Job *job, Points cells, int64_t first, int64_t vectors, vector *weights,
-                              bool transforms, Points sums)
-{
-    for (int64_t channel = 0; channel < job->depth; channel += job->cut->chunk) {
-        const int64_t depth = smaller(job->cut->chunk, job->depth - channel);
-        const vector *taps = job->taps + (first * job->depth + channel) * KERNEL_TAPS;
-        if (job->cut == &job->plan->few) {
-            multiply_taps(cells, taps, depth, channel > 0, sums);
-        } else {
-            if (transforms)
-                transform_taps(taps, job->depth * KERNEL_TAPS, vectors, depth, weights);
-            multiply_points(cells, weights, vectors, depth, channel > 0, sums);
-            if (job->plan->keeps_weights)
-                weights += PATCH_POINTS * point_pitch(vectors, depth);
-        }
-        cells.data += depth / LANES * cells.vector_pitch;
+    const Ending ending = ending_from(job->call, plan->ending, panel->column, panel->column);
+    const Pitches pitches = {plan->groups * plan->columns, plan->groups * plan->columns * plan->across.pixels};
+    const int64_t taps_pitch = job->depth * KERNEL_TAPS;
+    Fetching fetching = {panel->target, ending.addend, ending.gate, pitches, panel->columns, panel->patches};
+    Chunk chunk = {panel->cells, panel->sums, .vectors = panel->vectors, .fetching = &fetching};
+    for (int64_t channel = 0; channel < job->depth; channel += chunk.depth, chunk.accumulates = true) {
+        const vector *taps = job->taps + panel->first * taps_pitch + channel * KERNEL_TAPS;
+        chunk.depth = smaller(plan->chunk, job->depth - channel);
+        if (panel->target && channel + chunk.depth == job->depth)
+            fetching.rows = panel->cells.patches * LINE_RESULTS;
+        if (way == FROM_NEW_POINTS)
+            transform_taps(taps, taps_pitch, panel->vectors, chunk.depth, weights);
+        if (way == FROM_TAPS)
+            multiply_taps(&chunk, taps);
+        else
+            multiply_points(&chunk, weights);
+        if (plan->keeps_weights)
+            weights += PATCH_POINTS * point_pitch(panel->vectors, chunk.depth);
+        chunk.cells.data += chunk.depth / LANES * chunk.cells.vector_pitch;
     }
+    if (panel->target)
+        transform_sums(panel->patches, panel->sums, panel->vectors, ending, panel->target, pitches);
+    else
+        finish_by_map(job, panel, workspace);
     return weights;
 }
 
 /* The length of the first of the fewest equal runs of at most `most`. */
 static int64_t equal_run(int64_t total, int64_t most) { return divide_up(total, divide_up(total, most)); }
 
+/* The workspace is better where it suffices, as the layers before have left it in this core's cache and in no other. */
+static vector *room_of(const Winograd *plan, int64_t share, Workspace *workspace)
+{
+    const bool fits = plan->share_size * VECTOR_BYTES <= (int64_t)sizeof workspace->halves;
+    return fits ? (vector *)workspace->halves : *plan->scratch + share * plan->share_size;
+}
+
 static void convolve_share(const void *data, int64_t share, int64_t next_share, Workspace *workspace)
 {
     const Job *job = data;
     const Winograd *plan = job->plan;
-    const Cut *cut = job->cut;
     const int64_t patch_part = share / job->column_parts, column_part = share % job->column_parts;
-    const int64_t bundles = divide_up(job->patches, BUNDLE), all_vectors = plan->groups * job->vectors;
-    const int64_t begin = bundles * patch_part / job->patch_parts * BUNDLE;
-    const int64_t end = smaller(job->patches, bundles * (patch_part + 1) / job->patch_parts * BUNDLE);
-    const int64_t left = all_vectors * column_part / job->column_parts;
-    const int64_t right = all_vectors * (column_part + 1) / job->column_parts;
+    const int64_t begin = job->patches * patch_part / job->patch_parts;
+    const int64_t end = job->patches * (patch_part + 1) / job->patch_parts;
+    const int64_t left = plan->groups * job->vectors * column_part / job->column_parts;
+    const int64_t right = plan->groups * job->vectors * (column_part + 1) / job->column_parts;
     const Pitches pitches = {plan->groups * plan->channels, plan->groups * plan->channels * plan->across.cells};
-    vector *const room = *plan->scratch + share * plan->share_size;
+    vector *const room = room_of(plan, share, workspace);
+    Way way = end - begin <= FEW_PATCHES ? FROM_TAPS : FROM_NEW_POINTS;
     for (int64_t top = begin, count; top < end; top += count) {
-        count = smaller(end - top, equal_run(divide_up(end - top, BUNDLE), cut->block / BUNDLE) * BUNDLE);
+        count = smaller(end - top, equal_run(divide_up(end - top, BUNDLE), plan->block / BUNDLE) * BUNDLE);
         Patch patches[MAX_BLOCK];
         list_patches(plan, top, count, patches);
         const Points cells = points_in(room, count, job->depth / LANES);
-        vector *weights = room + cut->cells_size + cut->sums_size;
+        vector *weights = room + plan->cells_size + plan->sums_size;
         for (int64_t first = left, vectors; first < right; first += vectors) {
             const int64_t group = first / job->vectors;
-            vectors = equal_run(smaller(right, (group + 1) * job->vectors) - first, cut->panel);
+            vectors = way == FROM_TAPS ? 1 : equal_run(smaller(right, (group + 1) * job->vectors) - first, plan->panel);
             if (first == left || first == group * job->vectors)
                 transform_cells(patches, (const real *)job->call->operand[0] + group * plan->channels, pitches,
                                 plan->channels, cells);
-            const Points sums = points_in(room + cut->cells_size, count, vectors);
-            weights = multiply_panel(job, cells, first, vectors, weights, top == begin || !plan->keeps_weights, sums);
-            finish_panel(job, patches, sums, first, vectors, workspace);
+            const Panel panel = panel_of(job, patches, cells, first, vectors);
+            weights = convolve_panel(job, &panel, way, weights, workspace);
         }
+        if (way == FROM_NEW_POINTS && plan->keeps_weights)
+            way = FROM_KEPT_POINTS;
     }
 }
 
-/* Shares of the same patches each transform their cells, and shares of the same columns each read their weights. */
+/* Shares of the same columns each transform the same weights. Shares of the same patches each transform the same cells,
+ * most of which another core has written.
+ */
 static void choose_parts(Job *job, int64_t threads)
 {
     enum { CYCLES_FOR_CELLS = 200 / LANES, CYCLES_FOR_TAPS = 100, CYCLES_FOR_PRODUCTS = PATCH_POINTS / 2 }; /* a channel's */
-    const int64_t bundles = divide_up(job->patches, BUNDLE), all_vectors = job->plan->groups * job->vectors;
+    const int64_t all_vectors = job->plan->groups * job->vectors;
     int64_t least = INT64_MAX;
     for (int64_t column_parts = 1; column_parts <= smaller(threads, all_vectors); column_parts++) {
-        const int64_t patch_parts = smaller(threads / column_parts, bundles);
-        const int64_t patches = divide_up(bundles, patch_parts) * BUNDLE, vectors = divide_up(all_vectors, column_parts);
-        const int64_t cycles = patches * divide_up(vectors, job->vectors) * CYCLES_FOR_CELLS +
-                               vectors * (CYCLES_FOR_TAPS + patches * CYCLES_FOR_PRODUCTS);
+        const int64_t patch_parts = smaller(threads / column_parts, job->patches);
+        const int64_t vectors = divide_up(all_vectors, column_parts), own = divide_up(job->patches, patch_parts);
+        const int64_t patches = own <= FEW_PATCHES ? divide_up(own, BUNDLE) * BUNDLE : own;
+        const int64_t for_cells = own * divide_up(vectors, job->vectors) * CYCLES_FOR_CELLS * (column_parts > 1 ? 2 : 1);
+        const int64_t cycles = for_cells + vectors * (CYCLES_FOR_TAPS + patches * CYCLES_FOR_PRODUCTS);
         if (cycles < least)
             least = cycles, job->patch_parts = patch_parts, job->column_parts = column_parts;
     }
@@ -234,7 +252,7 @@ EXPORT void kernel_winograd(const Call *call)
     enum { PRODUCTS_PER_OPERATION = 8 };
     const Winograd *plan = call->settings;
     const int64_t patches = call->frames * patches_along(plan->across) * patches_along(plan->down);
-    Job job = {call, plan, patches <= plan->few_patches ? &plan->few : &plan->many,
+    Job job = {call, plan,
                plan->taps->data ? (vector *)plan->taps->data : *plan->scratch + call->run->threads * plan->share_size,
                divide_up(plan->channels, LANES) * LANES, divide_up(plan->columns, LANES), patches};
     const int64_t kernels = plan->groups * plan->channels * plan->columns;

@@ -13,6 +13,8 @@ enum {
     PATCH_POINTS = LINE_POINTS * LINE_POINTS,
     KERNEL_TAPS = LINE_TAPS * LINE_TAPS,
     PANEL_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2,
+    /* With narrower vectors, a multiplication cannot take a number from memory, and the registers do not suffice. */
+    FEW_PATCHES = VECTOR_BYTES == 64 ? 16 : 0,
     BUNDLE = 4, /* patches that `multiply_taps` takes together */
 };
 
@@ -50,10 +52,20 @@ void transform_taps(const vector *taps, int64_t pitch, int64_t vectors, int64_t 
 /* An odd number of vectors apart, the weights' points fall into different sets of the cache. */
 static inline int64_t point_pitch(int64_t vectors, int64_t depth) { return vectors * depth + CACHE_LINE / VECTOR_BYTES; }
 
-/* Both sum over `depth` channels, which are whole vectors. The second makes one vector of columns, and transforms the
- * taps in registers. That is slower, but for a few patches it beats storing four times as many weights.
+typedef struct Fetching Fetching;
+
+/* Sums over `depth` channels, which are whole vectors. */
+typedef struct {
+    Points cells, sums;
+    int64_t depth, vectors;
+    bool accumulates;
+    Fetching *fetching;
+} Chunk;
+
+/* These give the same bits. The second makes one vector of columns, and transforms the taps in registers. That is
+ * slower, but for a few patches it beats storing four times as many weights.
  */
-void multiply_points(Points cells, const vector *weights, int64_t vectors, int64_t depth, bool accumulates, Points sums);
-void multiply_taps(Points cells, const vector *taps, int64_t depth, bool accumulates, Points sums);
+void multiply_points(const Chunk *chunk, const vector *weights);
+void multiply_taps(const Chunk *chunk, const vector *taps);
 
 #endif
