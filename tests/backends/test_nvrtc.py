@@ -1,54 +1,43 @@
-"""Every kernel compiles with the real NVRTC, which needs no GPU."""
+"""The kernels compile with the real NVRTC, and the counts meet their targets. Neither needs a GPU."""
 
-import itertools
-from functools import reduce
+import os
+import subprocess
+import sys
 
 import pytest
 
-from cntklite.backends.cuda import codegen
-from cntklite.backends.cuda.compiler import KERNELS, CompileError, Compiler, kernel_file
-from cntklite.core.shape import MAX_RANK
-from cntklite.core.types import PRECISIONS as DTYPES
-from cntklite.matrix.instructions import FORMULAS, MAX_MAP_OPERANDS, Map, Step
-from cntklite.matrix.program import Program
-from tests.support import PRECISIONS
+from cntklite.backends.cuda.compiler import CompileError, Compiler, kernel_file
+from tests.support import ROOT
 
 pytestmark = pytest.mark.gpu_tools
 
 
-def sources():
-    program = Program(DTYPES["float"])
-    result, *loads = (program.temporary((2,), None) for _ in range(MAX_MAP_OPERANDS))
-    every_formula = reduce(lambda x, name: Step(name, (x, *loads[1 : FORMULAS[name]])), FORMULAS, loads[0])
-    formulas = Map({result: every_formula}, "")
-    widest = Map({result: reduce(lambda a, b: Step("add", (a, b)), loads)}, "")
-    yield from ((path.name, kernel_file(path.name)) for path in sorted(KERNELS.glob("*.cu")))
-    yield "every-formula", codegen.map_source(formulas, 1)
-    yield "largest-map", codegen.map_source(widest, MAX_RANK + 1)
-    for tiling in (codegen.LARGE_TILES, codegen.SMALL_TILES):
-        for name, epilogue in (("every-formula", formulas), ("largest", widest)):
-            product, *others = epilogue.inputs
-            yield f"product-{tiling.rows}-{name}", codegen.product_source(epilogue, product, others, tiling)
-    for tiling, flag in itertools.product((codegen.LARGE_TILES, codegen.FLAT_TILES), (False, True)):
-        product, *others = widest.inputs
-        convolution = codegen.convolution_source(widest, product, others, tiling, is_back=flag)
-        yield f"convolve-{tiling.rows}{'-back' * flag}", convolution
-        yield f"correlate-{tiling.rows}{'-parts' * flag}", codegen.correlation_source(tiling, has_parts=flag)
+@pytest.fixture(scope="module")
+def run_tool(tmp_path_factory):
+    """Each tool puts a driver of its own into its process. They share a cache that starts empty."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+
+    def run(name, *arguments):
+        command = [sys.executable, ROOT / "tools" / "gpu" / name, *arguments]
+        finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return finished.stdout
+
+    return run
 
 
-@pytest.fixture(autouse=True)
-def empty_cache(tmp_path, monkeypatch):
+# Doubles need the most shared memory and registers, and the oldest card has the fewest instructions.
+@pytest.mark.parametrize(("architecture", "cuda", "precision"), [("sm_90", "13", "float"), ("sm_60", "12", "double")])
+def test_the_kernels_compile(run_tool, architecture, cuda, precision):
+    report = run_tool("compile_kernels.py", architecture, "--cuda", cuda, "--precision", precision)
+    assert report.startswith(f"NVRTC {cuda}.")
+
+
+def test_the_counts_meet_their_targets(run_tool):
+    assert len(run_tool("count.py", "--untimed").splitlines()) == 10
+
+
+def test_a_card_that_nvrtc_does_not_know_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-
-
-@PRECISIONS
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("source", [pytest.param(text, id=name) for name, text in sources()])
-def test_it_compiles(source, architecture, precision):
-    cubin, elf_machine_of_cuda = Compiler(architecture).cubin(source, precision), 190
-    assert (cubin[:4], cubin[18]) == (b"\x7fELF", elf_machine_of_cuda)
-
-
-def test_a_card_that_is_too_old_is_named():
     with pytest.raises(CompileError, match="cannot compile for sm_35"):
         Compiler("sm_35").cubin(kernel_file("frames.cu"), "float")

@@ -53,9 +53,16 @@ driver = cache(CountingDriver)
 
 
 def launches(work: list[Work]) -> list[Work]:
-    kinds = [item.kind for item in work]
-    delivery = kinds.index("upload") + 1 if "upload" in kinds else None
-    return [item for at, item in enumerate(work) if item.kind in LAUNCHES and (at, item.kind) != (delivery, "copy")]
+    """Each upload is followed by a copy that delivers it."""
+    found, undelivered = [], 0
+    for item in work:
+        if item.kind == "upload":
+            undelivered += 1
+        elif item.kind == "copy" and undelivered:
+            undelivered -= 1
+        elif item.kind in LAUNCHES:
+            found.append(item)
+    return found
 
 
 def warm_launches(trainer: Trainer, minibatch: Minibatch) -> list[Work]:

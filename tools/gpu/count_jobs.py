@@ -1,6 +1,8 @@
-"""The training jobs that count.py watches."""
+"""The training jobs that count.py and compile_kernels.py watch."""
 
+import io
 import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -27,18 +29,20 @@ SPEECH = f"""
 
 def _on_the_gpu(trainer: Trainer) -> Trainer:
     if not trainer.network.backend.gpu:
-        sys.exit("There is nothing to count on the CPU. `make test-gpu` installs what this tool needs.")
+        sys.exit(f"{trainer.network.backend.notice}\n`make test-gpu` installs what this tool needs.")
     return trainer
 
 
-def dense(name: str) -> tuple[Trainer, Minibatch]:
-    trainer, (minibatch,) = peer_cntklite.start_training(name, 1, ON_THE_GPU)
+def dense(name: str, *config: str) -> tuple[Trainer, Minibatch]:
+    with redirect_stderr(io.StringIO()):
+        trainer, (minibatch,) = peer_cntklite.start_training(name, 1, ON_THE_GPU, *config)
     return _on_the_gpu(trainer), minibatch
 
 
-def _trainer(description: str) -> Trainer:
+def _trainer(description: str, *config: str) -> Trainer:
     sgd = "SGD = [ maxEpochs = 1 ; modelPath = unsaved ; learningRatesPerSample = 1e-4 ]"
-    job, network = peer_cntklite.build(f"{description}\n{peer_cntklite.CRITERION}", sgd, ON_THE_GPU)
+    with redirect_stderr(io.StringIO()):
+        job, network = peer_cntklite.build(f"{description}\n{peer_cntklite.CRITERION}", sgd, ON_THE_GPU, *config)
     options = SGDOptions(job.root.section("SGD"))
     trainer = Trainer(network, network["ce"], [], options.rule)
     trainer.start_epoch(0, options.for_epoch(0))
@@ -49,9 +53,9 @@ def _tokens(layout: MBLayout, classes: int) -> Stream:
     return peer_cntklite.one_hot(np.arange(layout.frame_count) % classes, layout, classes)
 
 
-def speech() -> Trainer:
+def speech(*config: str) -> Trainer:
     """Three layers of BrainScript's LSTM."""
-    return _trainer(SPEECH)
+    return _trainer(SPEECH, *config)
 
 
 def utterances(rng: np.random.Generator) -> Minibatch:
@@ -60,9 +64,9 @@ def utterances(rng: np.random.Generator) -> Minibatch:
     return {"features": features, "labels": _tokens(layout, STATES)}
 
 
-def tagger() -> Trainer:
+def tagger(*config: str) -> Trainer:
     """The one LSTM of the benchmark's lstm-70 and lstm-1000."""
-    return _trainer(peer_cntklite.TAGGER)
+    return _trainer(peer_cntklite.TAGGER, *config)
 
 
 def sentences(length: int) -> Minibatch:
