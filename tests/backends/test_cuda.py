@@ -13,6 +13,7 @@ from cntklite import CntkError, MBLayout, Network, nodes
 from cntklite.backends.cuda import compiler, executable, graphs
 from cntklite.backends.cuda.device import Memory
 from cntklite.backends.cuda.staging import Staging
+from cntklite.backends.cuda.tasks import leaves
 from cntklite.backends.reference.images import KERNELS as IMAGE_KERNELS
 from cntklite.core.minibatch import SparseRows, Stream
 from cntklite.matrix.instructions import WHOLE_MINIBATCH_OPS, Op
@@ -83,7 +84,8 @@ def test_every_op_agrees_with_the_reference_over_minibatches_that_share_graphs(o
     outcome(trainer, minibatches[::3])
     assert not captures
     instructions = trainer.plan.executable.instructions
-    used = {member.op for item in instructions for member in [item, *getattr(item, "body", [])]}
+    members = [member for item in instructions for member in [item, *getattr(item, "body", [])]]
+    used = {leaf.op for member in members for leaf in leaves(member)}
     # test_criterion_kernels.py and test_image_kernels.py have the others.
     assert used == set(Op) - set(WHOLE_MINIBATCH_OPS) - (set(IMAGE_KERNELS) - {Op.REGION_UNPOOL})
 

@@ -13,6 +13,7 @@ from cntklite.backends.cuda.device import Device, Memory
 from cntklite.backends.cuda.graphs import CHUNKS, ChunkedLoop, Stretch
 from cntklite.backends.cuda.inputs import RANGE_BYTES, Inputs, Shape
 from cntklite.backends.cuda.launcher import Places
+from cntklite.backends.cuda.loop_fusion import with_loops_fused
 from cntklite.backends.cuda.loop_launches import LoopLauncher
 from cntklite.backends.cuda.options import GpuOptions
 from cntklite.backends.cuda.passes import rewritten
@@ -48,7 +49,7 @@ class CudaExecutable(Executable):
     """Loops cut a step into stretches. Their launches depend on the minibatch's shape, and a loop's on its width."""
 
     def __init__(self, program: Program, gpu: Gpu, *, fuse: bool, share: bool) -> None:
-        self.gpu, self._dtype, self._shares = gpu, program.dtype, share
+        self.gpu, self._program, self._shares = gpu, program, share
         super().__init__(program, fuse=fuse, share=share)
         self._loops = [item for item in self.instructions if isinstance(item, Loop)]
         requirements = checked_buffers(program.checks, self.buffers)
@@ -75,7 +76,8 @@ class CudaExecutable(Executable):
         self._chunked: dict[tuple[int, ...], list[ChunkedLoop]] = {}  # by the loops' widths
 
     def _rewritten(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
-        return rewritten(instructions, kept, uses_cublas=self.gpu.cublas is not None)
+        fused = with_loops_fused(self._program, instructions)
+        return rewritten(fused, kept, uses_cublas=self.gpu.cublas is not None)
 
     def _place_state(self, buffer: Buffer) -> None:
         assert buffer.array is not None
@@ -176,7 +178,9 @@ class CudaExecutable(Executable):
         addresses = {buffer: memory.address + offset for buffer, (memory, offset) in self.temporaries.items()}
         addresses |= {buffer: copy.address for buffer, (_, copy) in self._state.items()}
         places = Places(addresses, self._input_memory.address, self._scratch.address)
-        launcher = LoopLauncher(self.gpu.device, self._dtype, self.gpu.cublas, self._inputs.block(shape), places)
+        launcher = LoopLauncher(
+            self.gpu.device, self._program.dtype, self.gpu.cublas, self._inputs.block(shape), places
+        )
         stretches = self._stretches.get(shape) or list(map(Stretch, launcher.between_loops(self.instructions)))
         loops = self._chunked.get(widths) or [
             ChunkedLoop(launcher.chunks(loop, width, places.inputs + counter, self._step_ranges.address))

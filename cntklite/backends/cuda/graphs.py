@@ -65,13 +65,17 @@ class Stretch:
 
     def __init__(self, calls: list[Call]) -> None:
         self.calls = calls
-        self.launch: Call = partial(_launch_each, calls)
         self._graph: Graph | None = None
+
+    def launch(self) -> None:
+        if self._graph:
+            self._graph.launch()
+        elif self.calls:
+            _launch_each(self.calls)
 
     def capture(self, device: Device) -> None:
         if self.calls and not self._graph:
             self._graph = Graph(device, self.calls)
-            self.launch = self._graph.launch
 
 
 class ChunkedLoop:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from cntklite.backends.cuda.compiler import kernel_file
+from cntklite.backends.cuda.compiler import THREADS, kernel_file
 from cntklite.backends.cuda.graphs import CHUNKS
 from cntklite.backends.cuda.inputs import RANGE_BYTES
 from cntklite.backends.cuda.launcher import Call, Launch
 from cntklite.backends.cuda.launches import LOWERINGS, Launcher
+from cntklite.backends.cuda.phase_code import KERNEL_NAME, PhaseCode, tile_for
+from cntklite.backends.cuda.phases import OpenedLoop, Phase
 from cntklite.matrix.instructions import Instruction, Loop
 
 
@@ -15,6 +17,9 @@ class LoopLauncher(Launcher):
         """Returns the launches before the first loop, and those after each loop."""
         stretches = [self._calls]
         for item in instructions:
+            if isinstance(item, OpenedLoop):
+                self._axis, self._frames = item.axis, self._block.frames[item.axis or ""]
+                self._phase(item.opening)
             if isinstance(item, Loop):
                 self._calls = []
                 stretches.append(self._calls)
@@ -30,7 +35,10 @@ class LoopLauncher(Launcher):
         body: list[Launch] = []
         self._loop_body, self._axis, self._frames = body, loop.axis, width
         for member in loop.body:
-            LOWERINGS[member.op](self, member)
+            if isinstance(member, Phase):
+                self._phase(member)
+            else:
+                LOWERINGS[member.op](self, member)
         self._loop_body, stream = None, self._device.stream
         steps = [launch.bound(stream, ranges + step * RANGE_BYTES) for step in range(CHUNKS[-1]) for launch in body]
 
@@ -40,3 +48,11 @@ class LoopLauncher(Launcher):
             return [finder.bound(stream, self._range(loop.step_starts.buffer)), *steps[: count * len(body)]]
 
         return calls_for
+
+    def _phase(self, phase: Phase) -> None:
+        if phase.products:
+            tile = tile_for(phase.size, self._frames, self._device.multiprocessors)
+            code, blocks = PhaseCode(phase, tile), self._blocks(tile.needed_for(phase.size, self._frames), THREADS)
+        else:
+            code, blocks = PhaseCode(phase, None), self._blocks(phase.size * self._frames)
+        self._launch(code.source, KERNEL_NAME, blocks, *code.arguments)
