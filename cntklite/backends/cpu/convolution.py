@@ -7,6 +7,7 @@ cover one block: a band of an image, or a few small images. A block that needs p
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -47,6 +48,10 @@ class Machine(NamedTuple):
     lanes: int
     tile_vectors: int
     element_bytes: int
+
+    @staticmethod
+    def of(library: ctypes.CDLL) -> Machine:
+        return Machine(*(ctypes.c_int64 * 3).in_dll(library, "machine"))
 
 
 class _Phase(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
 from cntklite.backends.cpu.correlation import CorrelationPlan
+from cntklite.backends.cpu.pooled import PooledConvolution
 from cntklite.backends.cpu.winograd import plan_for_winograd
 from cntklite.core.types import aligned_zeros
 from cntklite.matrix.instructions import Instruction, Op
@@ -22,13 +23,15 @@ class ImageEncoder:
     """A tape's convolutions use the same scratch in turn. They find it through a word, as its size comes last."""
 
     def __init__(self, library: ctypes.CDLL, threads: int) -> None:
-        self._machine = Machine(*(ctypes.c_int64 * 3).in_dll(library, "machine"))
+        self._machine = Machine.of(library)
         self._threads = threads
         self._scratch_address = np.zeros(1, np.int64)
         self.scratch = np.zeros(0, np.uint8)
 
     def encode(self, item: Instruction, tape: Tape) -> tuple[str, list[Tensor], int]:
         """Returns the name of the instruction's kernel, its operands and the address of its settings."""
+        if isinstance(item, PooledConvolution):
+            return item.encode(tape)
         if winograd := plan_for_winograd(item, self._machine):
             return winograd.encode(tape, self._scratch_for)
         if item.op is Op.CORRELATE and (correlation := CorrelationPlan(item, self._machine)).is_worthwhile:

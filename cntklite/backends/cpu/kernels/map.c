@@ -192,22 +192,31 @@ static void map_tiles(const void *job, int64_t begin, int64_t end, Workspace *wo
     }
 }
 
+/* A transposition's tiles take whole cache lines both ways, and are nearly equal, since a thin one would be slow. */
+static int64_t side_of_transposed_tile(int64_t size, int64_t other_side)
+{
+    const int64_t most = TILE_CAPACITY / other_side, lines = divide_up(size, LINE);
+    return most < LINE || !size ? most : divide_up(lines, divide_up(lines, most / LINE)) * LINE;
+}
+
 EXPORT void kernel_map(const Call *call)
 {
     enum { LARGE_BYTES = 2 << 20 };
     const Map *map = call->settings;
     Tiling tiling;
     tiling.call = call;
-    int64_t tiles = 1, elements = 1, most_columns = TILE_ELEMENTS, streams = 0;
+    int64_t tiles = 1, elements = 1, streams = 0;
+    bool transposes = false;
     for (const int64_t *strides = map->strides; strides < map->strides + map->operand_count * map->rank; strides += map->rank) {
-        if (strides[0] > 1 && strides[1] == 1) /* a transposition, whose tiles should take whole cache lines */
-            most_columns = TILE_ELEMENTS / smaller(map->sizes[1], 16);
+        transposes |= strides[0] > 1 && strides[1] == 1;
         if (strides[0] && (strides[1] || map->sizes[1] == 1))
             streams++;
     }
     for (int64_t dimension = 0; dimension < map->rank; dimension++) {
         int64_t size = map->sizes[dimension] * (dimension == map->frame_dimension ? call->frames : 1);
-        int64_t limit = dimension == 0 ? most_columns : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
+        int64_t limit = dimension == 0 ? TILE_ELEMENTS : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
+        if (transposes && dimension < 2)
+            limit = side_of_transposed_tile(size, dimension == 0 ? smaller(map->sizes[1], LINE) : tiling.tile_size[0]);
         tiling.size[dimension] = size;
         tiling.tile_size[dimension] = smaller(size, limit);
         tiles *= tiling.tile_count[dimension] = divide_up(size, limit);

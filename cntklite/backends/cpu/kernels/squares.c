@@ -1,9 +1,9 @@
 #include "squares.h"
 
-/* The lanes of both vectors in turn, from lane `first` on. Clang finds the one instruction by itself. */
+/* The lanes of both vectors in turn, from lane `first` on. */
 ALWAYS_INLINE vector interleaved(vector a, vector b, const int first)
 {
-#ifdef __clang__
+#ifdef __clang__ /* which finds the one instruction by itself */
     vector both;
     UNROLLED for (int lane = 0; lane < LANES; lane++)
         both[lane] = (lane % 2 ? b : a)[first + lane / 2];
