@@ -31,7 +31,7 @@ class TaskWriter:
     """Collects the fields and the statements of one task. Those can use `share` and `frames`."""
 
     def __init__(self, item: Instruction, *, has_constant_sizes: bool, has_narrow_indices: bool) -> None:
-        self._has_constant_sizes = has_constant_sizes
+        self._has_constant_sizes, self._has_frames = has_constant_sizes, item.axis is not None
         # Positions are unsigned, since they divide faster. Offsets are signed, since a stride may be negative.
         position, offset = ("unsigned", "int") if has_narrow_indices else ("Index", "Index")
         self._fields: list[str] = []
@@ -93,8 +93,9 @@ class TaskWriter:
         return found
 
     def _term(self, place: str, stride: int, divisions: int) -> str:
-        """The strides of a plain vector are always compiled in, so that many updates fit into a kernel's arguments."""
-        return f"{place} * {stride if stride in (0, 1) and not divisions else self.size(stride)}"
+        """Vectors without frames have their strides compiled in, so that many updates fit in a kernel's arguments."""
+        is_plain = stride in (0, 1) and not divisions and not self._has_frames
+        return f"{place} * {stride if is_plain else self.size(stride)}"
 
     def formulas(self, item: Map, values: dict[Step | Tensor, str]) -> list[str]:
         """Writes a map's steps on the `values` of its inputs, and returns the names of its results."""

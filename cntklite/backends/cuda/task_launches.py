@@ -15,12 +15,13 @@ from cntklite.backends.cuda.task_code import (
     tasks_source,
 )
 from cntklite.backends.cuda.tasks import PAIRED_SUMS, WARP, Batch, Chain, Combine, Parts, Rows, largest_team, leaves
-from cntklite.backends.shared.geometry import SETTINGS, collapse
+from cntklite.backends.shared.geometry import SETTINGS, Space, collapse
 from cntklite.matrix.instructions import Instruction, Map, Op, Step
 from cntklite.matrix.tensor import Buffer, Tensor
 
 LARGE_MAP = 1 << 16  # the elements from which a map is worth a kernel for its own shape
 NARROW_INDICES = 1 << 31
+_RANK_OF_SMALL_MAPS = 3
 _MOST_KINDS = 8  # in a kernel, which needs the registers of the largest and takes the time to compile them all
 _REDUCTIONS = {"sum": "Reduce<SUM>", "max": "Reduce<MAX>", "min": "Reduce<MIN>", "prod": "Reduce<PRODUCT>"}
 _REDUCTIONS |= dict.fromkeys(PAIRED_SUMS, "AddSums")
@@ -29,6 +30,12 @@ _REDUCTIONS |= dict.fromkeys(PAIRED_SUMS, "AddSums")
 def _row_team(width: int) -> int:
     """A warp at least, unless the row is shorter: a thread's elements are loaded one after another."""
     return max(team_size(width), min(WARP, 1 << (width - 1).bit_length()))
+
+
+def _padded(space: Space) -> Space:
+    """Returns the space with inner dimensions of size 1 added, so that most small maps of a formula share a kernel."""
+    added = max(0, _RANK_OF_SMALL_MAPS - len(space.sizes))
+    return space._replace(sizes=[1] * added + space.sizes, strides=[(0,) * added + own for own in space.strides])
 
 
 class TaskLauncher(BaseLauncher):
@@ -78,6 +85,8 @@ class TaskLauncher(BaseLauncher):
     def _map(self, item: Map) -> Task:
         views, elements = item.inputs + item.outputs, self._frames_of(item) * item.outputs[0].size
         space, is_large = collapse(views, has_frames=item.axis is not None, least_rank=1), elements >= LARGE_MAP
+        if item.axis and not is_large:
+            space = _padded(space)
         lanes = packet_lanes(item, space, [self._address(view) for view in views]) if is_large else 1
         code = self._writer(item, has_constant_sizes=is_large)
         code.whole_map(item, space, lanes)
