@@ -5,7 +5,8 @@ from importlib import import_module
 
 import pytest
 
-from cntklite.backends.cpu.structures import LOOP
+from cntklite.backends.cpu.loops import MAX_GATES
+from cntklite.backends.cpu.structures import OPERAND
 from cntklite.backends.cuda.compiler import KERNELS
 from cntklite.backends.cuda.tasks import TASK_OPS
 from cntklite.backends.shared import structures
@@ -45,11 +46,11 @@ def test_cuda_kernels_take_the_settings_in_the_same_order():
 
 
 def test_values_go_by_name_and_none_may_be_missing_or_extra():
-    assert LOOP.words({"body_length": 3, "forwards": 1, "body": 2}) == [1, 2, 3]
+    assert OPERAND.words({"frame_stride": 3, "buffer": 1, "offset": 2}) == [1, 2, 3]
     with pytest.raises(KeyError):
-        LOOP.words({"length": 3, "forwards": 1, "body": 2})
+        OPERAND.words({"length": 3, "buffer": 1, "offset": 2})
     with pytest.raises(TypeError):
-        LOOP.words({"body_length": 3, "forwards": 1, "body": 2, "more": 4})
+        OPERAND.words({"frame_stride": 3, "buffer": 1, "offset": 2, "more": 4})
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,7 @@ def test_values_go_by_name_and_none_may_be_missing_or_extra():
         ("kernels.h", "MAX_REGISTERS", MAX_MAP_STEPS + MAX_MAP_OPERANDS),
         ("kernels.h", "MAX_RANK", MAX_RANK + 1),
         ("kernels.h", "CACHE_LINE", CACHE_LINE),
+        ("matmul.h", "MAX_GATES", MAX_GATES),
     ],
 )
 def test_a_constant_is_the_same(file, name, value):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from ctypes import addressof, c_int64
 
 from cntklite.backends.cpu.library import kernel_library
+from cntklite.backends.cpu.loops import with_lean_loops
 from cntklite.backends.cpu.reuse import Reuse, Switches
 from cntklite.backends.cpu.structures import RUN
 from cntklite.backends.cpu.tape import Tape
@@ -34,6 +35,9 @@ class CpuExecutable(HostExecutable):
         self._short_run = self._run_of([item for item in self.instructions if item not in work])
         self.reuse = Reuse(self.instructions, work, self._tape)
         self._moved_out: dict[Buffer, int] = {}  # the addresses of the temporaries that are not in the arena
+
+    def _rewritten(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
+        return with_lean_loops(instructions, kept)
 
     def _run_of(self, instructions: list[Instruction]) -> int:
         return self._tape.structure(

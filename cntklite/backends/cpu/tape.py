@@ -8,10 +8,12 @@ import numpy as np
 
 from cntklite.backends.cpu import structures
 from cntklite.backends.cpu.images import ImageEncoder
+from cntklite.backends.cpu.loops import PointingShift
 from cntklite.backends.cpu.maps import Assembly, MachineStep
+from cntklite.backends.cpu.products import ProductEncoder
 from cntklite.backends.shared.geometry import Space, collapse, settings_words
 from cntklite.backends.shared.structures import Structure
-from cntklite.core.types import Array, aligned_zeros
+from cntklite.core.types import Array
 from cntklite.matrix.instructions import CONVOLUTIONS, Instruction, Loop, Map, MatMul, Op, Product, matrix_strides
 from cntklite.matrix.tensor import Buffer, Tensor
 
@@ -20,7 +22,6 @@ UNMOVED_OPERANDS: dict[Op, tuple[int, ...]] = {
     **dict.fromkeys([Op.SHIFT, Op.GATHER], (0,)),
     **dict.fromkeys([Op.DENSIFY, Op.SPARSE_ARGMAX, Op.SPARSE_MATMUL], (1, 2)),
 }
-_WIDEST_PANEL_BYTES = 128  # strips.h's PANEL with AVX-512
 
 
 @dataclass(eq=False)
@@ -38,12 +39,6 @@ class Preparation:
         self.words[:] = structures.PREPARED.words({"data": address, "is_filled": is_filled})
 
 
-def _packed_bytes(product: MatMul) -> int:
-    weights, rows = product.factors[0], product.product.shape[0]
-    row_bytes = rows * weights.buffer.dtype.itemsize
-    return (row_bytes + -row_bytes % _WIDEST_PANEL_BYTES) * (weights.size // rows)
-
-
 class Tape:
     """Owns the encoded words, which must live as long as C may read them."""
 
@@ -59,7 +54,7 @@ class Tape:
         self._buffers, self._axes = buffers, axes
         self.preparations: list[Preparation] = []
         self._blocks: list[Array] = []
-        self._place_panels(instructions)
+        self._products = ProductEncoder(instructions)
         self.images = ImageEncoder(library, threads)
         self._encoded: dict[Instruction, list[int]] = {}
 
@@ -89,19 +84,6 @@ class Tape:
         self.preparations.append(Preparation(item, sources, layout, size, np.zeros(2, np.int64)))
         return self.preparations[-1].words.ctypes.data
 
-    def _place_panels(self, instructions: list[Instruction]) -> None:
-        """Sets memory aside for the weights that a loop packs before its first step. All loops use it in turn."""
-        offsets: dict[Instruction, int] = {}
-        size = 0
-        for loop in (item for item in instructions if isinstance(item, Loop)):
-            end = 0
-            for product in (item for item in loop.body if isinstance(item, MatMul)):
-                offsets[product] = end
-                end += _packed_bytes(product)
-            size = max(size, end)
-        self._blocks.append(aligned_zeros(size, np.dtype(np.uint8)))
-        self._panels = {product: self._blocks[-1].ctypes.data + offset for product, offset in offsets.items()}
-
     def function(self, name: str) -> int:
         return ctypes.cast(getattr(self.library, name), ctypes.c_void_p).value or 0
 
@@ -121,16 +103,26 @@ class Tape:
         if isinstance(item, Map):
             settings = self.map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
         elif isinstance(item, MatMul):
-            operands, settings = self._matmul(item)
+            operands, settings = self._products.encode(item, self)
         elif isinstance(item, Loop):
             operands = [item.step_starts]
-            body = self.encode(item.body)
-            settings = self.structure(structures.LOOP, forwards=item.forwards, body=body, body_length=len(item.body))
+            settings = self._loop(item)
         else:
             for index in UNMOVED_OPERANDS.get(item.op, ()):
                 operands[index] = replace(operands[index], frame_stride=0)
             settings = self.words(settings_words(item))
-        return f"kernel_{item.op}", operands, settings
+        return "kernel_pointing_shift" if isinstance(item, PointingShift) else f"kernel_{item.op}", operands, settings
+
+    def _loop(self, loop: Loop) -> int:
+        pointers = [self._buffers[item.outputs[0].buffer] for item in loop.body if isinstance(item, PointingShift)]
+        return self.structure(
+            structures.LOOP,
+            forwards=loop.forwards,
+            body=self.encode(loop.body),
+            body_length=len(loop.body),
+            pointer_count=len(pointers),
+            pointers=self.words(pointers),
+        )
 
     def _operand(self, view: Tensor) -> list[int]:
         size = view.buffer.dtype.itemsize
@@ -168,30 +160,3 @@ class Tape:
         others = loads + epilogue.outputs
         strides: list[tuple[int, ...]] = [(1, rows), *(matrix_strides(view, rows) or () for view in others)]
         return others, self.map(epilogue, [product, *loads], Space([rows, item.product.size // rows], -1, strides))
-
-    def _matmul(self, item: MatMul) -> tuple[list[Tensor], int]:
-        """Encodes a product.
-
-        A column-major product is a row-major one with its factors swapped, so A is the right factor.
-        """
-        (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
-        n, m = item.product.shape
-        others, epilogue = self.epilogue(item)
-        settings = self.structure(
-            structures.MATMUL,
-            m=m,
-            n=n,
-            k=left.shape[0 if transpose_left else 1],
-            m_is_per_frame=item.product.axis is not None,
-            k_is_per_frame=left.axis is not None,
-            a_row_stride=1 if transpose_right else right.shape[0],
-            a_column_stride=right.shape[0] if transpose_right else 1,
-            b_row_stride=1 if transpose_left else left.shape[0],
-            b_column_stride=left.shape[0] if transpose_left else 1,
-            epilogue=epilogue,
-            panels=self._panels.get(item, 0),
-            prepared=self.prepared(item, [left], f"panels {transpose_left}", _packed_bytes(item))
-            if item in self._panels
-            else 0,
-        )
-        return [right, left, *others], settings

@@ -33,6 +33,7 @@ enum {
     CACHE_LINE = 64,
     TILE_CAPACITY = 2048, /* elements that a map takes through all its steps at a time */
     PACKED_CAPACITY = 1 << 17,
+    STRIPS_CAPACITY = 3 << 16,
     NO_FRAME = -1,
 };
 
@@ -41,7 +42,7 @@ typedef struct {
     /* The extra cache line keeps registers from falling into the same cache sets. */
     real registers[MAX_REGISTERS][TILE_CAPACITY + CACHE_LINE / sizeof(real)];
     real packed_panels[PACKED_CAPACITY];
-    real packed_strips[PACKED_CAPACITY];
+    real packed_strips[STRIPS_CAPACITY];
     real sums[PACKED_CAPACITY];
     real halves[2 * PACKED_CAPACITY];
 } Workspace;
@@ -61,7 +62,7 @@ typedef struct {
 /* Lasting memory for what a kernel works out from parameters alone; see reuse.py. It changes between runs only.
  *
  * Without `data`, the kernel works from its sources. Otherwise it must fill all of `data` unless that `is_filled`, and
- * if it is, may neither write to it nor read the sources. Each way must give the same bits.
+ * if it is, may neither write to it nor read sources that are temporaries. Each way must give the same bits.
  */
 typedef struct {
     real *data;
@@ -81,7 +82,7 @@ typedef struct {
 typedef struct {
     const Instruction *instructions;
     int64_t instruction_count;
-    const Binding *bindings;
+    Binding *bindings;
     const int64_t *frames; /* for each axis; instructions without one use an entry that is 1 */
     int64_t threads;
 } Run;
@@ -93,7 +94,7 @@ struct Call {
     const void *settings;
     Workspace *workspace; /* of the calling thread */
     int64_t first_frame, frames;
-    bool is_prepared;            /* whether its loop has called prepare_matmul for it */
+    int64_t steps;               /* of the loop that it is in, or else 0 */
     void *operand[MAX_OPERANDS]; /* already moved to the first frame */
 };
 

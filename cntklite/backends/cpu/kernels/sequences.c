@@ -13,18 +13,38 @@ typedef struct {
 } Frames;
 
 /* The source and the table are the whole minibatch's, even in a loop. */
-EXPORT void kernel_shift(const Call *call)
+static void shift_frames(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
+    const Call *call = job;
     const Shift *shift = call->settings;
     const int64_t width = shift->width;
     const real *source = call->operand[0], *boundary = call->operand[2];
     const int64_t *neighbours = (const int64_t *)call->operand[1] + call->first_frame;
     real *result = call->operand[3];
-    for (int64_t frame = 0; frame < call->frames; frame++) {
+    for (int64_t frame = begin; frame < end; frame++) {
         int64_t neighbour = neighbours[frame];
         const real *from = neighbour == NO_FRAME ? boundary + frame * shift->boundary_stride : source + neighbour * width;
         memcpy(result + frame * width, from, width * sizeof(real));
     }
+}
+
+EXPORT void kernel_shift(const Call *call)
+{
+    share_out(call, shift_frames, call->frames, ((const Shift *)call->settings)->width);
+}
+
+/* In a loop, binds the result so that this step's frames of it are their neighbours, if those are one run. */
+EXPORT void kernel_pointing_shift(const Call *call)
+{
+    const int64_t *neighbours = (const int64_t *)call->operand[1] + call->first_frame;
+    for (int64_t frame = 0; frame < call->frames; frame++) {
+        if (neighbours[frame] == NO_FRAME || neighbours[frame] != neighbours[0] + frame) {
+            kernel_shift(call);
+            return;
+        }
+    }
+    const int64_t distance = (neighbours[0] - call->first_frame) * ((const Shift *)call->settings)->width;
+    call->run->bindings[call->instruction->operands[3].buffer].data = (char *)((real *)call->operand[0] + distance);
 }
 
 static void gather_runs(const void *job, int64_t begin, int64_t end, Workspace *workspace)

@@ -2,114 +2,157 @@
 
 #include <string.h>
 
+#include "ahead.h"
 #include "squares.h"
 
-enum { PANEL_VECTORS = PANEL / LANES, ROW_VECTORS = 12, MAX_ROWS_FOR_TWO_PANELS = VECTOR_REGISTERS == 32 ? 6 : 2 };
+enum {
+    PANEL_VECTORS = PANEL / LANES,
+    MAX_VECTORS = 4,
+    ROW_VECTORS = VECTOR_REGISTERS == 32 ? 16 : 12,
+};
 
-static void pack_panel(Matrix b, int64_t depth, int64_t lanes, real *panel)
+void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns)
 {
-    if (lanes < PANEL)
-        memset(panel, 0, depth * PANEL * sizeof(real));
-    const int64_t square_lanes = b.row_stride == 1 ? lanes / SIDE * SIDE : 0, square_depth = depth / SIDE * SIDE;
-    for (int64_t first = 0; first < depth; first += PANEL) { /* a part at a time, which stays in the cache */
-        const int64_t end = smaller(first + PANEL, depth);
-        for (int64_t lane = 0; lane < square_lanes; lane += SIDE)
-            for (int64_t row = first; row < smaller(end, square_depth); row += SIDE)
-                transpose_square(from_corner(b, row, lane).data, b.column_stride, panel + row * PANEL + lane, PANEL);
-        for (int64_t row = first; row < end; row++)
-            for (int64_t lane = row < square_depth ? square_lanes : 0; lane < lanes; lane++)
-                panel[row * PANEL + lane] = *from_corner(b, row, lane).data;
-    }
+    int64_t count = ahead->count;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns && count < MAX_RUNS_AHEAD; column += RUN)
+            ahead->runs[count++] = corner + row * stride + smaller(column, larger(0, columns - RUN));
+    ahead->count = count;
+}
+
+void spread_out(Ahead *ahead, int64_t elements)
+{
+    enum { MAX_GAP = 16 }; /* the processor foresees the end of a loop only if that is short */
+    ahead->fetched = 0;
+    if (ahead->count)
+        ahead->gap = smaller(MAX_GAP, larger(1, elements / (TILE_COLUMNS * ahead->count)));
+}
+
+/* A run need not start on a cache line. */
+ALWAYS_INLINE void fetch_run(const real *run)
+{
+    UNROLLED for (int column = 0; column < RUN; column += LINE)
+        fetch_for_later(run + column);
+    fetch_for_later(run + RUN - 1);
+}
+
+void fetch_the_rest(Ahead *ahead)
+{
+    while (ahead->fetched < ahead->count)
+        fetch_run(ahead->runs[ahead->fetched++]);
+    ahead->count = 0;
 }
 
 /* A panel holds rows of PANEL columns. The last is padded with zeros. */
 void pack_panels(const Block *block)
 {
+    enum { ROWS_AHEAD = 8 };
     const Matrix b = from_corner(block->source, 0, block->first_packed);
-    const int64_t depth = block->depth, columns = block->columns - block->first_packed;
-    const int64_t copied = b.column_stride == 1 ? columns / PANEL * PANEL : 0;
-    for (int64_t row = 0; row < depth && copied; row++)
-        for (int64_t column = 0; column < copied; column += PANEL)
-            memcpy(block->panels + column * block->panel_depth + row * PANEL, b.data + row * b.row_stride + column,
-                   PANEL * sizeof(real));
-    for (int64_t column = copied; column < columns; column += PANEL)
-        pack_panel(from_corner(b, 0, column), depth, smaller(PANEL, columns - column),
-                   block->panels + column * block->panel_depth);
+    const int64_t depth = block->depth, columns = block->columns - block->first_packed, whole = columns / PANEL * PANEL;
+    const int64_t pitch = block->panel_depth;
+    real *const panels = block->panels;
+    if (whole < columns)
+        memset(panels + whole * pitch, 0, depth * PANEL * sizeof(real));
+    if (b.column_stride != 1) {
+        for (int64_t column = 0; column < columns; column += PANEL)
+            transpose(from_corner(b, 0, column).data, b.column_stride, smaller(PANEL, columns - column), depth,
+                      panels + column * pitch, PANEL);
+        return;
+    }
+    for (int64_t row = 0; row < depth && columns; row++) {
+        const real *from = b.data + row * b.row_stride;
+        for (int64_t column = 0; column < whole; column += PANEL) {
+            __builtin_prefetch(from + ROWS_AHEAD * b.row_stride + column);
+            memcpy(panels + column * pitch + row * PANEL, from + column, PANEL * sizeof(real));
+        }
+        UNROLLED for (int lane = 0; lane < PANEL; lane++)
+            if (lane < columns - whole)
+                panels[whole * pitch + row * PANEL + lane] = from[whole + lane];
+    }
 }
 
-/* `rows` and `vectors` are constants wherever this is inlined. Vectors past a panel's are in the next one. */
-ALWAYS_INLINE void multiply_tile(const int rows, const int vectors, int64_t depth, Matrix a, Matrix b,
-                                 int64_t next_panel, real *c, bool accumulate)
+/* Neighbouring panels of B, or neighbouring columns of it in place. */
+typedef struct {
+    const real *data;
+    int64_t row_stride, panel_stride;
+} Panels;
+
+/* `rows` and `vectors` are constants wherever this is inlined. */
+ALWAYS_INLINE void multiply_tile(const int rows, const int vectors, int64_t depth, Matrix a, Panels b, Ahead *ahead,
+                                 real *c, bool accumulate)
 {
-    vector sums[STRIP_ROWS][2 * PANEL_VECTORS], b_row[2 * PANEL_VECTORS];
+    vector sums[STRIP_ROWS][MAX_VECTORS], b_row[MAX_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < vectors; v++)
             sums[row][v] = accumulate ? ((vector *)(c + row * BLOCK_COLUMNS))[v] : (vector){0};
-    NOT_UNROLLED for (int64_t step = 0; step < depth; step++) {
-        UNROLLED for (int v = 0; v < vectors; v++)
-            b_row[v] = ((const vector *)(b.data + step * b.row_stride + v / PANEL_VECTORS * next_panel))[v % PANEL_VECTORS];
-        UNROLLED for (int row = 0; row < rows; row++) {
-            real factor = a.data[row * a.row_stride + step * a.column_stride];
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[row][v] += factor * b_row[v];
+    while (depth) {
+        int64_t steps = depth;
+        if (ahead->fetched < ahead->count) {
+            fetch_run(ahead->runs[ahead->fetched++]);
+            steps = smaller(depth, ahead->gap);
         }
+        depth -= steps;
+        NOT_UNROLLED do {
+            UNROLLED for (int v = 0; v < vectors; v++)
+                b_row[v] = ((const vector *)(b.data + v / PANEL_VECTORS * b.panel_stride))[v % PANEL_VECTORS];
+            UNROLLED for (int row = 0; row < rows; row++) {
+                const real factor = a.data[row * a.row_stride];
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[row][v] += factor * b_row[v];
+            }
+            a.data += a.column_stride;
+            b.data += b.row_stride;
+        } while (--steps);
     }
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < vectors; v++)
             ((vector *)(c + row * BLOCK_COLUMNS))[v] = sums[row][v];
 }
 
-static Matrix panel_at(const Block *b, int64_t column)
-{
-    return column < b->first_packed ? from_corner(b->source, 0, column)
-                                    : (Matrix){b->panels + (column - b->first_packed) * b->panel_depth, PANEL, 1};
-}
+typedef void Tile(int64_t depth, const Matrix *a, const Panels *b, Ahead *ahead, real *c, bool accumulate);
 
-ALWAYS_INLINE void fetch(const real *run, int64_t begin, int64_t end)
-{
-    for (int64_t column = begin; column < end; column += CACHE_LINE / sizeof(real))
-        __builtin_prefetch(run + column);
-}
+/* A low strip has registers for more vectors, and needs them to keep enough sums in flight. */
+#define WIDEST_TILE(rows) ((rows) <= 2 ? MAX_VECTORS : TILE_VECTORS)
 
-/* Two panels at once keep more sums in flight, wherever there are registers for them. */
-ALWAYS_INLINE void multiply_rows(const int rows, Matrix a, const Block *b, const Ahead *ahead, real *sums,
-                                 bool accumulate)
+#define TILE(rows, vectors)                                                                                  \
+    static void tile_##rows##_##vectors(int64_t depth, const Matrix *a, const Panels *b, Ahead *ahead, real *c, \
+                                        bool accumulate)                                                     \
+    {                                                                                                        \
+        if (vectors <= WIDEST_TILE(rows))                                                                    \
+            multiply_tile(rows, vectors, depth, *a, *b, ahead, c, accumulate);                               \
+    }
+#define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)
+TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
+
+#define NAMES(rows) {tile_##rows##_1, tile_##rows##_2, tile_##rows##_3, tile_##rows##_4}
+static Tile *const tiles[STRIP_ROWS][MAX_VECTORS] = {NAMES(1), NAMES(2), NAMES(3), NAMES(4), NAMES(5), NAMES(6)};
+
+static void multiply_panels(const Matrix *a, int64_t rows, int64_t depth, Panels b, int64_t columns, Ahead *ahead,
+                            real *sums, bool accumulate)
 {
-    for (int64_t column = 0, fetched = 0; column < b->columns; column += PANEL) {
-        const int64_t end = smaller(column + 2 * PANEL, b->columns);
-        for (int64_t run = 0; run < ahead->count; run++)
-            fetch(ahead->runs[run], fetched, end);
-        fetched = end;
-        const Matrix panel = panel_at(b, column);
-        const int64_t run_end = column < b->first_packed ? b->first_packed : b->columns;
-        if (rows <= MAX_ROWS_FOR_TWO_PANELS && run_end - column > PANEL + LANES) {
-            int64_t next_panel = panel_at(b, column + PANEL).data - panel.data;
-            multiply_tile(rows, 2 * PANEL_VECTORS, b->depth, a, panel, next_panel, sums + column, accumulate);
-            column += PANEL;
-        } else if (b->columns - column > LANES) {
-            multiply_tile(rows, PANEL_VECTORS, b->depth, a, panel, 0, sums + column, accumulate);
-        } else {
-            multiply_tile(rows, 1, b->depth, a, panel, 0, sums + column, accumulate);
-        }
+    const int64_t widest = WIDEST_TILE(rows);
+    for (int64_t left = divide_up(columns, LANES); left;) {
+        /* Rather than leave a narrow tile for the end, the last ones each give up a vector. */
+        const bool narrows = PANEL_VECTORS == 1 && left % widest && left > widest && left <= 3 * (widest - 1);
+        const int64_t vectors = narrows ? widest - 1 : smaller(left, widest);
+        tiles[rows - 1][vectors - 1](depth, a, &b, ahead, sums, accumulate);
+        b.data += vectors / PANEL_VECTORS * b.panel_stride;
+        sums += vectors * LANES;
+        left -= vectors;
     }
 }
 
-#define STRIP_CASE(rows)                                    \
-    case rows:                                              \
-        multiply_rows(rows, a, b, ahead, sums, accumulate); \
-        break;
-
-void multiply_strip(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums, bool accumulate)
+void multiply_strip(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate)
 {
-    switch (rows) {
-        STRIP_CASE(1) STRIP_CASE(2) STRIP_CASE(3) STRIP_CASE(4) STRIP_CASE(5) STRIP_CASE(6)
-    }
+    const Panels in_place = {b->source.data, b->source.row_stride, PANEL}, packed = {b->panels, PANEL, b->panel_depth * PANEL};
+    multiply_panels(&a, rows, b->depth, in_place, b->first_packed, ahead, sums, accumulate);
+    multiply_panels(&a, rows, b->depth, packed, b->columns - b->first_packed, ahead, sums + b->first_packed, accumulate);
 }
 
 /* The steps of depth at which one row of A is not zero. */
 typedef struct {
     int64_t count;
-    int32_t step[BLOCK_DEPTH];
+    int32_t step[MAX_DEPTH_OF_TERMS];
 } Terms;
 
 /* With no branch, since zeros fall at random, and on the bits, which is three times as fast as comparing numbers. */
@@ -147,19 +190,19 @@ ALWAYS_INLINE void add_terms(const int vectors, int64_t last, const Terms *terms
 
 #define ROW_CASE(vectors)                                                     \
     case vectors:                                                             \
-        add_terms(vectors, last, &terms, a_row, b_run, run_sums, accumulate); \
+        if (vectors <= ROW_VECTORS)                                           \
+            add_terms(vectors, last, &terms, a_row, b_run, run_sums, accumulate); \
         break;
 
-void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums,
-                                   bool accumulate)
+void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate)
 {
     /* Equal runs, so that the last has two vectors at least if it has an overlapping one. */
     const int64_t vectors = divide_up(b->columns, LANES), run = divide_up(vectors, divide_up(vectors, ROW_VECTORS));
     Terms terms;
     for (int64_t row = 0; row < rows; row++) {
         Matrix a_row = from_corner(a, row, 0);
-        for (int64_t index = row; index < ahead->count; index += rows)
-            fetch(ahead->runs[index], 0, b->columns);
+        while (ahead->fetched * rows < ahead->count * (row + 1))
+            fetch_run(ahead->runs[ahead->fetched++]);
         find_terms(a_row, b->depth, &terms);
         for (int64_t column = 0; column < b->columns; column += run * LANES) {
             int64_t width = smaller(run * LANES, b->columns - column), last = width - LANES;
@@ -168,6 +211,7 @@ void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, const
             switch (divide_up(width, LANES)) {
                 ROW_CASE(1) ROW_CASE(2) ROW_CASE(3) ROW_CASE(4) ROW_CASE(5) ROW_CASE(6)
                 ROW_CASE(7) ROW_CASE(8) ROW_CASE(9) ROW_CASE(10) ROW_CASE(11) ROW_CASE(12)
+                ROW_CASE(13) ROW_CASE(14) ROW_CASE(15) ROW_CASE(16)
             }
         }
     }

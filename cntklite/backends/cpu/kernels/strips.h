@@ -8,11 +8,17 @@
 #include "vectors.h"
 
 enum {
-    STRIP_ROWS = 6, /* 6 x 2 sums, 2 vectors of B and 1 of A fill AVX2's 16 registers */
-    PANEL = 2 * LANES,
-    BLOCK_DEPTH = 320,
-    BLOCK_COLUMNS = 1024 / sizeof(real), /* keeps a block of B in the second-level cache */
+    STRIP_ROWS = 6, /* 6 x 2 sums, 2 vectors of B and 1 of A fill 16 registers, and 6 x 4 sums fill 32 */
+    TILE_VECTORS = VECTOR_REGISTERS / 8,
+    TILE_COLUMNS = TILE_VECTORS * LANES,
+    PANEL = VECTOR_BYTES == 64 ? LANES : TILE_COLUMNS, /* narrow enough to waste little, but no less than a cache line */
+    BLOCK_COLUMNS = 1024 / sizeof(real),
+    MAX_DEPTH = 1280,
+    MAX_DEPTH_OF_TERMS = 800, /* where zeros are skipped */
+    STRIP_COPY = 8,           /* elements that are copied for each step of a strip that is packed */
 };
+
+static inline int64_t packed_strip_size(int64_t depth) { return depth * STRIP_ROWS + STRIP_COPY; }
 
 typedef struct {
     const real *data;
@@ -25,9 +31,7 @@ static inline Matrix from_corner(Matrix matrix, int64_t row, int64_t column)
     return matrix;
 }
 
-/* The columns before `first_packed` are read in place, the others in panels. A strip meets at most BLOCK_DEPTH x
- * BLOCK_COLUMNS.
- */
+/* The columns before `first_packed` are read in place, the others in panels. */
 typedef struct {
     Matrix source;
     int64_t depth, columns, first_packed;
@@ -37,27 +41,30 @@ typedef struct {
 
 void pack_panels(const Block *b);
 
-/* Runs of memory, as wide as the block, that will be needed next. A strip asks for them bit by bit as it works, so that
- * waiting for memory and arithmetic overlap.
+/* Short runs of memory that will be needed next. A strip asks for them one by one as it works, so that waiting for
+ * memory and arithmetic overlap.
  */
-enum { MAX_RUNS_AHEAD = 4 * STRIP_ROWS };
+enum { RUN = 256 / sizeof(real), MAX_RUNS_AHEAD = 512 };
 typedef struct {
-    int64_t count;
+    int64_t count, fetched;
+    int64_t gap; /* the steps of a tile between two runs */
     const real *runs[MAX_RUNS_AHEAD];
 } Ahead;
 
-static inline void look_ahead(Ahead *ahead, const real *first, int64_t stride, int64_t count)
-{
-    for (int64_t run = 0; run < count && ahead->count < MAX_RUNS_AHEAD; run++)
-        ahead->runs[ahead->count++] = first + run * stride;
-}
+/* Adds a rectangle of memory, as far as there is room. */
+void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns);
+
+/* Paces the runs for a strip that meets this many elements of B. */
+void spread_out(Ahead *ahead, int64_t elements);
+
+/* Leaves the list empty. */
+void fetch_the_rest(Ahead *ahead);
 
 /* Rows of `sums` are BLOCK_COLUMNS apart, and have room for a whole last panel. */
-void multiply_strip(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums, bool accumulate);
+void multiply_strip(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate);
 
 /* For an A that is mostly zeros. It reads all of B in place, which needs adjacent columns, LANES at least. */
-void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, const Ahead *ahead, real *sums,
-                                   bool accumulate);
+void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate);
 
 /* For any number of rows and any depth, where both factors are contiguous in depth. It adds in an order of its own. */
 void multiply_by_dots(Matrix a, int64_t rows, const Block *b, real *sums);

@@ -11,18 +11,22 @@ enum {
     SPINS_PER_CHECK = 64,
 };
 
+enum { DONE, OPEN, CLAIMED };
+
+/* All that a worker needs to know is in one cache line, since each line that moves between cores takes long. */
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_int state;
+    Task task;
+    const void *_Atomic job, *_Atomic call;
+    int64_t begin, end;
+} Ticket;
+
 static struct {
     atomic_bool busy; /* a second caller works alone rather than wait */
     int64_t started;  /* workers; worker k serves share k, from 1 */
-    Task task;
-    const void *job;
-    int64_t items, shares;
-    Monitor monitor;
     _Alignas(CACHE_LINE) atomic_int sleepers;
-    _Alignas(CACHE_LINE) atomic_int unfinished;
-    struct {
-        _Alignas(CACHE_LINE) atomic_bool open;
-    } ticket[MAX_THREADS];
+    Monitor monitor;
+    Ticket ticket[MAX_THREADS];
 } team;
 
 static ThreadKey workspace_key;
@@ -43,7 +47,7 @@ static void forget_workers(void)
     team.busy = false;
     team.sleepers = 0;
     for (int share = 0; share < MAX_THREADS; share++)
-        team.ticket[share].open = false;
+        team.ticket[share].state = DONE;
     init_monitor(&team.monitor);
 }
 
@@ -64,27 +68,37 @@ Workspace *own_workspace(void)
     return workspace;
 }
 
-static void run_share(Task task, const void *job, int64_t items, int64_t shares, int64_t share, Workspace *workspace)
-{
-    task(job, items * share / shares, items * (share + 1) / shares, workspace);
-}
+static bool is_open(Ticket *ticket) { return atomic_load(&ticket->state) == OPEN; }
 
-/* The job's description cannot change between a claim and the end of that share, since the caller waits for it. */
-static void run_share_if_open(int64_t share, Workspace *workspace)
+/* The ticket cannot change between a claim and the end of that share, since the caller waits for it. */
+static void run_if_open(Ticket *ticket, Workspace *workspace)
 {
-    if (atomic_load(&team.ticket[share].open) && atomic_exchange(&team.ticket[share].open, false)) {
-        run_share(team.task, team.job, team.items, team.shares, share, workspace);
-        atomic_fetch_sub(&team.unfinished, 1);
+    int expected = OPEN;
+    if (atomic_compare_exchange_strong(&ticket->state, &expected, CLAIMED)) {
+        ticket->task(ticket->job, ticket->begin, ticket->end, workspace);
+        atomic_store_explicit(&ticket->state, DONE, memory_order_release);
     }
 }
 
-static void await_ticket(atomic_bool *open)
+/* The job's description was just written on another core. Its lines can all travel at once, and during the claim. */
+static void fetch_description(Ticket *ticket)
+{
+    enum { LINES = 4 };
+    const char *job = atomic_load_explicit(&ticket->job, memory_order_relaxed);
+    const char *call = atomic_load_explicit(&ticket->call, memory_order_relaxed);
+    for (int line = 0; line < LINES; line++) {
+        __builtin_prefetch(job + line * CACHE_LINE);
+        __builtin_prefetch(call + line * CACHE_LINE);
+    }
+}
+
+static void await_ticket(Ticket *ticket)
 {
     for (;;) {
         int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
         do {
             for (int spin = 0; spin < SPINS_PER_CHECK; spin++) {
-                if (atomic_load(open))
+                if (is_open(ticket))
                     return;
                 relax();
             }
@@ -93,7 +107,7 @@ static void await_ticket(atomic_bool *open)
         /* Any wake-up starts a new spin: the ticket is usually gone by then, but the next one will not be. */
         enter_monitor(&team.monitor);
         atomic_fetch_add(&team.sleepers, 1);
-        if (!atomic_load(open))
+        if (!is_open(ticket))
             sleep_in(&team.monitor);
         atomic_fetch_sub(&team.sleepers, 1);
         leave_monitor(&team.monitor);
@@ -102,12 +116,13 @@ static void await_ticket(atomic_bool *open)
 
 static ThreadResult serve(void *argument)
 {
-    int64_t share = (intptr_t)argument;
+    Ticket *ticket = argument;
     Workspace *workspace = own_workspace();
     flush_denormals();
     while (workspace) {
-        await_ticket(&team.ticket[share].open);
-        run_share_if_open(share, workspace);
+        await_ticket(ticket);
+        fetch_description(ticket);
+        run_if_open(ticket, workspace);
     }
     return 0;
 }
@@ -122,31 +137,74 @@ void team_run(const Call *call, Task task, const void *job, int64_t items, int64
     shares = smaller(shares, items);
     if (shares <= 1 || atomic_exchange(&team.busy, true)) {
         for (int64_t share = 0; share < shares; share++)
-            run_share(task, job, items, shares, share, call->workspace);
+            task(job, items * share / shares, items * (share + 1) / shares, call->workspace);
         return;
     }
     while (team.started < shares - 1)
-        start_thread(serve, (void *)(intptr_t)++team.started);
-    team.task = task;
-    team.job = job;
-    team.items = items;
-    team.shares = shares;
-    atomic_store(&team.unfinished, (int)shares - 1);
-    for (int64_t share = 1; share < shares; share++)
-        atomic_store(&team.ticket[share].open, true);
+        start_thread(serve, &team.ticket[++team.started]);
+    for (int64_t share = 1; share < shares; share++) {
+        Ticket *ticket = &team.ticket[share];
+        const int64_t begin = items * share / shares, end = items * (share + 1) / shares;
+        ticket->task = task;
+        ticket->begin = begin;
+        ticket->end = end;
+        atomic_store_explicit(&ticket->job, job, memory_order_relaxed);
+        atomic_store_explicit(&ticket->call, call, memory_order_relaxed);
+        atomic_store_explicit(&ticket->state, OPEN, memory_order_release);
+    }
+    /* Without a fence, a worker that is just falling asleep may be missed. The next job then wakes it. */
     if (atomic_load(&team.sleepers)) {
         enter_monitor(&team.monitor);
         wake_all_in(&team.monitor);
         leave_monitor(&team.monitor);
     }
 
-    run_share(task, job, items, shares, 0, call->workspace);
+    task(job, 0, items / shares, call->workspace);
     for (int64_t share = 1; share < shares; share++)
-        run_share_if_open(share, call->workspace);
-    for (int64_t spins = 1; atomic_load(&team.unfinished); spins++) {
-        relax();
-        if (spins % (16 * SPINS_PER_CHECK) == 0)
-            yield_core(); /* the worker may be waiting for this very core */
+        if (is_open(&team.ticket[share]))
+            run_if_open(&team.ticket[share], call->workspace);
+    for (int64_t share = 1; share < shares; share++) {
+        for (int64_t spins = 1; atomic_load(&team.ticket[share].state) != DONE; spins++) {
+            relax();
+            if (spins % (16 * SPINS_PER_CHECK) == 0)
+                yield_core(); /* the worker may be waiting for this very core */
+        }
     }
-    atomic_store(&team.busy, false);
+    atomic_store_explicit(&team.busy, false, memory_order_release);
+}
+
+void begin_backlog(Backlog *backlog, int64_t shares, int64_t fewest_to_take)
+{
+    backlog->shares = shares;
+    backlog->fewest_to_take = fewest_to_take;
+}
+
+static uint64_t range_of(uint64_t begin, uint64_t end) { return end << 32 | begin; }
+static int64_t begin_of(uint64_t range) { return (uint32_t)range; }
+static int64_t end_of(uint64_t range) { return range >> 32; }
+
+void assign_items(Backlog *backlog, int64_t share, int64_t begin, int64_t end)
+{
+    atomic_store_explicit(&backlog->left[share].range, range_of(begin, end), memory_order_relaxed);
+}
+
+int64_t next_item(Backlog *backlog, int64_t share)
+{
+    _Atomic uint64_t *own = &backlog->left[share].range;
+    for (uint64_t range = atomic_load(own); begin_of(range) < end_of(range);)
+        if (atomic_compare_exchange_weak(own, &range, range + 1))
+            return begin_of(range);
+    for (int64_t distance = 1; distance < backlog->shares; distance++) {
+        _Atomic uint64_t *other = &backlog->left[(share + distance) % backlog->shares].range;
+        for (uint64_t range = atomic_load(other);;) {
+            const int64_t taken = (end_of(range) - begin_of(range)) / 2, middle = end_of(range) - taken;
+            if (taken < backlog->fewest_to_take)
+                break;
+            if (atomic_compare_exchange_weak(other, &range, range_of(begin_of(range), middle))) {
+                assign_items(backlog, share, middle + 1, middle + taken);
+                return middle;
+            }
+        }
+    }
+    return NO_ITEM;
 }

@@ -2,6 +2,8 @@
 #ifndef CNTKLITE_TEAM_H
 #define CNTKLITE_TEAM_H
 
+#include <stdatomic.h>
+
 #include "kernels.h"
 
 enum { MAX_THREADS = 64 };
@@ -20,6 +22,20 @@ static inline void share_out(const Call *call, Task task, int64_t items, int64_t
 {
     team_run(call, task, call, items, worthwhile_threads(call, items * item_cost));
 }
+
+/* The items that each share has still to do. A thread that runs out takes some from another. */
+typedef struct {
+    int64_t shares, fewest_to_take;
+    struct {
+        _Alignas(CACHE_LINE) _Atomic uint64_t range; /* the first item in the low half, and the end in the high one */
+    } left[MAX_THREADS];
+} Backlog;
+
+enum { NO_ITEM = -1 };
+
+void begin_backlog(Backlog *backlog, int64_t shares, int64_t fewest_to_take);
+void assign_items(Backlog *backlog, int64_t share, int64_t begin, int64_t end);
+int64_t next_item(Backlog *backlog, int64_t share);
 
 /* The calling thread's workspace, or NULL if there is no memory for one. */
 Workspace *own_workspace(void);

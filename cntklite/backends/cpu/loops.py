@@ -1,0 +1,106 @@
+"""The CPU's rewrites of loops, after which a step of an LSTM is one instruction that copies nothing."""
+
+from collections import defaultdict
+
+from cntklite.matrix.instructions import (
+    MAX_MAP_OPERANDS,
+    MAX_MAP_STEPS,
+    Instruction,
+    Loop,
+    Map,
+    MatMul,
+    Op,
+    Step,
+)
+from cntklite.matrix.tensor import Buffer, Tensor
+
+MAX_GATES = 8
+_MIN_GATE_WIDTH = 16  # each gate is padded to whole vectors
+
+
+class GatedProduct(MatMul):
+    """A product whose epilogue reads it as equal slices, the `gates`."""
+
+    def __init__(self, original: MatMul, epilogue: Map, gates: list[Tensor]) -> None:
+        super().__init__(original.factors, original.transposed, original.product, epilogue.origin)
+        self.epilogue, self.gates = epilogue, gates
+        self.inputs += [load for load in epilogue.inputs if load not in gates]
+        self.outputs = epilogue.outputs
+
+
+class PointingShift(Instruction):
+    """A shift in a loop. If the frames that it would copy are one run, its readers are pointed at that run instead."""
+
+    def __init__(self, shift: Instruction) -> None:
+        super().__init__(shift.op, shift.inputs, shift.outputs, shift.settings, shift.origin)
+
+
+def with_lean_loops(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
+    if not any(isinstance(item, Loop) for item in instructions):
+        return instructions
+    readers: dict[Buffer, set[Instruction]] = defaultdict(set)
+    for item in instructions:
+        for tensor in item.inputs:
+            readers[tensor.buffer].add(item)
+    rewritten: list[Instruction] = []
+    for item in instructions:
+        if not isinstance(item, Loop):
+            rewritten.append(item)
+            continue
+        outputs = {output.buffer for output in item.outputs}
+        needed_later = {buffer for buffer in outputs if buffer in kept or readers[buffer] - {item}}
+        body = _with_gated_products(item.body, needed_later)
+        shifts = [member for member in body if _can_point(member, body)]
+        body = [PointingShift(member) if member in shifts else member for member in body]
+        rewritten.append(Loop(body, item.step_starts, forwards=item.forwards))
+        rewritten += [shift for shift in shifts if shift.outputs[0].buffer in needed_later]
+    return rewritten
+
+
+def _readers_in(body: list[Instruction], buffer: Buffer) -> list[Instruction]:
+    return [item for item in body if any(tensor.buffer is buffer for tensor in item.inputs)]
+
+
+def _can_point(item: Instruction, body: list[Instruction]) -> bool:
+    """Whether it is a shift whose readers look at the frames of the present step alone."""
+    if item.op is not Op.SHIFT:
+        return False
+    return all(isinstance(reader, Map | MatMul) for reader in _readers_in(body, item.outputs[0].buffer))
+
+
+def _with_gated_products(body: list[Instruction], needed_later: set[Buffer]) -> list[Instruction]:
+    """Merges each product into the one map that reads its result in slices. The pair takes the map's place."""
+    body = list(body)
+    for item in [item for item in body if isinstance(item, MatMul) and len(item.outputs) == 1]:
+        result = item.outputs[0].buffer
+        readers = _readers_in(body, result)
+        if len(readers) == 1 and isinstance(readers[0], Map) and result not in needed_later:
+            merged = _gated(item, readers[0])
+            if merged:
+                body[body.index(readers[0])] = merged
+                body.remove(item)
+    return body
+
+
+def _gated(item: MatMul, cell: Map) -> GatedProduct | None:
+    epilogue, product, _ = item.as_epilogue()
+    result, rows = item.outputs[0], item.product.shape[0]
+    if len(cell.shape) != 1 or epilogue.shape != (rows,) or not result.is_whole:
+        return None
+    width = cell.shape[0]
+    if rows % width or rows // width > MAX_GATES or width < _MIN_GATE_WIDTH:
+        return None
+    starts = range(0, rows, width)
+    gates = {result.slice(0, start, start + width): _sliced(epilogue, start, width) for start in starts}
+    if {load for load in cell.inputs if load.buffer is result.buffer} != gates.keys():
+        return None
+    merged = Map(cell.with_loads_replaced(lambda load: gates.get(load, load)), cell.origin)
+    if len(merged.steps) > MAX_MAP_STEPS or len(merged.inputs + merged.outputs) > MAX_MAP_OPERANDS:
+        return None
+    return GatedProduct(item, merged, [product.slice(0, start, start + width) for start in starts])
+
+
+def _sliced(epilogue: Map, start: int, width: int) -> Step:
+    """What a map with one result computes for a slice of it."""
+    (step,) = epilogue.with_loads_replaced(lambda load: load.slice(0, start, start + width)).values()
+    return step

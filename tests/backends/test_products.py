@@ -1,0 +1,102 @@
+"""The CPU's ways to cut, pack and merge matrix products all give the reference's values, and the same bits."""
+
+import numpy as np
+import pytest
+
+from cntklite import Network, nodes
+from cntklite.backends import Backend
+from cntklite.backends.cpu.loops import GatedProduct, PointingShift
+from cntklite.matrix import ops
+from cntklite.matrix.instructions import Loop
+from cntklite.matrix.program import Program
+from tests.support import C_BUILDS, PLAIN, assert_close, build, poison_arenas
+
+CELL = """
+    x = Input {5} ; n = WIDTH ; previous (state) = DELAY (n, state, timeStep = STEP, defaultHiddenActivation = START)
+    gates = ParameterTensor {4 * n : 5} * x + ParameterTensor {4 * n : n, initValueScale = 3} * previous (h)
+    gate (k) = Slice (k * n, (k + 1) * n, gates)
+    c = Sigmoid (gate (0)) .* Tanh (gate (2)) + Sigmoid (gate (1) + ParameterTensor {n} .* previous (c)) .* previous (c)
+    h = Sigmoid (gate (3)) .* Tanh (c)
+    loss = SumElements (h .* h) ; outputNodes = (h)
+"""
+
+
+def cell(width, delay="PastValue", step=1, start=0):
+    text = CELL.replace("WIDTH", str(width)).replace("DELAY", delay)
+    return build(text.replace("STEP", str(step)).replace("START", str(start)))
+
+
+def repeated(network, call):
+    """The result of a call, which must be the same before, while and after its weights are packed for good."""
+    first = call(network)
+    for _ in range(2):
+        poison_arenas(network)
+        assert_close(call(network), first, 0)
+    return first
+
+
+def assert_all_builds_agree(network, call):
+    expected = call(network.CopyTo(device=PLAIN))
+    results = [repeated(network.CopyTo(device=backend), call) for backend in C_BUILDS]
+    for result in results:
+        assert_close(result, expected, 1e-4)
+    for threads in (1, 2, 7):
+        assert_close(call(network.CopyTo(device=Backend(C_BUILDS[0].instruction_set, threads))), results[0], 0)
+
+
+@pytest.mark.parametrize(
+    ("width", "lengths", "options"),
+    [
+        (16, [3], {}),
+        (90, [2] * 15, {"start": 0.1}),  # too short to pack for
+        (90, [4, 1, 6, 6, 2] * 6, {}),
+        (70, [5, 3, 1], {"delay": "FutureValue", "start": 0.1}),
+        (33, [7, 4, 7], {"step": 2}),
+    ],
+)
+def test_cells_with_gates(width, lengths, options):
+    network, rng = cell(width, **options), np.random.default_rng(0)
+    data = {"x": [rng.normal(size=(length, 5)).astype(np.float32) for length in lengths]}
+    assert_all_builds_agree(network, lambda copy: copy.evaluate(data))
+    assert_all_builds_agree(network, lambda copy: copy.gradients("loss", data))
+
+
+def test_a_step_of_an_lstm_is_one_product_and_no_copy():
+    network = cell(20).CopyTo(device="cpu")
+    instructions = network.query([network["h"]]).plan.executable.instructions
+    (loop,) = (item for item in instructions if isinstance(item, Loop))
+    assert sorted(type(item).__name__ for item in loop.body) == [GatedProduct.__name__, *[PointingShift.__name__] * 2]
+
+
+@pytest.mark.parametrize(
+    ("samples", "inputs", "outputs", "density"),
+    [(1, 700, 530, 1), (1, 900, 200, 0.1), (13, 1400, 70, 1), (150, 400, 330, 1), (40, 5, 300, 1)],
+)
+def test_weights_that_are_packed_for_good(samples, inputs, outputs, density):
+    rng = np.random.default_rng(0)
+    weights = nodes.Parameter(value=rng.normal(size=(inputs, outputs)))
+    network = Network(nodes.Times(weights, nodes.Input(inputs), name="z"))
+    data = rng.normal(size=(samples, inputs)) * (rng.random((samples, inputs)) < density)
+    assert_all_builds_agree(network, lambda copy: copy.evaluate(data))
+
+
+@pytest.mark.parametrize(("samples", "density"), [(3, 1), (40, 0.15), (200, 1)])
+def test_a_layer_that_updates_its_weights(samples, density):
+    """Its forward product may be cut in depth."""
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=1700 * 130)
+    data = rng.normal(size=(samples, 1700)) * (rng.random((samples, 1700)) < density)
+
+    def step(backend):
+        program, values = Program(data.dtype), start.copy()
+        weights, x = program.state(values, (130, 1700)), program.fed((1700, 1), "*")
+        z = program.keep(ops.apply("relu", ops.matmul(weights, x)))
+        program.assign(weights, weights - ops.matmul(z, x, transpose_right=True) * 0.01)
+        executable = backend.compile(program)
+        executable.run({"*": samples}, {x.buffer: data})
+        return {"z": executable.read(z), "weights": values}
+
+    expected = step(PLAIN)
+    for backend in C_BUILDS:
+        assert_close(step(backend), expected, 1e-12)
+    assert_close(step(Backend(C_BUILDS[0].instruction_set, 1)), step(Backend(C_BUILDS[0].instruction_set, 5)), 0)
