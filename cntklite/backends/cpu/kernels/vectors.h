@@ -28,5 +28,6 @@ ALWAYS_INLINE vector load_some(const real *from, int64_t count)
 /* Loops over sums must unroll for those to stay in registers. Loops over depth must not, or GCC runs out of them. */
 #define UNROLLED _Pragma("GCC unroll 16")
 #define NOT_UNROLLED _Pragma("GCC unroll 1")
+#define EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
 
 #endif
