@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from ctypes import addressof, c_int64
 
+from cntklite.backends.cpu.convolution import Machine
 from cntklite.backends.cpu.library import kernel_library
 from cntklite.backends.cpu.loops import with_lean_loops
+from cntklite.backends.cpu.pooled import with_pooling_merged
 from cntklite.backends.cpu.reuse import Reuse, Switches
 from cntklite.backends.cpu.structures import RUN
 from cntklite.backends.cpu.tape import Tape
@@ -18,8 +20,9 @@ from cntklite.matrix.tensor import Buffer, Tensor
 
 class CpuExecutable(HostExecutable):
     def __init__(self, program: Program, instruction_set: str, threads: int, *, fuse: bool, share: bool) -> None:
-        super().__init__(program, fuse=fuse, share=share)
         library = kernel_library(instruction_set, precision_name(program.dtype))
+        self._machine = Machine.of(library)
+        super().__init__(program, fuse=fuse, share=share)
         self._run_tape = library.run_tape
         self._bound: object = None  # marks the repeater that ran last
         self._slots = {buffer: slot for slot, buffer in enumerate(self.buffers)}
@@ -37,7 +40,7 @@ class CpuExecutable(HostExecutable):
         self._moved_out: dict[Buffer, int] = {}  # the addresses of the temporaries that are not in the arena
 
     def _rewritten(self, instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
-        return with_lean_loops(instructions, kept)
+        return with_pooling_merged(with_lean_loops(instructions, kept), kept, self._machine)
 
     def _run_of(self, instructions: list[Instruction]) -> int:
         return self._tape.structure(
