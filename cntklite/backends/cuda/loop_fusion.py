@@ -16,7 +16,7 @@ from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Tensor
 
 MOST_PRODUCTS = 8  # of a phase: each needs a warp at least
-_MOST_OPERANDS = 48  # so that a phase and its lookahead fit in the 4 KiB of a kernel's arguments
+_MOST_OPERANDS = 48  # whose values wait in registers
 _MOST_STEPS = 200
 
 
@@ -220,5 +220,6 @@ class _LoopFusion:
         assert shift.axis is not None
         successors = self._program.table(shift.axis, "neighbours", -shift.settings["offset"])
         body[place] = Phase(host.work, unstored, wanted, ahead=Lookahead(first.work, successors))
-        opening = Phase(first.work, unstored, wanted, predecessors=Shift(*shift.inputs).neighbours)
+        at_boundary = Map(first.work.with_loads_replaced(unstored.at_boundary), first.origin)
+        opening = Phase(at_boundary, unstored, wanted, predecessors=Shift(*shift.inputs).neighbours)
         return OpenedLoop(opening, body[1:], loop.step_starts, forwards=loop.forwards)

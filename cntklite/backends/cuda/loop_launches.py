@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cntklite.backends.cuda.compiler import THREADS, kernel_file
+from cntklite.backends.cuda.compiler import kernel_file
 from cntklite.backends.cuda.graphs import CHUNKS
 from cntklite.backends.cuda.inputs import RANGE_BYTES
 from cntklite.backends.cuda.launcher import Call, Launch
@@ -52,7 +52,7 @@ class LoopLauncher(Launcher):
     def _phase(self, phase: Phase) -> None:
         if phase.products:
             tile = tile_for(phase.size, self._frames, self._device.multiprocessors)
-            code, blocks = PhaseCode(phase, tile), self._blocks(tile.needed_for(phase.size, self._frames), THREADS)
+            code, blocks = PhaseCode(phase, tile), tile.needed_for(phase.size, self._frames)
         else:
             code, blocks = PhaseCode(phase, None), self._blocks(phase.size * self._frames)
         self._launch(code.source, KERNEL_NAME, blocks, *code.arguments)

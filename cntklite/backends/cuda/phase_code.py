@@ -1,4 +1,4 @@
-"""Writes the kernel for a phase of a time step. Sizes and strides are arguments, so layers of any size share it."""
+"""Writes the kernel for a phase of a time step. Sizes and strides are compiled in, and only addresses are arguments."""
 
 import math
 from dataclasses import replace
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from cntklite.backends.cuda.codegen import formula_lines
 from cntklite.backends.cuda.phases import Phase
+from cntklite.core.types import INDEX
 from cntklite.matrix.instructions import Map, Step
-from cntklite.matrix.tensor import Tensor
+from cntklite.matrix.tensor import Buffer, Tensor
 
 Names = dict[Step | Tensor, str]  # of values in the code
 
@@ -41,12 +42,11 @@ class PhaseCode:
 
     def __init__(self, phase: Phase, tile: Tile | None) -> None:
         self._phase, self._unstored = phase, phase.unstored
-        self._parameters: list[str] = []
-        self.arguments: list[Tensor | int] = []
+        self._pointers: dict[Buffer, str] = {}
+        self.arguments: list[Tensor] = []
         self._lines: list[str] = []
-        units = self._argument("Index ", phase.size)
         if phase.predecessors is not None:
-            self._lines.append(f"is_real = is_real && {self._table(phase.predecessors)}[frame] == NO_FRAME;")
+            self._lines.append(f"is_real = is_real && {self._pointer(phase.predecessors)}[frame] == NO_FRAME;")
         # All loads come first, so that they are on their way while the products are made.
         names, names_ahead = self._loads(), self._loads_ahead()
         names |= self._products()
@@ -55,42 +55,39 @@ class PhaseCode:
             stores = phase.work.stores
             names_ahead |= {view: names[stores[source]] for view, source in phase.carried.items() if source in stores}
             self._store("next != NO_FRAME", phase.ahead.work, "next", names_ahead)
-        parameters, body = ",\n    ".join(self._parameters), "\n        ".join(self._lines)
+        parameters = ", ".join(map(self._parameter, self._pointers))
+        body = "\n        ".join(self._lines)
         self.source = f"""{self._definitions(tile) if tile else ""}#include "recurrent.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(real) == 4 ? 2 : 1) {KERNEL_NAME}(const Range *frames,
     {parameters})
 {{
-    for_each_element(*frames, {units}, [&](Index unit, Index frame, bool is_real{", Tile tile" if tile else ""}) {{
+    for_each_element(*frames, {phase.size}, [&](int unit, int frame, bool is_real{", Tile tile" if tile else ""}) {{
         {body}
     }});
 }}
 """
 
-    def _argument(self, kind: str, value: Tensor | int) -> str:
-        name = f"x{len(self.arguments)}"
-        self._parameters.append(kind + name)
-        self.arguments.append(value)
-        return name
+    def _pointer(self, tensor: Tensor) -> str:
+        """Returns the name of the parameter that points to the start of a tensor's buffer."""
+        if tensor.buffer not in self._pointers:
+            self._pointers[tensor.buffer] = f"x{len(self._pointers)}"
+            self.arguments.append(replace(tensor, offset=0))
+        return self._pointers[tensor.buffer]
 
-    def _element(self, view: Tensor, frame: str) -> str:
-        data = self._argument("real *", view)
-        stride, frame_stride = (self._argument("Index ", each) for each in (view.strides[0], view.frame_stride))
-        return f"{data}[unit * {stride} + {frame} * {frame_stride}]"
+    def _parameter(self, buffer: Buffer) -> str:
+        return f"{'const Index' if buffer.dtype == INDEX else 'real'} *{self._pointers[buffer]}"
 
     def _vectors(self, view: Tensor) -> str:
-        """Returns recurrent.cuh's Vectors for a view, which may be of a shift."""
+        """Returns recurrent.cuh's Vectors for the buffer of a view, which may be that of a shift."""
         if shift := self._unstored.shifts.get(view.buffer):
-            boundary = replace(shift.boundary, offset=view.offset)
-            values = self._unstored.before_shift(view), view.frame_stride, shift.neighbours, boundary
-            fields: list[Tensor | int] = [*values, boundary.frame_stride]
-        else:
-            fields = [view, view.frame_stride, 0, 0, 0]
-        kinds = "const real *", "Index ", "const Index *", "const real *", "Index "
-        return f"Vectors{{{', '.join(map(self._argument, kinds, fields))}}}"
+            source, neighbours, boundary = map(self._pointer, shift)
+            fields = f"{source}, {view.frame_stride}, true, {neighbours}, {boundary}, {shift.boundary.frame_stride}"
+            return f"Vectors{{{fields}}}"
+        return f"Vectors{{{self._pointer(view)}, {view.frame_stride}}}"
 
-    def _table(self, table: Tensor) -> str:
-        return self._argument("const Index *", table)
+    def _element(self, view: Tensor, frame: str) -> str:
+        return f"{self._vectors(view)}.of({frame})[{view.offset} + unit * {view.strides[0]}LL]"
 
     def _load(self, condition: str, element: str) -> str:
         name = f"load{len(self._lines)}"
@@ -98,21 +95,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(real) == 4 ? 2 : 1)
         return name
 
     def _loads(self) -> Names:
-        names: Names = {}
-        for view in self._phase.work.inputs:
-            if view.buffer in self._unstored.shifts:
-                vectors, stride = self._vectors(view), self._argument("Index ", view.strides[0])
-                names[view] = self._load("is_real", f"{vectors}.of(frame)[unit * {stride}]")
-            elif view.buffer not in self._unstored.products:
-                names[view] = self._load("is_real", self._element(view, "frame"))
-        return names
+        views = (view for view in self._phase.work.inputs if view.buffer not in self._unstored.products)
+        return {view: self._load("is_real", self._element(view, "frame")) for view in views}
 
     def _loads_ahead(self) -> Names:
         """Loads the lookahead's inputs, but for those that this phase makes."""
         phase = self._phase
         if not phase.ahead:
             return {}
-        self._lines.append(f"Index next = is_real ? {self._table(phase.ahead.successors)}[frame] : NO_FRAME;")
+        self._lines.append(f"int next = is_real ? {self._pointer(phase.ahead.successors)}[frame] : NO_FRAME;")
         names: Names = {}
         for view in phase.ahead.work.inputs:
             if view not in phase.carried:
@@ -124,12 +115,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(real) == 4 ? 2 : 1)
     def _products(self) -> Names:
         if not self._phase.products:
             return {}
-        self._lines.append("Product product = {};")
         for number, view in enumerate(self._phase.products):
             weights, vector = self._unstored.products[view.buffer]
-            rows = self._argument("const real *", replace(weights, offset=view.offset * vector.size))
-            fields = f"{rows}, {self._argument('Index ', vector.size)}, {self._vectors(vector)}"
-            self._lines += [f"if (own_product() == {number})", f"    product = {{{fields}}};"]
+            fields = f"{self._pointer(weights)} + {view.offset * vector.size}, {vector.size}, {self._vectors(vector)}"
+            start = f"if (own_product() == {number})" if number else "Product"
+            self._lines.append(f"{start} product = {{{fields}}};")
         self._lines += ["real products[PRODUCTS] = {};", "multiply(tile, product, products);"]
         return {view: f"products[{number}]" for number, view in enumerate(self._phase.products)}
 

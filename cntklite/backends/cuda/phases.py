@@ -37,6 +37,12 @@ class Unstored:
         """Returns the view of a shift's source that corresponds to a view of its result."""
         return replace(view, buffer=self.shifts[view.buffer].source.buffer)
 
+    def at_boundary(self, view: Tensor) -> Tensor:
+        """Returns what a view holds in a frame without a neighbour."""
+        if shift := self.shifts.get(view.buffer):
+            return replace(view, buffer=shift.boundary.buffer, frame_stride=shift.boundary.frame_stride)
+        return view
+
     def behind(self, view: Tensor) -> Iterator[Tensor]:
         """Yields the tensors in memory that are read for a view."""
         if view.buffer in self.products:
@@ -73,6 +79,8 @@ class Phase(Instruction):
         self.size, self.products = work.outputs[0].size, unstored.products_in(work)
         inputs = [tensor for view in work.inputs for tensor in unstored.behind(view)]
         outputs = list(work.outputs)
+        if predecessors is not None:
+            inputs.append(predecessors)
         if ahead:
             loads = (self.carried.get(view, view) for view in ahead.work.inputs)
             inputs += [ahead.successors, *(view for view in loads if view not in work.stores)]

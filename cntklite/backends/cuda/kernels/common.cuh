@@ -3,7 +3,7 @@
  * - Every argument is a 64-bit word or a struct of them. The first points to the frames to work on. Those are read from
  *   device memory, so that one captured launch serves minibatches of several sizes and any time step of a loop.
  * - Operands point to frame 0, also in a loop. What has no dynamic axis is frame 0 of 1.
- * - Kernels stride over their work, so they are right for any number of blocks.
+ * - Kernels stride over their work, so they are right for any number of blocks, unless their header says otherwise.
  * - Nothing is added atomically, so results are repeatable.
  */
 #pragma once

@@ -4,25 +4,27 @@
  * PRODUCTS, the UNITS and FRAMES of a block's tile, and PACK, which divides the number of terms in every product.
  *
  * A step has few frames, so the tiles are small and a whole team of threads shares the terms of a few sums. Both
- * factors are contiguous along the terms, and are read straight from the cache.
+ * factors are contiguous along the terms, and are read straight from the cache. A thread then has so little to multiply
+ * that finding its operands counts: positions are ints, and the grid must have a block for every tile.
  */
 #pragma once
 #include "map.cuh"
 #include "pack.cuh"
 #include "team.cuh"
 
-/* Where a frame's vector is. With a table of neighbours it is that of another frame, or else the boundary's. */
+/* Where a frame's vector is. If they are shifted, it is that of the frame's neighbour, or else the boundary's. */
 struct Vectors {
-    const real *data;
+    real *data;
     Index frame_stride;
+    bool are_shifted;
     const Index *neighbours;
-    const real *boundary;
+    real *boundary;
     Index boundary_stride;
 
-    __device__ const real *of(Index frame) const
+    __device__ real *of(int frame) const
     {
-        Index source = neighbours ? neighbours[frame] : frame;
-        return source == NO_FRAME ? boundary + frame * boundary_stride : data + source * frame_stride;
+        int source = are_shifted ? neighbours[frame] : frame;
+        return are_shifted && source == NO_FRAME ? boundary + frame * boundary_stride : data + source * frame_stride;
     }
 };
 
@@ -30,7 +32,7 @@ struct Vectors {
 
 /* Calls work(unit, frame, true) for each element. */
 template <class Work>
-__device__ void for_each_element(Range frames, Index units, Work work)
+__device__ void for_each_element(Range frames, int units, Work work)
 {
     FOR_EACH(element, frames.begin * units, frames.end * units)
         work(element % units, element / units, true);
@@ -40,7 +42,7 @@ __device__ void for_each_element(Range frames, Index units, Work work)
 
 struct Product {
     const real *weights; /* a row for each unit */
-    Index terms;
+    int terms;
     Vectors vectors;
 };
 
@@ -56,22 +58,22 @@ enum {
     LANES_OF_A_SUM = LANES > SUMS ? LANES / SUMS : 1,
 };
 
-/* From its first unit and frame, to the last of the whole step. */
 struct Tile {
-    Range units, frames;
+    int unit, frame;           /* its first */
+    int last_unit, last_frame; /* of the whole step */
 };
 
-/* Calls work(unit, frame, is_real, tile) in every thread for each of the block's tiles, so it may have barriers. */
+/* Calls work(unit, frame, is_real, tile) in every thread of a block that has a tile, so it may have barriers. */
 template <class Work>
-__device__ void for_each_element(Range frames, Index units, Work work)
+__device__ void for_each_element(Range frames, int units, Work work)
 {
     static_assert(UNITS * FRAMES <= THREADS, "a thread finishes one element at most");
-    Index down = divide_up(units, UNITS), across = divide_up(frames.count(), FRAMES);
-    for (Index number = blockIdx.x; number < down * across; number += gridDim.x) {
-        Tile tile = {{number % down * UNITS, units}, {frames.begin + number / down * FRAMES, frames.end}};
-        Index unit = tile.units.begin + threadIdx.x % UNITS, frame = tile.frames.begin + threadIdx.x / UNITS;
-        work(unit, frame, threadIdx.x < UNITS * FRAMES && unit < units && frame < frames.end, tile);
-    }
+    unsigned down = (units + UNITS - 1) / UNITS;
+    int top = blockIdx.x % down * UNITS, first = frames.begin + blockIdx.x / down * FRAMES, end = frames.end;
+    if (first >= end)
+        return;
+    int unit = top + threadIdx.x % UNITS, frame = first + threadIdx.x / UNITS;
+    work(unit, frame, threadIdx.x < UNITS * FRAMES && unit < units && frame < end, Tile{top, first, units - 1, end - 1});
 }
 
 /* Which product this thread works on. There may be none of that number. */
@@ -103,19 +105,18 @@ __device__ int fold(real (&sums)[SUMS])
 __device__ inline void add_terms(Tile tile, Product product, real (&sums)[SUMS])
 {
     int team = threadIdx.x / TEAM % TEAMS_OF_A_PRODUCT;
-    Index top = tile.units.begin + team % TEAMS_DOWN * SUMS_DOWN;
-    Index first = tile.frames.begin + team / TEAMS_DOWN * SUMS_ACROSS;
-    if (top >= tile.units.end || first >= tile.frames.end)
+    int top = tile.unit + team % TEAMS_DOWN * SUMS_DOWN, first = tile.frame + team / TEAMS_DOWN * SUMS_ACROSS;
+    if (top > tile.last_unit || first > tile.last_frame)
         return;
     const real *rows[SUMS_DOWN], *vectors[SUMS_ACROSS];
 #pragma unroll
     for (int i = 0; i < SUMS_DOWN; i++)
-        rows[i] = product.weights + smaller(top + i, tile.units.end - 1) * product.terms;
+        rows[i] = product.weights + (Index)(top + i < tile.last_unit ? top + i : tile.last_unit) * product.terms;
 #pragma unroll
     for (int j = 0; j < SUMS_ACROSS; j++)
-        vectors[j] = product.vectors.of(smaller(first + j, tile.frames.end - 1));
+        vectors[j] = product.vectors.of(first + j < tile.last_frame ? first + j : tile.last_frame);
 #pragma unroll 1
-    for (Index term = threadIdx.x % TEAM * PACK; term < product.terms; term += TEAM * PACK) {
+    for (int term = threadIdx.x % TEAM * PACK; term < product.terms; term += TEAM * PACK) {
         Pack<PACK> weights[SUMS_DOWN];
 #pragma unroll
         for (int i = 0; i < SUMS_DOWN; i++)
@@ -140,7 +141,6 @@ __device__ inline void multiply(Tile tile, Product product, real (&results)[PROD
     if (own_product() < PRODUCTS)
         add_terms(tile, product, sums);
     int first = fold<SUMS, LANES / 2>(sums);
-    __syncthreads(); /* the last tile's results have been read */
     if (threadIdx.x % LANES_OF_A_SUM == 0)
 #pragma unroll
         for (int k = 0; k < SUMS_OF_A_LANE; k++)
