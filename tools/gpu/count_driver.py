@@ -31,7 +31,8 @@ class Work(NamedTuple):
 
 
 def build() -> Path:
-    library = BUILDS / f"{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}.so"
+    digest = hashlib.sha256(SOURCE.read_bytes() + Path(toolkit.__file__).read_bytes())
+    library = BUILDS / f"{digest.hexdigest()[:12]}.so"
     if not library.exists():
         BUILDS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=BUILDS) as folder:
