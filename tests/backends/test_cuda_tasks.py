@@ -63,6 +63,7 @@ def softmax_with_loss(z, bias, sums):
     ops.tally(z.program, sums, 0, -ops.total(labels * log_shares))
     gradient = ops.apply("exp", log_shares) * ops.reduce("sum", labels, (1,)) - labels
     z.program.assign(bias, bias - 0.01 * ops.reduce("sum", gradient, bias.shape, over_frames=True))
+    ops.tally(z.program, sums, 1, ops.apply("not_equal", ops.argmax(z + bias), ops.argmax(labels)))
     return [gradient]
 
 
@@ -77,16 +78,16 @@ def statistics(x, scale, sums):
     return [scale / ops.apply("sqrt", squares + 1), weights, products * scale, *over_frames]
 
 
-def test_a_softmax_with_its_loss_and_gradient_is_one_task():
+def test_a_softmax_with_its_loss_gradient_and_errors_is_one_task():
     program = Program(np.dtype(np.float32))
-    (gradient,) = softmax_with_loss(program.fed((10,), "*"), program.state(np.ones(10, np.float32)), np.zeros(1))
+    (gradient,) = softmax_with_loss(program.fed((10,), "*"), program.state(np.ones(10, np.float32)), np.zeros(2))
     program.keep(gradient)
     softmax, first_stages, second_stages = after_passes(program)
     (rows,) = softmax.members
     assert isinstance(rows, Rows)
-    assert {leaf.op for leaf in leaves(rows)} == {Op.MAP, Op.LOG_SOFTMAX, Op.REDUCE}
-    assert len(first_stages.members) == 2
-    assert [type(task) for task in second_stages.members] == [Chain, Chain]
+    assert {leaf.op for leaf in leaves(rows)} == {Op.MAP, Op.LOG_SOFTMAX, Op.REDUCE, Op.ARGMAX}
+    assert len(first_stages.members) == 3
+    assert [type(task) for task in second_stages.members] == [Chain] * 3
 
 
 def test_a_large_gradient_is_used_up_before_the_next_is_made():

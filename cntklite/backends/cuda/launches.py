@@ -72,7 +72,7 @@ class Launcher(TaskLauncher, ImageLauncher, OpLauncher):
 LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     **dict.fromkeys(TASK_OPS, Launcher.in_stages),
     Op.MATMUL: Launcher.matmul,
-    **dict.fromkeys([Op.ARGMAX, Op.RANK, Op.TOP_K], Launcher.runs),
+    **dict.fromkeys([Op.RANK, Op.TOP_K], Launcher.runs),
     Op.SHIFT: Launcher.move_frames,
     Op.GATHER: Launcher.move_frames,
     Op.PUT: Launcher.move_frames,

@@ -49,6 +49,15 @@ class TaskWriter:
     def write(self, *lines: str) -> None:
         self._lines += ["    " * self._depth + line for line in lines]
 
+    def call(self, function: str, *arguments: str) -> None:
+        self.write(f"{function}({', '.join(arguments)});")
+
+    @contextmanager
+    def call_with_lambda(self, function: str, *arguments: str, parameters: str) -> Iterator[None]:
+        """Writes a call whose last argument is a lambda. What is written meanwhile is its body."""
+        with self.braces(f"{function}({', '.join(arguments)}, [&]({parameters})", ");"):
+            yield
+
     @contextmanager
     def braces(self, opening: str, closing: str = "") -> Iterator[None]:
         self.write(f"{opening} {{")
@@ -139,12 +148,12 @@ class TaskWriter:
             self.write(f"*(Packet *)&{elements[output]} = stores[{number}];")
 
     def map_of_frame(self, item: Map) -> None:
-        """Writes a map that `team` works out for `frame`, if that `exists`."""
+        """Writes a map that `team` works out for the frame with the number `run`, if that `exists`."""
         views = item.inputs + item.outputs
         size = self.size(item.outputs[0].size)
         with self.braces(f"for (Position element = team.lane; exists && element < {size}; element += team.size)"):
             space = collapse(views, has_frames=False, least_rank=1)
-            self.map_element(item, self.elements(views, space, "element", "(Position)frame"))
+            self.map_element(item, self.elements(views, space, "element", "(Position)run"))
 
 
 def element_type(tensor: Tensor) -> str:

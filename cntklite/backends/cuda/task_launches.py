@@ -1,5 +1,7 @@
 """The launches of maps and reductions, alone or side by side."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import accumulate
 
 from cntklite.backends.cuda.compiler import THREADS
@@ -14,7 +16,18 @@ from cntklite.backends.cuda.task_code import (
     packet_lanes,
     tasks_source,
 )
-from cntklite.backends.cuda.tasks import PAIRED_SUMS, WARP, Batch, Chain, Combine, Parts, Rows, largest_team, leaves
+from cntklite.backends.cuda.tasks import (
+    OPS_ON_RUNS,
+    PAIRED_SUMS,
+    WARP,
+    Batch,
+    Chain,
+    Combine,
+    Parts,
+    Rows,
+    largest_team,
+    leaves,
+)
 from cntklite.backends.shared.geometry import SETTINGS, Space, collapse
 from cntklite.matrix.instructions import Instruction, Map, Op, Step
 from cntklite.matrix.tensor import Buffer, Tensor
@@ -41,24 +54,26 @@ def _padded(space: Space) -> Space:
 class TaskLauncher(BaseLauncher):
     def tasks(self, item: Instruction) -> None:
         """Launches a Batch or a lone task, in as few kernels as can take their words."""
-        kinds: dict[str, list[Task]] = {}
-        for member in item.members if isinstance(item, Batch) else [item]:
+        members = item.members if isinstance(item, Batch) else [item]
+        name, kinds = f"{min(member.op for member in members)}_tasks", dict[str, list[Task]]()
+        for member in members:
             task = self._task(member)
             is_full = argument_words(kinds) + 2 + len(task.words) > MAX_ARGUMENT_WORDS
             if kinds and (is_full or (task.code not in kinds and len(kinds) == _MOST_KINDS)):
-                self._launch_kinds(item.op, kinds)
+                self._launch_kinds(name, kinds)
                 kinds = {}
             kinds.setdefault(task.code, []).append(task)
-        self._launch_kinds(item.op, kinds)
+        self._launch_kinds(name, kinds)
 
-    def _launch_kinds(self, op: Op, kinds: dict[str, list[Task]]) -> None:
+    def _launch_kinds(self, name: str, kinds: dict[str, list[Task]]) -> None:
+        kinds = {code: kinds[code] for code in sorted(kinds)}  # so that the same tasks in any order share a kernel
         words: list[Tensor | int] = []
         blocks = 0
         for tasks in kinds.values():
             first_blocks = list(accumulate((task.blocks for task in tasks), initial=blocks))
             words += [*first_blocks, *(word for task in tasks for word in task.words)]
             blocks = first_blocks[-1]
-        self._launch(tasks_source(f"{op}_tasks", kinds), f"{op}_tasks", blocks, *words)
+        self._launch(tasks_source(name, kinds), name, blocks, *words)
 
     def _task(self, item: Instruction) -> Task:
         if isinstance(item, Map):
@@ -69,17 +84,18 @@ class TaskLauncher(BaseLauncher):
             return self._first_stage(item)
         if isinstance(item, Chain | Combine):
             return self._chain(item)
-        return {Op.REDUCE: self._reduce, Op.LOG_SOFTMAX: self._log_softmax, Op.TALLY: self._tally}[item.op](item)
+        if item.op in OPS_ON_RUNS:
+            return self._runs(item)
+        return self._tally(item) if item.op is Op.TALLY else self._reduce(item)
 
     def _frames_of(self, item: Instruction) -> int:
         return self._frames if item.axis else 1
 
     def _writer(self, item: Instruction, *, has_constant_sizes: bool = False) -> TaskWriter:
         """Indices have 32 bits where no element lies further out. A time step's frames may lie anywhere."""
-        widths = (max(view.size, view.buffer.width) for view in item.inputs + item.outputs if view.axis)
-        counts = [self._frames * width for width in widths]
-        counts += [max(view.size, view.buffer.width) for view in item.inputs + item.outputs]
-        is_narrow = self._loop_body is None and max(counts) < NARROW_INDICES
+        views = item.inputs + item.outputs
+        reach = max(max(view.size, view.buffer.width) * (self._frames if view.axis else 1) for view in views)
+        is_narrow = self._loop_body is None and reach < NARROW_INDICES
         return TaskWriter(item, has_constant_sizes=has_constant_sizes, has_narrow_indices=is_narrow)
 
     def _map(self, item: Map) -> Task:
@@ -94,29 +110,21 @@ class TaskLauncher(BaseLauncher):
 
     def _rows(self, item: Rows) -> Task:
         code, team = self._writer(item), _row_team(max(view.size for view in item.inputs + item.outputs))
-        code.write(f"Team team = Team::adjacent({code.word(team)});")
-        with code.braces("share.for_each(team, frames.begin, frames.end, [&](Index frame, bool exists)", ");"):
+        with _for_each_run(code, team, "1"):
             for member in item.members:
                 if member is not item.members[0]:
                     code.write("__syncthreads();")
                 if isinstance(member, Map):
                     code.map_of_frame(member)
-                    continue
-                source, result = code.pointer(member.inputs[0]), code.pointer(member.outputs[0])
-                run = f"team, {source}, {result}, frame, exists, {code.word(member.inputs[0].size)}"
-                is_softmax = member.op is Op.LOG_SOFTMAX
-                function = "log_softmax" if is_softmax else f"reduce_run<{_REDUCTIONS[member.settings['kind']]}>"
-                code.write(f"{function}({run});")
+                else:
+                    _work_on_run(code, member, member.inputs[0].size)
         return code.task(self._blocks(self._frames, team))
 
-    def _log_softmax(self, item: Instruction) -> Task:
+    def _runs(self, item: Instruction) -> Task:
         code, settings = self._writer(item), SETTINGS[item.op](item)
-        team, runs = _row_team(settings["width"]), code.word(settings["runs"])
-        code.write(f"Team team = Team::adjacent({code.word(team)});")
-        all_runs = f"frames.begin * {runs}, frames.end * {runs}"
-        with code.braces(f"share.for_each(team, {all_runs}, [&](Index run, bool exists)", ");"):
-            source, result = code.pointer(item.inputs[0]), code.pointer(item.outputs[0])
-            code.write(f"log_softmax(team, {source}, {result}, run, exists, {code.word(settings['width'])});")
+        team = _row_team(settings["width"])
+        with _for_each_run(code, team, code.word(settings["runs"])):
+            _work_on_run(code, item, settings["width"])
         return code.task(self._blocks(self._frames_of(item) * settings["runs"], team))
 
     def _tally(self, item: Instruction) -> Task:
@@ -127,15 +135,15 @@ class TaskLauncher(BaseLauncher):
 
     def _reduce(self, item: Instruction) -> Task:
         code, settings, (result,) = self._writer(item), SETTINGS[item.op](item), item.outputs
-        length, inner, size = settings["length"], settings["inner"], code.word(result.size)
+        inner, size = settings["inner"], code.word(result.size)
         if settings["over_frames"]:
-            results, terms, team = f"{{0, {size}}}", "frames.end", min(team_size(self._frames), largest_team(inner))
+            results, length, most = f"{{0, {size}}}", "frames.end", self._frames
         else:
-            results, terms = f"{{frames.begin * {size}, frames.end * {size}}}", code.word(length)
-            team = min(team_size(length), largest_team(inner))
-        reduction, sizes = _REDUCTIONS[item.settings["kind"]], f"{terms}, {code.word(inner)}, {code.word(team)}, 1"
-        term = f"[&](Position at, Position) {{ return {code.pointer(item.inputs[0])}[at]; }}"
-        code.write(f"reduce_middle<{reduction}, Position>(share, {results}, {sizes}, {code.pointer(result)}, {term});")
+            results, most = f"{{frames.begin * {size}, frames.end * {size}}}", settings["length"]
+            length = code.word(most)
+        team = min(team_size(most), largest_team(inner))
+        sizes = results, length, code.word(inner), code.word(team), "1"
+        _reduce_middle(code, item, item.settings["kind"], sizes)
         return code.task(self._blocks(result.size * (self._frames if result.axis else 1), team))
 
     def _first_stage(self, item: Parts) -> Task:
@@ -143,17 +151,8 @@ class TaskLauncher(BaseLauncher):
         team = min(team_size(length), largest_team(item.inner))
         parts = max(1, min(item.partial.shape[1], length // (TERMS_OF_A_THREAD * team)))
         self._parts[item.partial.buffer] = parts
-        inputs, partial = [code.pointer(view) for view in item.inputs], code.pointer(item.partial)
-        term = f"{inputs[0]}[at]"
-        if item.kind == Op.MOMENTS:  # the centres are the first row
-            partial, term = f"(Sums *){partial}", f"by_itself({term} - {inputs[0]}[column])"
-        elif item.kind == Op.CENTRED_SUMS:
-            partial, term = f"(Sums *){partial}", f"Weighted{{{term}, {inputs[1]}[at] - {inputs[2]}[column]}}"
-        sizes = f"{code.word(item.length)} * frames.end, {code.word(item.inner)}, {code.word(team)}, {code.word(parts)}"
-        call = (
-            f"reduce_middle<{_REDUCTIONS[item.kind]}, Position>(share, {{0, {code.word(results)}}}, {sizes}, {partial}"
-        )
-        code.write(f"{call}, [&](Position at, Position column) {{ return {term}; }});")
+        all_results, all_terms = f"{{0, {code.word(results)}}}", f"{code.word(item.length)} * frames.end"
+        _reduce_middle(code, item, item.kind, (all_results, all_terms, *map(code.word, (item.inner, team, parts))))
         return code.task(self._blocks(parts * results, team))
 
     def _chain(self, item: Chain | Combine) -> Task:
@@ -162,11 +161,10 @@ class TaskLauncher(BaseLauncher):
         code, parts, results = self._writer(item), self._parts[first.partial.buffer], first.outputs[0].size
         # Few results get large teams, which wait for fewer loads in turn. Many get teams that read whole lines.
         team = min(team_size(parts), max(largest_team(results), team_size(self._resident_blocks * THREADS // results)))
-        partial = ("(Sums *)" if first.kind in PAIRED_SUMS else "") + code.pointer(first.partial)
-        sizes = f"{code.word(results)}, {code.word(parts)}, {code.word(team)}"
-        reduction = _REDUCTIONS[first.kind]
-        call = f"combine_parts<{reduction}, Position>(share, {partial}, {sizes}"
-        with code.braces(f"{call}, [&](Position element, {reduction}::Value combined)", ");"):
+        reduction, partial = _REDUCTIONS[first.kind], _results(code, first.partial, first.kind)
+        arguments = "share", partial, *map(code.word, (results, parts, team))
+        parameters = f"Position element, {reduction}::Value combined"
+        with code.call_with_lambda(f"combine_parts<{reduction}, Position>", *arguments, parameters=parameters):
             made: dict[Buffer, str] = {}  # all views of these are whole
             for output, value in zip(first.outputs, _combined_values(code, first), strict=True):
                 made[output.buffer] = f"made{len(made)}"
@@ -176,6 +174,36 @@ class TaskLauncher(BaseLauncher):
             stored = {view.buffer: view for view in item.outputs if view.buffer in made}
             code.write(*(f"{code.pointer(view)}[element] = {made[buffer]};" for buffer, view in stored.items()))
         return code.task(self._blocks(results, team))
+
+
+def _for_each_run(code: TaskWriter, team: int, runs_in_a_frame: str) -> AbstractContextManager[None]:
+    code.write(f"Team team = Team::adjacent({code.word(team)});")
+    runs = f"frames.begin * {runs_in_a_frame}", f"frames.end * {runs_in_a_frame}"
+    return code.call_with_lambda("share.for_each", "team", *runs, parameters="Index run, bool exists")
+
+
+def _work_on_run(code: TaskWriter, item: Instruction, width: int) -> None:
+    function = item.op if item.op in OPS_ON_RUNS else f"reduce_run<{_REDUCTIONS[item.settings['kind']]}>"
+    operands = map(code.pointer, item.inputs + item.outputs)
+    code.call(function, "team", *operands, "run", "exists", code.word(width))
+
+
+def _results(code: TaskWriter, tensor: Tensor, kind: str) -> str:
+    """Returns the pointer to a reduction's results, whole or partial."""
+    return f"(Sums *){code.pointer(tensor)}" if kind in PAIRED_SUMS else code.pointer(tensor)
+
+
+def _reduce_middle(code: TaskWriter, item: Instruction, kind: str, sizes: Sequence[str]) -> None:
+    """Writes a call of the function of this name, whose arguments from `results` to `parts` are the `sizes`."""
+    first, *others = map(code.pointer, item.inputs)
+    term = f"{first}[at]"
+    if kind == Op.MOMENTS:  # the centres are the first row
+        term = f"by_itself({term} - {first}[column])"
+    elif kind == Op.CENTRED_SUMS:
+        term = f"Weighted{{{term}, {others[0]}[at] - {others[1]}[column]}}"
+    function, output = f"reduce_middle<{_REDUCTIONS[kind]}, Position>", _results(code, item.outputs[0], kind)
+    with code.call_with_lambda(function, "share", *sizes, output, parameters="Position at, Position column"):
+        code.write(f"return {term};")
 
 
 def _combined_values(code: TaskWriter, item: Combine) -> list[str]:

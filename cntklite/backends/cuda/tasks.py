@@ -17,7 +17,8 @@ from cntklite.matrix.tensor import Buffer, Tensor
 DOUBLE = np.dtype(np.float64)
 WARP = 32
 PAIRED_SUMS = (Op.MOMENTS, Op.CENTRED_SUMS)
-TASK_OPS = (Op.MAP, Op.REDUCE, Op.LOG_SOFTMAX, Op.TALLY, *PAIRED_SUMS)
+OPS_ON_RUNS = (Op.LOG_SOFTMAX, Op.ARGMAX)  # each is a function of that name in reduce.cuh
+TASK_OPS = (Op.MAP, Op.REDUCE, Op.TALLY, *OPS_ON_RUNS, *PAIRED_SUMS)
 
 
 def temporary(owner: Instruction, shape: TensorShape, dtype: DType | None = None) -> Tensor:
@@ -76,7 +77,7 @@ class Chain(Group):
 
 
 class Rows(Group):
-    """A task in which a team of threads takes a frame through maps, softmaxes and reductions of the whole frame."""
+    """A task in which a team of threads takes a frame through maps, and through ops on the whole frame."""
 
 
 class Batch(Group):

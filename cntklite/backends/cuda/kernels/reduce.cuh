@@ -1,6 +1,6 @@
 /* Reductions by a team of threads. Each has barriers, so all threads of a block must call it. */
 #pragma once
-#include "team.cuh"
+#include "ranking.cuh"
 
 #define ALWAYS_INLINE __device__ inline
 #include "reductions.h"
@@ -81,6 +81,13 @@ __device__ void reduce_run(Team team, const real *input, real *output, Index run
                                                    [&](int at) { return input[run * width + at]; });
     if (exists && team.lane == 0)
         output[run] = value;
+}
+
+__device__ inline void argmax(Team team, const real *input, real *output, Index run, bool exists, Index width)
+{
+    real position = first_maximum(team, input + (exists ? run * width : 0), exists ? width : 0);
+    if (exists && team.lane == 0)
+        output[run] = position;
 }
 
 __device__ inline void log_softmax(Team team, const real *input, real *output, Index run, bool exists, Index width)

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from cntklite.backends.cuda.passes.dependencies import Vertex, in_order
-from cntklite.backends.cuda.tasks import Chain, Combine, Parts, Rows, leaves
+from cntklite.backends.cuda.tasks import OPS_ON_RUNS, Chain, Combine, Parts, Rows, leaves
 from cntklite.matrix.instructions import MAX_MAP_OPERANDS, Instruction, Map, Op
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
-_MOST_MEMBERS = 10
+_MOST_MEMBERS = 12
 _WIDEST_ROW = 8192  # beyond this, the maps of a few frames are faster on many blocks
 
 
@@ -65,13 +65,13 @@ def _pass_values_through(members: list[Instruction], is_fit: Callable[[Tensor], 
 
 
 def _works_on_rows(item: Instruction) -> bool:
-    if isinstance(item, Parts | Combine) or item.op not in (Op.MAP, Op.REDUCE, Op.LOG_SOFTMAX):
+    if isinstance(item, Parts | Combine) or item.op not in (Op.MAP, Op.REDUCE, *OPS_ON_RUNS):
         return False
     result = item.outputs[0]
     if result.axis is None or max(tensor.size for tensor in _operands(item)) > _WIDEST_ROW:
         return False
-    if item.op is Op.LOG_SOFTMAX:
-        return result.size == result.shape[0]
+    if item.op in OPS_ON_RUNS:
+        return item.inputs[0].size == item.inputs[0].shape[0]
     return isinstance(item, Map) or result.size == 1
 
 
