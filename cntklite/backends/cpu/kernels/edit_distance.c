@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "levenshtein.h"
+#include "squares.h"
 #include "team.h"
 
 enum { FIRST, SECOND, FRAMES_BY_SEQUENCE, SEQUENCE_STARTS, PENALTIES, IGNORED, STEP_STARTS, RESULT, SCRATCH };
@@ -33,17 +34,28 @@ static int64_t length_of(const Call *call, int64_t rank)
     return low;
 }
 
+typedef int32_t token_row __attribute__((vector_size(SIDE * sizeof(int32_t)), aligned(sizeof(int32_t)), may_alias));
+
 /* Fills the tokens of PAIRS sequences, whose ids lie side by side in each step. */
 static void gather(const Call *call, const real *ids, int64_t first_rank, Tokens *tokens)
 {
     const int64_t *starts = call->operand[STEP_STARTS];
     const int64_t shortest = length_of(call, first_rank + PAIRS - 1);
-    for (int64_t step = 0; step < shortest; step++)
-        for (int pair = 0; pair < PAIRS; pair++)
-            tokens[pair].items[step] = (uint32_t)ids[starts[step] + first_rank + pair];
+    uint32_t *const items[PAIRS] = {tokens[0].items, tokens[1].items, tokens[2].items, tokens[3].items};
+    const int64_t squared = shortest - shortest % SIDE;
+    for (int64_t step = 0; step < squared; step += SIDE) {
+        UNROLLED for (int pair = 0; pair < PAIRS; pair += SIDE) {
+            square_row rows[SIDE];
+            UNROLLED for (int row = 0; row < SIDE; row++)
+                rows[row] = *(const square_row *)(ids + starts[step + row] + first_rank + pair);
+            transpose_rows(rows);
+            UNROLLED for (int row = 0; row < SIDE; row++)
+                *(token_row *)(items[pair + row] + step) = __builtin_convertvector(rows[row], token_row);
+        }
+    }
     for (int pair = 0; pair < PAIRS; pair++) {
         tokens[pair].count = length_of(call, first_rank + pair);
-        for (int64_t step = shortest; step < tokens[pair].count; step++)
+        for (int64_t step = squared; step < tokens[pair].count; step++)
             tokens[pair].items[step] = (uint32_t)ids[starts[step] + first_rank + pair];
     }
 }

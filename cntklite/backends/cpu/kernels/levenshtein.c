@@ -4,6 +4,7 @@
 #include "levenshtein.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { BAND = 64, RISES = 1 }; /* a slope's low bit says that it rises, and the next that it falls */
 _Static_assert(BUCKETS >= 4 * BAND, "a search should soon meet an empty bucket");
@@ -14,7 +15,7 @@ typedef uint64_t words __attribute__((vector_size(PAIRS * sizeof(uint64_t)), ali
 typedef struct {
     int64_t rows, columns;
     int64_t left, right; /* how far it reaches from the main diagonal */
-    bool all_are_small;  /* tokens below BUCKETS cannot collide */
+    uint32_t token_bits; /* those that any token has, so none is larger */
 } Corridor;
 
 ALWAYS_INLINE uint32_t bucket_of(const Occurrences *table, uint32_t token, const bool all_are_small)
@@ -28,21 +29,21 @@ ALWAYS_INLINE uint32_t bucket_of(const Occurrences *table, uint32_t token, const
 }
 
 /* The slopes come in as the differences along the row above the band, and leave as those along its last row. */
-ALWAYS_INLINE void cross_band(Pairs *pairs, int64_t top, int64_t begin, int64_t end, const bool all_are_small)
+ALWAYS_INLINE void cross_band(Pairs *pairs, int64_t top, int64_t begin, int64_t end, int64_t buckets,
+                              const bool all_are_small)
 {
-    uint32_t buckets[PAIRS][BAND];
-    int64_t heights[PAIRS];
     const uint32_t *columns[PAIRS];
     words bottom;
     for (int pair = 0; pair < PAIRS; pair++) {
         Occurrences *table = &pairs->occurrences[pair];
         const uint32_t *tokens = pairs->first[pair].items + top;
-        const int64_t height = heights[pair] = smaller(BAND, pairs->first[pair].count - top);
-        for (int64_t row = 0; row < height; row++) {
-            uint32_t bucket = buckets[pair][row] = bucket_of(table, tokens[row], all_are_small);
+        const int64_t height = smaller(BAND, pairs->first[pair].count - top);
+        uint64_t bit = 1;
+        for (int64_t row = 0; row < height; row++, bit <<= 1) {
+            uint32_t bucket = bucket_of(table, tokens[row], all_are_small);
             if (!all_are_small)
                 table->token[bucket] = tokens[row];
-            table->rows[bucket] |= UINT64_C(1) << row;
+            table->rows[bucket] |= bit;
         }
         bottom[pair] = (uint64_t)larger(0, height - 1);
         columns[pair] = pairs->second[pair].items;
@@ -64,8 +65,7 @@ ALWAYS_INLINE void cross_band(Pairs *pairs, int64_t top, int64_t begin, int64_t 
     }
 
     for (int pair = 0; pair < PAIRS; pair++)
-        for (int64_t row = 0; row < heights[pair]; row++)
-            pairs->occurrences[pair].rows[buckets[pair][row]] = 0;
+        memset(pairs->occurrences[pair].rows, 0, (size_t)buckets * sizeof(uint64_t));
 }
 
 static int64_t last_cell(const Pairs *pairs, int pair)
@@ -91,10 +91,10 @@ static void measure_up_to(const int64_t *most, Pairs *pairs, Corridor corridor, 
         pairs->slopes[index] = RISES;
     for (int64_t top = 0; top < corridor.rows; top += BAND) {
         int64_t begin = larger(0, top - corridor.left), end = smaller(corridor.columns, top + BAND + corridor.right);
-        if (corridor.all_are_small)
-            cross_band(pairs, top, begin, end, true);
+        if (corridor.token_bits < BUCKETS) /* such tokens cannot collide */
+            cross_band(pairs, top, begin, end, corridor.token_bits + 1, true);
         else
-            cross_band(pairs, top, begin, end, false);
+            cross_band(pairs, top, begin, end, BUCKETS, false);
         for (int pair = 0; pair < PAIRS; pair++)
             if (divide_up(pairs->first[pair].count, BAND) * BAND == top + BAND)
                 distances[pair] = last_cell(pairs, pair);
@@ -112,13 +112,13 @@ static uint32_t all_bits(Tokens tokens)
 /* A model that is worth measuring gets most tokens right, so a narrow corridor comes first. */
 int64_t sum_of_distances(Pairs *pairs)
 {
-    Corridor corridor = {.all_are_small = true};
+    Corridor corridor = {0};
     int64_t guesses[PAIRS], found[PAIRS], exact[PAIRS], sum = 0;
     for (int pair = 0; pair < PAIRS; pair++) {
         const Tokens first = pairs->first[pair], second = pairs->second[pair];
         corridor.rows = larger(corridor.rows, first.count);
         corridor.columns = larger(corridor.columns, second.count);
-        corridor.all_are_small &= (all_bits(first) | all_bits(second)) < BUCKETS;
+        corridor.token_bits |= all_bits(first) | all_bits(second);
         guesses[pair] = larger(BAND, larger(first.count, second.count) / 4) + llabs(second.count - first.count);
     }
     for (int pair = 0; pair < PAIRS; pair++) /* a lane goes on past its end, for as long as the others do */

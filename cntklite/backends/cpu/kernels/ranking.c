@@ -1,4 +1,4 @@
-/* Which score is best: argmax, the rank of a label, and NDCG@1. */
+/* Which score is best: argmax, and the rank of a label. */
 #include "ranking.h"
 
 #include <math.h>
@@ -120,62 +120,4 @@ static void rank_frames(const void *job, int64_t begin, int64_t end, Workspace *
 EXPORT void kernel_rank(const Call *call)
 {
     share_out(call, rank_frames, call->frames, ((const Runs *)call->settings)->width);
-}
-
-enum { MAX_QUERY_PARTS = 64, FRAMES_WORTH_A_PART = 2048 };
-
-/* The frames are cut into parts that do not depend on the threads. A part has the queries that start in it. */
-typedef struct {
-    const Call *call;
-    int64_t parts;
-    struct {
-        double ratios, queries;
-    } sums[MAX_QUERY_PARTS];
-} Queries;
-
-/* A query is a run of equal ids. Tied scores go to the lower gain. */
-static void judge_queries(const void *job, int64_t begin, int64_t end, Workspace *workspace)
-{
-    const real exact_integer_limit = sizeof(real) == sizeof(float) ? 0x1p24 : 0x1p53;
-    Queries *all = (Queries *)job;
-    const real *gains = all->call->operand[0], *scores = all->call->operand[1], *ids = all->call->operand[2];
-    const int64_t *order = all->call->operand[3], frames = all->call->frames;
-    for (int64_t part = begin; part < end; part++) {
-        int64_t next = frames * part / all->parts, limit = frames * (part + 1) / all->parts;
-        while (next > 0 && next < limit && MATH(trunc)(ids[order[next]]) == MATH(trunc)(ids[order[next - 1]]))
-            next++;
-        double ratios = 0, queries = 0;
-        while (next < limit) {
-            int64_t frame = order[next++];
-            real id = MATH(trunc)(ids[frame]), top_score = scores[frame], top_gain = gains[frame], ideal = top_gain;
-            bool has_nan = isunordered(top_score, top_gain);
-            for (; next < frames && MATH(trunc)(ids[order[next]]) == id; next++) {
-                real score = scores[order[next]], gain = gains[order[next]];
-                bool wins = (score > top_score) | ((score == top_score) & (gain < top_gain));
-                top_score = wins ? score : top_score;
-                top_gain = wins ? gain : top_gain;
-                ideal = gain > ideal ? gain : ideal;
-                has_nan |= isunordered(score, gain);
-            }
-            ratios += has_nan ? NAN : ideal > 0 ? (double)top_gain / ideal : 0;
-            queries += MATH(fabs)(id) < exact_integer_limit ? 1 : NAN;
-        }
-        all->sums[part].ratios = ratios;
-        all->sums[part].queries = queries;
-    }
-}
-
-EXPORT void kernel_ndcg1(const Call *call)
-{
-    enum { COST_OF_A_FRAME = 8 };
-    Queries all = {call, smaller(MAX_QUERY_PARTS, divide_up(call->frames, FRAMES_WORTH_A_PART))};
-    team_run(call, judge_queries, &all, all.parts, worthwhile_threads(call, COST_OF_A_FRAME * call->frames));
-    double ratios = 0, queries = 0;
-    for (int64_t part = 0; part < all.parts; part++) {
-        ratios += all.sums[part].ratios;
-        queries += all.sums[part].queries;
-    }
-    real *result = call->operand[4];
-    result[0] = (real)ratios;
-    result[1] = (real)queries;
 }
