@@ -53,9 +53,12 @@ def ending_of(item: Product) -> Ending | None:
     rows, (epilogue, view, loads) = item.product.shape[0], item.as_epilogue()
     if [matrix_strides(output, rows) for output in epilogue.outputs] != [(1, rows)]:
         return None
+    if any(load.buffer is epilogue.outputs[0].buffer for load in loads):  # partial sums may wait in the target
+        return None
     first_load = len(item.factors)
     fields: list[tuple[str, int]] = []
-    for sums, step in zip([view, *epilogue.steps], epilogue.steps, strict=False):
+    values: list[Step | Tensor] = [view, *epilogue.steps]
+    for sums, step in zip(values, epilogue.steps, strict=False):
         parts = _parts(step, sums, rows)
         if parts is None or view in parts.values():
             return None
