@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cntklite.backends import Backend
-from cntklite.backends.cpu import convolution
+from cntklite.backends.cpu import convolution, pooled
 from cntklite.backends.cpu.library import instruction_sets
 from cntklite.matrix import image_ops, ops
 from cntklite.matrix.image_ops import SlidingWindow
@@ -159,6 +159,41 @@ def test_pooling_and_its_reverse(families, seed):
 
     cells, results = zip(*((window.size, window.count) for window in windows), strict=True)
     check(families, rng, record, ((channels, *cells), "*"), ((channels, *results), "*"), frames=(2, 21))
+
+
+@pytest.mark.parametrize("families", ["c"], indirect=True)
+@pytest.mark.parametrize("seed", range(16))
+def test_a_convolution_merged_with_its_max_pooling(families, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(pooled, "_BAND_BYTES", pick(rng, 1, pooled._BAND_BYTES))
+    windows = []
+    for dilation in (1, pick(rng, 1, 2)):
+        size, kernel, front = pick(rng, 2, 9, 14), pick(rng, 1, 2, 3, 5), pick(rng, -1, 0, 2, 6)
+        windows.append(SlidingWindow(size, kernel, 1, dilation, front, size + pick(rng, 0, 1, 4)))
+    windows = tuple(windows)
+    halving = tuple(SlidingWindow(window.count, 2, 2, 1, 0, window.count // 2) for window in windows)
+    channels, maps, epilogue = pick(rng, 1, 1, 3, 7), pick(rng, 16, 20, 48), pick(rng, *EPILOGUES[:4])
+
+    def record(x, weights, bias, gradient):
+        x, weights, bias = (ops.apply("floor", each) for each in (x, weights, bias))  # so that ties are exact
+        maxima, positions = image_ops.max_pool(epilogue(image_ops.convolve(x, weights, windows), bias, None), halving)
+        return maxima, image_ops.correlate(x, image_ops.max_unpool(gradient, positions, halving, adds=True), windows)
+
+    cells, results = [window.size for window in windows], [window.count for window in halving]
+    weights = windows[0].kernel * windows[1].kernel, channels, maps
+    check(families, rng, record, ((channels, *cells), "*"), (weights, None), ((maps,), None), ((maps, *results), "*"))
+
+
+def test_a_merged_pooling_stores_no_image_and_keeps_a_nan():
+    windows, halving = (SlidingWindow(4, 1, 1, 1, 0, 4),) * 2, (SlidingWindow(4, 2, 2, 1, 0, 2),) * 2
+    for name in instruction_sets():
+        program = Program(np.dtype(np.float32))
+        x, weights = program.fed((1, 4, 4), "*"), program.state(np.ones(16, np.float32), (1, 1, 16))
+        maxima = program.keep(image_ops.max_pool(image_ops.convolve(x, weights, windows), halving)[0])
+        executable = Backend(name, 1).compile(program)
+        executable.run({"*": 1}, {x.buffer: np.where(np.arange(16) == 3, np.nan, np.arange(16)).astype(np.float32)})
+        np.testing.assert_array_equal(executable.read(maxima)[0, :, :, 9], [[5, np.nan], [13, 15]])
+        assert [type(item) for item in executable.instructions] == [pooled.PooledConvolution]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@
  */
 #include <math.h>
 #include <string.h>
-#if VECTOR_BYTES > 16
+#ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
@@ -16,8 +16,6 @@
 #include "team.h"
 
 enum { CORNERS = 4, MAXIMA_TILE = VECTOR_REGISTERS == 32 ? 6 : 3, GRADIENT_TILE = VECTOR_REGISTERS == 32 ? 8 : 6 };
-
-#define FOR(index, count) UNROLLED for (int index = 0; index < (count); index++)
 
 typedef struct {
     int64_t cells, kernel, dilation, front; /* of the convolution, whose stride is 1 */
@@ -111,7 +109,7 @@ ALWAYS_INLINE void advance(const Pooled *plan, Band band, Cursor *cursor)
 ALWAYS_INLINE void add_column(const bool has_left, const bool has_right, const real *const *pairs, int64_t offset,
                               vector left, vector right, vector sums[MAXIMA_TILE][CORNERS])
 {
-    FOR(window, MAXIMA_TILE) FOR(y, 2) {
+    EACH(window, MAXIMA_TILE) EACH(y, 2) {
         const real cell = pairs[window][offset + y];
         if (has_left)
             sums[window][2 * y] += cell * left;
@@ -152,12 +150,12 @@ static void find_band_maxima(const Job *job, Band band, const real *staged, cons
         const real *pairs[MAXIMA_TILE];
         int32_t corners[MAXIMA_TILE];
         vector sums[MAXIMA_TILE][CORNERS], results[MAXIMA_TILE][CORNERS];
-        FOR(window, MAXIMA_TILE) {
+        EACH(window, MAXIMA_TILE) {
             pairs[window] = cursor.pairs, corners[window] = cursor.corner;
             fetch_for_later(maxima + (first + window + 4 * MAXIMA_TILE) * plan.maps);
             fetch_for_later(positions + (first + window + 4 * MAXIMA_TILE) * plan.maps);
             advance(&plan, band, &cursor);
-            FOR(k, CORNERS) sums[window][k] = (vector){0};
+            EACH(k, CORNERS) sums[window][k] = (vector){0};
         }
         const vector *weight = weights;
         for (int64_t channel = 0; channel < plan.channels; channel++) {
@@ -169,9 +167,9 @@ static void find_band_maxima(const Job *job, Band band, const real *staged, cons
                 add_column(false, true, pairs, offset + 2, *weight, *weight, sums);
             }
         }
-        FOR(window, MAXIMA_TILE) {
+        EACH(window, MAXIMA_TILE) {
             end_sums(&ending, CORNERS, sums[window], 0, (const int64_t[CORNERS]){0});
-            FOR(k, CORNERS) results[window][k] = sums[window][k];
+            EACH(k, CORNERS) results[window][k] = sums[window][k];
         }
         for (int64_t window = 0; window < smaller(MAXIMA_TILE, band.count - first); window++)
             store_maxima(results[window], corners[window], (int32_t)plan.across.results,
@@ -215,15 +213,15 @@ EXPORT void kernel_convolve_and_pool(const Call *call)
 /* Each lane gets the one of four adjacent cells that it asks for. Compilers do not find these instructions. */
 ALWAYS_INLINE vector chosen(const real *cells, mask choices)
 {
-#if VECTOR_BYTES == 64 && defined(DOUBLE_PRECISION)
+#if VECTOR_BYTES == 64 && defined(__AVX512F__) && defined(DOUBLE_PRECISION)
     return _mm512_permutexvar_pd((__m512i)choices, _mm512_castpd256_pd512(_mm256_loadu_pd(cells)));
-#elif VECTOR_BYTES == 64
+#elif VECTOR_BYTES == 64 && defined(__AVX512F__)
     return _mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_loadu_ps(cells)), (__m512i)choices);
-#elif VECTOR_BYTES == 32 && !defined(DOUBLE_PRECISION)
+#elif VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(DOUBLE_PRECISION)
     return _mm256_permutevar_ps(_mm256_broadcast_ps((const __m128 *)cells), (__m256i)choices);
 #else
     vector some;
-    FOR(lane, LANES) some[lane] = cells[choices[lane]];
+    EACH(lane, LANES) some[lane] = cells[choices[lane]];
     return some;
 #endif
 }
@@ -241,7 +239,7 @@ static void add_band_gradient(const Job *job, Band band, const real *staged, vec
         const real *pairs[GRADIENT_TILE];
         vector gradients[GRADIENT_TILE];
         mask choices[GRADIENT_TILE];
-        FOR(window, GRADIENT_TILE) {
+        EACH(window, GRADIENT_TILE) {
             const int64_t at = cursor.number * plan.maps;
             const positions_vector distance = *(const positions_vector *)(positions + at) - cursor.corner;
             const positions_vector is_below = distance >= width; /* -1 if so */
@@ -258,7 +256,7 @@ static void add_band_gradient(const Job *job, Band band, const real *staged, vec
                 const int64_t row = channel * plan.plane_pitch + y * plan.down.dilation * plan.row_pitch;
                 NOT_UNROLLED for (int64_t offset = row; offset < row + 2 * plan.across.kernel; offset += 2, sum++) {
                     vector total = chosen(pairs[0] + offset, choices[0]) * gradients[0] + *sum;
-                    FOR(window, GRADIENT_TILE - 1)
+                    EACH(window, GRADIENT_TILE - 1)
                         total += chosen(pairs[window + 1] + offset, choices[window + 1]) * gradients[window + 1];
                     *sum = total;
                 }
