@@ -3,6 +3,7 @@
 All three are products of a matrix that is never built. Its rows are pixels of the target, its columns are terms (a
 tap and a channel), and its element is at the sum of the pixel's offset and the term's in the source image. The tables
 cover one block: a band of an image, or a few small images. A block that needs padding is staged with its zeros first.
+If much of what it reads would be padding, each tap is instead a product of its own, over the pixels that it serves.
 """
 
 from __future__ import annotations
@@ -31,10 +32,13 @@ _CACHED_BYTES = 256 << 10  # of what a block reads and writes: well within the s
 _MAX_WAITING_COLUMNS = 256
 _MIN_PIXELS = 192  # of a block, which must be worth reading all the weights for
 _CONFLICTING_PITCH_BYTES = 512  # pixels that are a multiple of this apart fall into few sets of the cache
+_MAX_SEPARATE_TAPS = 256
+_COST_OF_A_PASS = 8  # for each pixel, in terms: its sums are read and written once more
+_MIN_SAVING = 1.2  # that makes it worth taking the taps one by one
 _MAX_PARTS, _MAX_PARTIAL_SUMS = 32, 1 << 22  # of a weights' gradient
 
 _EXTENTS = " ".join(f"extents[{k}].{member}" for k in range(3) for member in ("size", "first", "staged"))
-PASS = Structure("convolution.c", "Pass", "pixel_count sources targets term_count terms")
+PASS = Structure("convolution.c", "Pass", "pixel_count sources targets term_count terms accumulates ends")
 PLAN = Structure(
     "convolution.c",
     "Plan",
@@ -78,6 +82,21 @@ def _backward_phases(window: SlidingWindow, targets: int) -> list[_Phase]:
     return phases
 
 
+def _by_taps(phases: list[_Phase], size: int) -> list[_Phase]:
+    """Makes a phase of each tap, with only the targets for which it reads no padding."""
+    parts = []
+    for phase in phases:
+        for index, shift in enumerate(phase.shifts):
+            cells = phase.sources + shift
+            if (inside := (cells >= 0) & (cells < size)).any():
+                parts.append(_Phase(phase.targets[inside], cells[inside], phase.taps[[index]], np.zeros(1, np.int64)))
+    return parts
+
+
+def _products(phases: list[_Phase]) -> int:
+    return sum(len(phase.targets) * len(phase.taps) for phase in phases)
+
+
 def _cells_read(phases: list[_Phase]) -> range:
     first = min((int(phase.shifts.min()) for phase in phases), default=0)
     return range(first, max((int(phase.sources[-1] + phase.shifts.max()) for phase in phases), default=0) + 1)
@@ -108,12 +127,19 @@ def equal_run(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
+def most_parts(sums: int) -> int:
+    """The most parts that a weights' gradient may be added up in, if each has this many sums of its own."""
+    return max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // sums))
+
+
 class _Pass(NamedTuple):
     """One product: the offsets of its rows in the source and in the target, and of its terms in the source."""
 
     sources: Array
     targets: Array
     terms: Array
+    accumulates: bool = False  # whether an earlier pass has begun the sums of its pixels
+    ends: bool = True  # whether it completes them
 
 
 class ConvolutionPlan:
@@ -132,6 +158,8 @@ class ConvolutionPlan:
             self._sizes, self._targets = self._targets, self._sizes
         self._choose_panels(SETTINGS[item.op](item))
         self._choose_targets(ending_of(item) if isinstance(item, Product) else None)
+        self._image_pixels = math.prod(self._targets)
+        self._goes_by_taps = self._has_much_padding()
         self._choose_staging()
         self._choose_blocks()
         self._write_passes()
@@ -148,11 +176,29 @@ class ConvolutionPlan:
         self._is_depthwise = channels == maps == 1 and groups > 1  # then each lane of a vector is a group
         self._groups, self._group_columns = (1, groups) if self._is_depthwise else (groups, maps)
         lanes, most = self._machine.lanes, 2 if self._is_depthwise else self._machine.tile_vectors
-        self._panel_width = equal_run(math.ceil(self._group_columns / lanes), most) * lanes
+        vectors = math.ceil(self._group_columns / lanes)
+        width = equal_run(vectors, most)
+        if width == 4 and vectors % 3 == 0 and math.ceil(vectors / 4) % 2 > vectors // 3 % 2:
+            width = 3  # which is as quick, and gives an even number of panels to share out
+        self._panel_width = width * lanes
 
     def _phases(self, targets: list[int]) -> list[list[_Phase]]:
         """Returns each dimension's phases."""
         return list(map(_backward_phases if self._is_backward else _forward_phases, self._windows, targets))
+
+    def _has_much_padding(self) -> bool:
+        """Whether it pays to take the taps one by one, each for just the pixels where it reads no padding."""
+        if (
+            self._op is Op.CORRELATE
+            or self._group_channels < _COST_OF_A_PASS
+            or math.prod(window.kernel for window in self._windows) > _MAX_SEPARATE_TAPS
+            or self._image_pixels * self._panel_width * self._machine.element_bytes > _CACHED_BYTES
+        ):
+            return False
+        phases = self._phases(self._targets)
+        needed = math.prod(map(_products, map(_by_taps, phases, self._sizes)))
+        cost = needed * (self._group_channels + _COST_OF_A_PASS)
+        return _MIN_SAVING * cost < math.prod(map(_products, phases)) * self._group_channels
 
     def _choose_targets(self, ending: Ending | None) -> None:
         """Chooses where tiles write their whole vectors: to the target, or to a place that the epilogue or a copy
@@ -176,16 +222,17 @@ class ConvolutionPlan:
         pitch = self._unconflicting(self._channels)
         # The weights' gradient walks from pixel to pixel, once for each panel.
         conflicts = pitch != self._channels and self._op is Op.CORRELATE and self._group_columns > self._panel_width
-        self._is_staged = self._is_depthwise or conflicts or not is_inside
+        self._is_staged = self._is_depthwise or conflicts or not (is_inside or self._goes_by_taps)
         self._pitch = pitch if self._is_staged else self._channels
 
     def _choose_blocks(self) -> None:
         targets, stride, element_bytes = self._targets, self._windows[2].stride, self._machine.element_bytes
-        self._image_pixels = math.prod(targets)
         image_bytes = math.prod(len(_cells_read(each)) for each in self._phases(targets)) * self._pitch * element_bytes
         wanted = _BLOCK_BYTES // element_bytes // self._panel_width
         pixel_bytes = image_bytes // self._image_pixels + self._target_pitch * element_bytes
         wanted = min(wanted, max(_MIN_PIXELS, _CACHED_BYTES // pixel_bytes))
+        if self._goes_by_taps:  # whole images, and enough of them for each tap to have some tiles
+            wanted = max(self._image_pixels, _CACHED_BYTES // 2 // element_bytes // self._panel_width)
         rows = equal_run(targets[2], math.ceil(wanted / targets[0] / targets[1]))
         rows = min(targets[2], rounded_up(rows, stride if self._is_backward else 1))
         self._band_step = rows // stride if self._is_backward else rows * stride
@@ -198,22 +245,29 @@ class ConvolutionPlan:
     def _write_passes(self) -> None:
         """Makes a pass for each combination of phases.
 
-        The last has no terms, and zeroes the pixels that no tap reaches.
+        A pass without terms zeroes the pixels that no tap reaches. If the taps go one by one, such a pass zeroes all
+        pixels at the start, and another one ends them.
         """
         source_strides, target_strides = self._source_strides, _strides(1, self._band)
         tap_strides = _strides(1, (window.kernel for window in self._windows))[:3]
         corner = sum(cells.start * stride for cells, stride in zip(self._cells, source_strides, strict=False))
         frames, channels = np.arange(self._block_frames), np.arange(self._group_channels)
         unreached, self._passes, weights = np.ones(self._block_pixels, bool), [], [channels[:0]]
-        for phases in product(*self._phases(self._band)):
+        all_phases = self._phases(self._band)
+        for phases in product(*(map(_by_taps, all_phases, self._sizes) if self._goes_by_taps else all_phases)):
             targets, sources, taps, shifts = zip(*phases, strict=True)
             weights.append(_offsets([channels, *taps], [self._channel_weights, *tap_strides]))
             pixels = _offsets([*targets, frames], target_strides)
             unreached[pixels] = False
             terms = _offsets([channels, *shifts], [1, *source_strides[:3]]) - corner
             self._passes.append(_Pass(_offsets([*sources, frames], source_strides), pixels * self._target_pitch, terms))
-        if len(rest := np.flatnonzero(unreached)):
-            self._passes.append(_Pass(0 * rest, rest * self._target_pitch, rest[:0]))
+        rest = np.arange(self._block_pixels) if self._goes_by_taps else np.flatnonzero(unreached)
+        zeros = _Pass(0 * rest, rest * self._target_pitch, rest[:0])
+        if self._goes_by_taps:
+            middle = [each._replace(accumulates=True, ends=False) for each in self._passes]
+            self._passes = [zeros._replace(ends=False), *middle, zeros._replace(accumulates=True)]
+        elif len(rest):
+            self._passes.append(zeros)
         self._weight_offsets = np.concatenate(weights)
 
     def _in_lines(self, elements: int) -> int:
@@ -229,7 +283,7 @@ class ConvolutionPlan:
 
     @property
     def _most_parts(self) -> int:
-        return max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // self._packed_size)) if self._op is Op.CORRELATE else 1
+        return most_parts(self._packed_size) if self._op is Op.CORRELATE else 1
 
     @property
     def _common_size(self) -> int:
@@ -269,8 +323,9 @@ class ConvolutionPlan:
         """`store` keeps a table and gives its address."""
         extents, rows, passes = dict[str, int](), np.argsort(self._weight_offsets), list[int]()
         for each in self._passes:
-            tables = {name: store(table) for name, table in each._asdict().items()}
-            passes += PASS.words({"pixel_count": len(each.sources), "term_count": len(each.terms), **tables})
+            tables = {"sources": store(each.sources), "targets": store(each.targets), "terms": store(each.terms)}
+            counts = {"pixel_count": len(each.sources), "term_count": len(each.terms)}
+            passes += PASS.words(each._asdict() | tables | counts)
         for k, (size, cells) in enumerate(zip(self._sizes, self._cells, strict=True)):
             extents |= {
                 f"extents[{k}].size": size,

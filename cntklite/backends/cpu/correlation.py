@@ -6,8 +6,15 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from cntklite.backends.cpu.convolution import Machine, equal_run, rounded_up
-from cntklite.backends.cpu.winograd import LINE_POINTS, LINE_RESULTS, LINE_TAPS
+from cntklite.backends.cpu.convolution import Machine, equal_run, most_parts, rounded_up
+from cntklite.backends.cpu.winograd import (
+    LINE_POINTS,
+    LINE_RESULTS,
+    POINTS,
+    TAPS,
+    patches_save_enough,
+    windows_for_patches,
+)
 from cntklite.backends.shared.geometry import SETTINGS
 from cntklite.backends.shared.structures import Structure
 from cntklite.core.types import CACHE_LINE
@@ -18,13 +25,10 @@ from cntklite.matrix.tensor import Tensor
 if TYPE_CHECKING:
     from cntklite.backends.cpu.tape import Tape
 
-_TAPS, _POINTS = LINE_TAPS**2, LINE_POINTS**2
 _UNIT = 16  # a slab's pitch is a multiple of this, so that tiles and vectors of any size fit
 _SLAB_CHANNELS, _SLAB_MAP_BYTES = 64, 256  # their sums stay in the second-level cache
 _BLOCK = 64  # patches
 _MIN_CHANNELS = 8  # with fewer, the transformations cost what the products save
-_MIN_SAVING = 1.5  # in products. Patches that lie mostly off the image save less.
-_MAX_PARTS, _MAX_PARTIAL_SUMS = 32, 1 << 22
 
 _FACTOR = "width height left top right bottom channels slab point_pitch offset"
 _FACTORS = " ".join(f"{factor}.{field}" for factor in ("cells", "results") for field in _FACTOR.split())
@@ -36,12 +40,20 @@ CORRELATION = Structure(
 )
 
 
+def plan_for_correlation(item: Instruction, machine: Machine) -> CorrelationPlan | None:
+    """Returns None unless the method suits the instruction."""
+    if item.op is not Op.CORRELATE or not (windows := windows_for_patches(item)):
+        return None
+    plan = CorrelationPlan(item, windows, machine)
+    return plan if plan.is_worthwhile else None
+
+
 class CorrelationPlan:
     """Sizes are in elements."""
 
-    def __init__(self, item: Instruction, machine: Machine) -> None:
+    def __init__(self, item: Instruction, windows: list[SlidingWindow], machine: Machine) -> None:
         self._item, self._machine, self._sizes = item, machine, SETTINGS[Op.CORRELATE](item)
-        self._windows = [window for window in item.settings["windows"] if window != SlidingWindow.each_of(1)]
+        self._windows = windows
         self._patches = [math.ceil(window.count / LINE_RESULTS) for window in self._windows]
         self._channels = self._sizes["group_channels"], self._sizes["group_maps"]
         limits = _SLAB_CHANNELS, _SLAB_MAP_BYTES // machine.element_bytes
@@ -52,12 +64,7 @@ class CorrelationPlan:
 
     @property
     def is_worthwhile(self) -> bool:
-        pixels = math.prod(window.count for window in self._windows)
-        return (
-            [(window.kernel, window.stride, window.dilation) for window in self._windows] == [(LINE_TAPS, 1, 1)] * 2
-            and min(self._channels) >= _MIN_CHANNELS
-            and _TAPS * pixels >= _MIN_SAVING * _POINTS * math.prod(self._patches)
-        )
+        return min(self._channels) >= _MIN_CHANNELS and patches_save_enough([window.count for window in self._windows])
 
     def _pitch(self, size: int) -> int:
         """An odd number of lines apart, the points fall into different sets of the cache."""
@@ -97,13 +104,13 @@ class CorrelationPlan:
             "channels": maps,
             "slab": map_slab,
             "point_pitch": result_pitch,
-            "offset": _POINTS * cell_pitch,
+            "offset": POINTS * cell_pitch,
         }
-        taps_size, sums_pitch = _TAPS * channel_slab * map_slab, self._pitch(channel_slab * map_slab)
+        taps_size, sums_pitch = TAPS * channel_slab * map_slab, self._pitch(channel_slab * map_slab)
         all_taps = self._sizes["groups"] * math.ceil(channels / channel_slab) * math.ceil(maps / map_slab) * taps_size
-        most_parts = max(1, min(_MAX_PARTS, _MAX_PARTIAL_SUMS // all_taps))
-        sums_offset = max(_POINTS * (cell_pitch + result_pitch), taps_size)
-        lines_offset = sums_offset + _POINTS * sums_pitch
+        parts = most_parts(all_taps)
+        sums_offset = max(POINTS * (cell_pitch + result_pitch), taps_size)
+        lines_offset = sums_offset + POINTS * sums_pitch
         lines_size = (_BLOCK + 1) * LINE_RESULTS * LINE_POINTS * max(self._slabs)
         return {
             **{f"cells.{name}": value for name, value in cells.items()},
@@ -112,8 +119,8 @@ class CorrelationPlan:
             "patches_across": self._patches[0],
             "patches_down": self._patches[1],
             "block": _BLOCK,
-            "most_parts": most_parts,
-            "common_size": most_parts * all_taps if most_parts > 1 else 0,
+            "most_parts": parts,
+            "common_size": parts * all_taps if parts > 1 else 0,
             "share_size": lines_offset + lines_size,
             "sums_offset": sums_offset,
             "sums_pitch": sums_pitch,

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cntklite.backends.cpu.convolution import ConvolutionPlan, Machine
-from cntklite.backends.cpu.correlation import CorrelationPlan
+from cntklite.backends.cpu.correlation import plan_for_correlation
 from cntklite.backends.cpu.pooled import PooledConvolution
 from cntklite.backends.cpu.winograd import plan_for_winograd
 from cntklite.core.types import aligned_zeros
-from cntklite.matrix.instructions import Instruction, Op
+from cntklite.matrix.instructions import Instruction
 from cntklite.matrix.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -32,11 +32,9 @@ class ImageEncoder:
         """Returns the name of the instruction's kernel, its operands and the address of its settings."""
         if isinstance(item, PooledConvolution):
             return item.encode(tape)
-        if winograd := plan_for_winograd(item, self._machine):
-            return winograd.encode(tape, self._scratch_for)
-        if item.op is Op.CORRELATE and (correlation := CorrelationPlan(item, self._machine)).is_worthwhile:
-            return correlation.encode(tape, self._scratch_for)
-        return ConvolutionPlan(item, self._machine).encode(tape, self._scratch_for)
+        machine = self._machine
+        plan = plan_for_winograd(item, machine) or plan_for_correlation(item, machine) or ConvolutionPlan(item, machine)
+        return plan.encode(tape, self._scratch_for)
 
     def _scratch_for(self, size: int) -> int:
         """Makes the scratch at least this many bytes long, and returns the address of the word that points to it."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cntklite.backends.cpu.tape import Tape
 
 LINE_TAPS, LINE_RESULTS, LINE_POINTS, BUNDLE, MAX_BLOCK = 3, 4, 6, 4, 64  # as in C
-_TAPS, _POINTS = LINE_TAPS**2, LINE_POINTS**2
+TAPS, POINTS = LINE_TAPS**2, LINE_POINTS**2
 
 _MIN_CHANNELS = 16  # with fewer, the transformations cost what the products save
 _MIN_SAVING = 1.5  # in products. Patches that lie mostly off the image save less.
@@ -43,12 +43,24 @@ WINOGRAD = Structure(
 )
 
 
+def windows_for_patches(item: Instruction) -> list[SlidingWindow] | None:
+    """Returns the windows of a 3 x 3 convolution whose strides and dilations are 1, or None for any other."""
+    windows = [window for window in item.settings["windows"] if window != SlidingWindow.each_of(1)]
+    suits = [(window.kernel, window.stride, window.dilation) for window in windows] == [(LINE_TAPS, 1, 1)] * 2
+    return windows if suits else None
+
+
+def patches_save_enough(results: list[int]) -> bool:
+    """`results` has their number along each dimension."""
+    patches = math.prod(math.ceil(count / LINE_RESULTS) for count in results)
+    return TAPS * math.prod(results) >= _MIN_SAVING * POINTS * patches
+
+
 def plan_for_winograd(item: Instruction, machine: Machine) -> WinogradPlan | None:
     """Returns None unless the method suits the instruction."""
     if not isinstance(item, Product) or item.op not in (Op.CONVOLVE, Op.CONVOLVE_BACK):
         return None
-    windows = [window for window in item.settings["windows"] if window != SlidingWindow.each_of(1)]
-    if [(window.kernel, window.stride, window.dilation) for window in windows] != [(LINE_TAPS, 1, 1)] * 2:
+    if not (windows := windows_for_patches(item)):
         return None
     plan = WinogradPlan(item, windows, machine)
     return plan if plan.is_worthwhile else None
@@ -73,16 +85,15 @@ class WinogradPlan:
 
     @property
     def is_worthwhile(self) -> bool:
-        pixels = math.prod(side.pixels for side in self._sides)
-        patches = math.prod(math.ceil(side.pixels / LINE_RESULTS) for side in self._sides)
-        return min(self._channels, self._columns) >= _MIN_CHANNELS and _TAPS * pixels >= _MIN_SAVING * _POINTS * patches
+        has_channels = min(self._channels, self._columns) >= _MIN_CHANNELS
+        return has_channels and patches_save_enough([side.pixels for side in self._sides])
 
     def _points_size(self, patches: int, vectors: int) -> int:
-        return _POINTS * patches * vectors + LINE_POINTS * self._line
+        return POINTS * patches * vectors + LINE_POINTS * self._line
 
     def _weights_size(self, vectors: int, depth: int) -> int:
         """Enough for their points and the gaps between those, however the vectors are cut into panels."""
-        return _POINTS * vectors * (depth + math.ceil(depth / _CHUNK) * self._line)
+        return POINTS * vectors * (depth + math.ceil(depth / _CHUNK) * self._line)
 
     def encode(self, tape: Tape, scratch_for: Callable[[int], int]) -> tuple[str, list[Tensor], int]:
         item, all_vectors = self._item, self._groups * self._column_vectors
@@ -90,13 +101,13 @@ class WinogradPlan:
         weights_size = self._weights_size(all_vectors, self._depth)
         keeps_weights = weights_size * self._vector_bytes <= _KEPT_WEIGHTS_BYTES
         if keeps_weights:
-            patch_bytes = _POINTS * (self._channel_vectors + panel) * self._vector_bytes
+            patch_bytes = POINTS * (self._channel_vectors + panel) * self._vector_bytes
             block = min(MAX_BLOCK, max(_MIN_BLOCK, _BLOCK_BYTES // patch_bytes // BUNDLE * BUNDLE))
         else:
             block, weights_size = MAX_BLOCK, self._weights_size(panel, _CHUNK)
         cells_size, sums_size = self._points_size(block, self._channel_vectors), self._points_size(block, panel)
         share_size = cells_size + sums_size + weights_size
-        taps_bytes = all_vectors * self._depth * _TAPS * self._vector_bytes
+        taps_bytes = all_vectors * self._depth * TAPS * self._vector_bytes
         layout = f"patches {item.op} {self._groups} {self._channels} {self._columns}"
         others, epilogue = tape.epilogue(item)
         sides = {"across": self._sides[0], "down": self._sides[1]}

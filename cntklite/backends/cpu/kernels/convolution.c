@@ -5,6 +5,7 @@
  */
 #include <string.h>
 
+#include "ahead.h"
 #include "indirect.h"
 #include "map.h"
 #include "squares.h"
@@ -23,6 +24,7 @@ typedef struct {
     const int64_t *sources, *targets; /* both ascend */
     int64_t term_count;
     const int64_t *terms;
+    int64_t accumulates, ends; /* whether other passes come before it for the same pixels, and whether none follows */
 } Pass;
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
 typedef struct {
     const Call *call;
     const Plan *plan;
+    int64_t block_frames; /* at most the plan's, and evened out */
     int64_t blocks, panels, parts, shares;
     real *packed;     /* the panels of weights, or of their partial sums */
     bool packs_late; /* whether each panel is packed just before its only use, all of a share's in one place */
@@ -94,8 +97,8 @@ static Block stage_block(const Job *job, int64_t number, real *room)
 {
     const Plan *plan = job->plan;
     const Extent *extents = plan->extents;
-    const int64_t band = number % plan->bands, frame = number / plan->bands * plan->block_frames;
-    const int64_t frames = smaller(plan->block_frames, job->call->frames - frame);
+    const int64_t band = number % plan->bands, frame = number / plan->bands * job->block_frames;
+    const int64_t frames = smaller(job->block_frames, job->call->frames - frame);
     const int64_t plane = extents[0].size * extents[1].size * plan->channels, top = band * plan->band_step;
     const real *image = (const real *)job->call->operand[0] + frame * extents[2].size * plane;
     Block block = {plan->staged_size ? room : image + top * plane, frame * plan->image_pixels + band * plan->band_pixels,
@@ -119,9 +122,9 @@ static void foresee_source(const Job *job, int64_t number, Foreseen *foreseen)
 {
     const Plan *plan = job->plan;
     const Extent *extents = plan->extents;
-    const int64_t band = (number + 1) % plan->bands, frame = (number + 1) / plan->bands * plan->block_frames;
+    const int64_t band = (number + 1) % plan->bands, frame = (number + 1) / plan->bands * job->block_frames;
     const int64_t plane = extents[0].size * extents[1].size * plan->channels;
-    const int64_t planes = plan->bands > 1 ? plan->band_step : plan->block_frames * extents[2].size;
+    const int64_t planes = plan->bands > 1 ? plan->band_step : job->block_frames * extents[2].size;
     const int64_t first = frame * extents[2].size + band * plan->band_step;
     foresee(foreseen, (const real *)job->call->operand[0] + first * plane,
             smaller(planes + 1, job->call->frames * extents[2].size - first) * plane);
@@ -136,41 +139,57 @@ static real *begin_share(const Plan *plan, int64_t share)
 
 static real *panel_weights(const Job *job, int64_t number) { return job->packed + number * job->plan->panel_size; }
 
-/* Copies up to SIDE columns between the weights and their panel. Terms that are adjacent go as squares. */
-ALWAYS_INLINE void move_columns(const bool packs, const Plan *plan, const Term *term, const Term *end, real *weights,
-                                int64_t columns, real *packed)
+/* Copies between the weights and their panel, for terms that are adjacent in the weights. */
+ALWAYS_INLINE void move_run(const bool packs, const Plan *plan, const Term *terms, int64_t count, real *weights,
+                            int64_t columns, real *packed)
 {
     const int64_t stride = plan->column_weights, width = plan->panel_width;
-    while (term < end) {
-        real *const own = weights + term->offset, *const row = packed + term->row * width;
-        if (columns == SIDE && end - term >= SIDE && term[SIDE - 1].offset == term->offset + SIDE - 1 && stride > 1) {
-            square_row rows[SIDE];
-            UNROLLED for (int k = 0; k < SIDE; k++)
-                rows[k] = *(square_row *)(packs ? own + k * stride : packed + term[k].row * width);
-            transpose_rows(rows);
-            UNROLLED for (int k = 0; k < SIDE; k++)
-                *(square_row *)(packs ? packed + term[k].row * width : own + k * stride) = rows[k];
-            term += SIDE;
-            continue;
+    real *const own = weights + terms->offset;
+    if (stride == 1) {
+        for (int64_t term = 0; term < count; term++) {
+            real *const row = packed + terms[term].row * width;
+            memcpy(packs ? row : own + term, packs ? own + term : row, columns * sizeof(real));
         }
-        if (columns == SIDE && stride == 1)
-            *(square_row *)(packs ? row : own) = *(square_row *)(packs ? own : row);
-        else
-            UNROLLED for (int k = 0; k < SIDE; k++)
-                if (k < columns)
-                    *(packs ? row + k : own + k * stride) = packs ? own[k * stride] : row[k];
-        term++;
+        return;
+    }
+#define MOVE_SQUARES(Row, side, transpose_them)                                                                    \
+    FOR_RUNS(column, columns, side) FOR_RUNS(term, count, side) {                                                  \
+        Row rows[side];                                                                                            \
+        real *const in_weights = own + column * stride + term, *const in_panel = packed + column;                  \
+        UNROLLED for (int k = 0; k < side; k++)                                                                    \
+            rows[k] = *(Row *)(packs ? in_weights + k * stride : in_panel + terms[term + k].row * width);          \
+        UNROLLED for (int k = 0; k < side && sizeof(Row) == CACHE_LINE; k++)                                       \
+            fetch_for_later(in_weights + k * stride + ahead);                                                      \
+        transpose_them(rows);                                                                                      \
+        UNROLLED for (int k = 0; k < side; k++)                                                                    \
+            *(Row *)(packs ? in_panel + terms[term + k].row * width : in_weights + k * stride) = rows[k];          \
+    }
+    const int64_t ahead = terms + count < plan->terms + plan->term_count ? terms[count].offset - terms->offset : 0;
+    if (TRANSPOSES_VECTORS && smaller(columns, count) >= LANES) {
+        MOVE_SQUARES(vector, LANES, transpose_vectors)
+    } else if (smaller(columns, count) >= SIDE) {
+        MOVE_SQUARES(square_row, SIDE, transpose_rows)
+    } else {
+        for (int64_t term = 0; term < count; term++) {
+            real *const row = packed + terms[term].row * width;
+            for (int64_t k = 0; k < columns; k++)
+                *(packs ? row + k : own + term + k * stride) = packs ? own[term + k * stride] : row[k];
+        }
     }
 }
 
-/* A run of terms at a time, so that the lines on both sides stay in the cache until they are done with. */
+/* A short run of terms at a time, so that the lines on both sides stay in the cache until they are done with. */
 ALWAYS_INLINE void move_weights(const bool packs, const Plan *plan, real *weights, int64_t columns, real *packed)
 {
-    const int64_t run = plan->column_weights == 1 ? 8 : 144;
-    for (int64_t first = 0; first < plan->term_count; first += run)
-        for (int64_t column = 0; column < columns; column += SIDE)
-            move_columns(packs, plan, plan->terms + first, plan->terms + smaller(first + run, plan->term_count),
-                         weights + column * plan->column_weights, smaller(SIDE, columns - column), packed + column);
+    enum { LONGEST_RUN = 128 };
+    const Term *const end = plan->terms + plan->term_count;
+    for (const Term *first = plan->terms; first < end;) {
+        int64_t count = 1;
+        while (count < LONGEST_RUN && first + count < end && first[count].offset == first->offset + count)
+            count++;
+        move_run(packs, plan, first, count, weights, columns, packed);
+        first += count;
+    }
 }
 
 static void pack_panel(const Call *call, int64_t number, real *packed)
@@ -216,11 +235,12 @@ static void convolve_panel(const Job *job, const Block *block, Panel panel, cons
 {
     const Plan *plan = job->plan;
     Indirect product = product_for(plan, block, panel);
-    product.b = weights, product.c = results, product.ending = ending;
+    product.b = weights, product.c = results;
     product.b_is_far = !job->packs_late && (job->blocks <= job->shares || job->panels * plan->panel_size > CACHED_ELEMENTS);
     for (const Pass *pass = plan->passes; pass < plan->passes + plan->pass_count; pass++) {
         product.rows = pass->sources, product.targets = pass->targets;
         product.steps = pass->terms, product.depth = pass->term_count;
+        product.accumulates = pass->accumulates, product.ending = pass->ends ? ending : NULL;
         product.row_count = pass->pixel_count;
         while (product.row_count && pass->targets[product.row_count - 1] >= block->pixels * plan->target_pitch)
             product.row_count--;
@@ -284,7 +304,8 @@ static Job job_of(const Call *call)
     const int64_t panels = plan->groups * divide_up(plan->group_columns, plan->panel_width);
     const double products = (double)call->frames * plan->image_pixels * plan->term_count * panels * plan->panel_width;
     const int64_t cost = products < 0x1p60 ? (int64_t)products / PRODUCTS_PER_OPERATION : INT64_MAX;
-    return (Job){call, plan, divide_up(call->frames, plan->block_frames) * plan->bands, panels, 1,
+    const int64_t runs = divide_up(call->frames, plan->block_frames);
+    return (Job){call, plan, divide_up(call->frames, larger(runs, 1)), runs * plan->bands, panels, 1,
                  worthwhile_threads(call, cost), *plan->scratch};
 }
 

@@ -13,8 +13,6 @@
 
 enum { POINTS = LINE_POINTS * LINE_POINTS, TAPS = LINE_TAPS * LINE_TAPS, MAX_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 3 };
 
-#define FOR(index, count) UNROLLED for (int index = 0; index < (count); index++)
-
 /* The cells, or the gradient of the results. */
 typedef struct {
     int64_t width, height, left, top; /* the first patch starts at (left, top), which may be padding */
@@ -109,7 +107,7 @@ ALWAYS_INLINE void transform_run(const int side, const Slab *slab, PatchRun run,
     const int64_t top = factor.top + run.row * LINE_RESULTS, left = factor.left + run.column * LINE_RESULTS;
     const int64_t right = left + (run.count - 1) * LINE_RESULTS + side;
     const real *rows[LINE_POINTS];
-    FOR(k, side) {
+    EACH(k, side) {
         const bool is_inside = 0 <= top + k && top + k < factor.bottom;
         rows[k] = is_inside ? slab->data + (run.frame * factor.height + top + k) * factor.width * pitch : NULL;
     }
@@ -123,12 +121,12 @@ ALWAYS_INLINE void transform_run(const int side, const Slab *slab, PatchRun run,
             if (0 <= x && x < factor.right) {
                 const int64_t at = x * pitch + v * LANES;
                 if (last_lanes < LANES && v == vectors - 1)
-                    FOR(k, side) column.at[k] = rows[k] ? load_some(rows[k] + at, last_lanes) : (vector){0};
+                    EACH(k, side) column.at[k] = rows[k] ? load_some(rows[k] + at, last_lanes) : (vector){0};
                 else
-                    FOR(k, side) column.at[k] = rows[k] ? *(const vector *)(rows[k] + at) : (vector){0};
+                    EACH(k, side) column.at[k] = rows[k] ? *(const vector *)(rows[k] + at) : (vector){0};
             }
             column = side == LINE_POINTS ? points_of_cells(column) : points_of_results(column);
-            FOR(k, LINE_POINTS) line->at[k] = column.at[k];
+            EACH(k, LINE_POINTS) line->at[k] = column.at[k];
         }
     }
     for (int64_t patch = 0; patch < run.count; patch++, points += factor.slab) {
@@ -137,9 +135,9 @@ ALWAYS_INLINE void transform_run(const int side, const Slab *slab, PatchRun run,
             real *to = points + v * LANES;
             NOT_UNROLLED for (int y = 0; y < LINE_POINTS; y++) {
                 PatchLine row;
-                FOR(k, side) row.at[k] = first[k * vectors].at[y];
+                EACH(k, side) row.at[k] = first[k * vectors].at[y];
                 row = side == LINE_POINTS ? points_of_cells(row) : points_of_results(row);
-                FOR(k, LINE_POINTS) {
+                EACH(k, LINE_POINTS) {
                     *(vector *)to = row.at[k];
                     to += factor.point_pitch;
                 }
@@ -192,17 +190,17 @@ ALWAYS_INLINE void multiply_panel(const int vectors, Product product, Stream *st
     for (int64_t top = 0; top < product.channels; top += rows) {
         vector sums[16][MAX_VECTORS], b_row[MAX_VECTORS];
         real *const c = product.sums + top * product.map_pitch;
-        FOR(row, rows) FOR(v, vectors) sums[row][v] = (vector){0};
+        EACH(row, rows) EACH(v, vectors) sums[row][v] = (vector){0};
         const real *a = product.cells + top, *b = product.results;
         NOT_UNROLLED for (int64_t left = product.patches; left; left--, a += product.cell_pitch, b += product.map_pitch) {
             fetch_for_later(ahead.next);
             ahead.next += ahead.step;
-            FOR(v, vectors) b_row[v] = ((const vector *)b)[v];
-            FOR(row, rows) FOR(v, vectors) sums[row][v] += a[row] * b_row[v];
+            EACH(v, vectors) b_row[v] = ((const vector *)b)[v];
+            EACH(row, rows) EACH(v, vectors) sums[row][v] += a[row] * b_row[v];
         }
         if (product.accumulates)
-            FOR(row, rows) FOR(v, vectors) sums[row][v] += ((vector *)(c + row * product.map_pitch))[v];
-        FOR(row, rows) FOR(v, vectors) ((vector *)(c + row * product.map_pitch))[v] = sums[row][v];
+            EACH(row, rows) EACH(v, vectors) sums[row][v] += ((vector *)(c + row * product.map_pitch))[v];
+        EACH(row, rows) EACH(v, vectors) ((vector *)(c + row * product.map_pitch))[v] = sums[row][v];
     }
     *stream = ahead;
 }
@@ -246,14 +244,14 @@ static void sums_to_taps(const Correlation *plan, const Pair *pair, const real *
     for (int64_t channel = 0; channel < pair->cells.count; channel++, sums += pitch, taps += TAPS * pitch) {
         for (int64_t map = 0; map < pair->results.count; map += LANES) {
             PatchLine rows[LINE_POINTS], line;
-            FOR(y, LINE_POINTS) {
-                FOR(x, LINE_POINTS) line.at[x] = *(const vector *)(sums + (y * LINE_POINTS + x) * point_pitch + map);
+            EACH(y, LINE_POINTS) {
+                EACH(x, LINE_POINTS) line.at[x] = *(const vector *)(sums + (y * LINE_POINTS + x) * point_pitch + map);
                 rows[y] = taps_of_sums(line);
             }
-            FOR(x, LINE_TAPS) {
-                FOR(y, LINE_POINTS) line.at[y] = rows[y].at[x];
+            EACH(x, LINE_TAPS) {
+                EACH(y, LINE_POINTS) line.at[y] = rows[y].at[x];
                 line = taps_of_sums(line);
-                FOR(y, LINE_TAPS) *(vector *)(taps + (y * LINE_TAPS + x) * pitch + map) = line.at[y];
+                EACH(y, LINE_TAPS) *(vector *)(taps + (y * LINE_TAPS + x) * pitch + map) = line.at[y];
             }
         }
     }

@@ -18,8 +18,6 @@ enum {
     BUNDLE = 4, /* patches that `multiply_taps` takes together */
 };
 
-#define EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
-
 typedef struct {
     int64_t cell, pixel;    /* its first, counted through all frames. The cell may lie in the padding. */
     uint8_t across, down;   /* a bit for each column and row of its cells that is not padding */

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "squares.h"
 #include "team.h"
-#include "vectors.h"
 
 typedef int64_t Index;
 #include "../../shared/windows.h"
@@ -25,15 +25,11 @@ static Pooling pooling_of(const Call *call)
     return is_flat ? (Pooling){given.channels, given.option, {each[1], each[2], each[0]}} : given;
 }
 
-/* The last vector may overlap the one before it. There must be a whole one. */
-#define FOR_VECTORS(channel, channels)                                  \
-    for (int64_t next = 0, channel = 0; next < (channels); next += LANES, channel = smaller(next, (channels) - LANES))
-
 /* `width` and `height` are the image's. The cells are numbered from `origin`, where `image` points. */
 ALWAYS_INLINE void find_maxima_by_vectors(const real *image, int64_t origin, int64_t channels, int64_t width,
                                           int64_t height, Box cells, real *maxima, int32_t *positions)
 {
-    FOR_VECTORS(channel, channels) {
+    FOR_RUNS(channel, channels, LANES) {
         vector best = (vector){0} - (real)INFINITY;
         mask nans = {0}, where = (mask){0} + (real_bits)(cells.x.begin + width * (cells.y.begin + height * cells.z.begin));
         FOR_BOX(cells) {
@@ -240,7 +236,7 @@ ALWAYS_INLINE void fill_rows(const int64_t kernel, const Call *call, int64_t beg
             const real *values = (const real *)call->operand[0] + row * across.count * channels;
             const int32_t *positions = (const int32_t *)call->operand[1] + row * across.count * channels;
             for (int64_t column = 0; column < across.count; column++, values += channels, positions += channels) {
-                FOR_VECTORS(channel, channels) {
+                FOR_RUNS(channel, channels, LANES) {
                     const mask where = __builtin_convertvector(*(const position_vector *)(positions + channel) - cell, mask);
                     const mask value = (mask)(*(const vector *)(values + channel));
                     for (int64_t x = 0; x < kernel; x++)

@@ -34,6 +34,43 @@ ALWAYS_INLINE void transpose_square(const real *from, int64_t from_stride, real 
         *(square_row *)(to + row * to_stride) = rows[row];
 }
 
+/* The lanes of both vectors in turn, from lane `first` on. */
+ALWAYS_INLINE vector interleaved(vector a, vector b, const int first)
+{
+#ifdef __clang__ /* which finds the one instruction by itself */
+    vector both;
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        both[lane] = (lane % 2 ? b : a)[first + lane / 2];
+    return both;
+#else
+    mask order;
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        order[lane] = lane % 2 * LANES + first + lane / 2;
+    return __builtin_shuffle(a, b, order);
+#endif
+}
+
+/* A square of whole vectors. Each round interleaves the rows that are half the square apart. */
+ALWAYS_INLINE void transpose_vectors(vector rows[LANES])
+{
+    UNROLLED for (int width = 1; width < LANES; width *= 2) {
+        vector mixed[LANES];
+        UNROLLED for (int row = 0; row < LANES / 2; row++) {
+            mixed[2 * row] = interleaved(rows[row], rows[row + LANES / 2], 0);
+            mixed[2 * row + 1] = interleaved(rows[row], rows[row + LANES / 2], LANES / 2);
+        }
+        UNROLLED for (int row = 0; row < LANES; row++)
+            rows[row] = mixed[row];
+    }
+}
+
+/* Only AVX-512 interleaves two whole vectors in one instruction. */
+enum { TRANSPOSES_VECTORS = VECTOR_BYTES == 64 };
+
+/* Walks `count` elements by runs of `side`, of which there must be one. The last may overlap the one before it. */
+#define FOR_RUNS(first, count, side) \
+    for (int64_t first##_end = 0, first = 0; first##_end < (count); first##_end += side, first = smaller(first##_end, (count) - side))
+
 /* The source has `rows` runs of `columns`, and the target `columns` runs of `rows`. */
 void transpose(const real *from, int64_t from_stride, int64_t rows, int64_t columns, real *to, int64_t to_stride);
 
