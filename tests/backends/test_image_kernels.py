@@ -104,6 +104,54 @@ def test_3_x_3_kernels_and_their_gradients(families, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("families", ["c"], indirect=True)
+@pytest.mark.parametrize("seed", range(8))
+def test_kernels_that_mostly_meet_padding(families, seed, monkeypatch):
+    rng, ways = np.random.default_rng(seed), []
+    decide = convolution.ConvolutionPlan._has_much_padding
+    monkeypatch.setattr(
+        convolution.ConvolutionPlan, "_has_much_padding", lambda plan: ways.append(decide(plan)) or ways[-1]
+    )
+    windows = []
+    for _ in range(2):
+        kernel, stride, dilation = pick(rng, 4, 5, 7), pick(rng, 1, 1, 2), pick(rng, 1, 1, 2)
+        span = (kernel - 1) * dilation + 1
+        size, front, count = (3, span - 2, span // stride) if seed % 2 else (span + stride, 0, 2)
+        windows.append(SlidingWindow(size, kernel, stride, dilation, front, count))
+    channels, maps = (pick(rng, 16, 21, 96) for _ in "ab")
+    check_convolutions(families, rng, monkeypatch, tuple(windows), pick(rng, 1, 1, 2), channels, maps)
+    assert any(ways)
+
+
+@pytest.mark.parametrize("families", ["c"], indirect=True)
+@pytest.mark.parametrize("kernel", [1, 3, 5])
+def test_a_minibatch_without_frames(families, kernel):
+    windows, halving = (SlidingWindow(8, kernel, 1, 1, kernel // 2, 8),) * 2, (SlidingWindow(8, 2, 2, 1, 0, 4),) * 2
+
+    def record(x, weights):
+        result = image_ops.convolve(x, weights, windows)
+        gradient = image_ops.max_unpool(*image_ops.max_pool(x, halving), halving, adds=True)
+        return result, image_ops.convolve_back(gradient, weights, windows), image_ops.correlate(x, gradient, windows)
+
+    shapes = ((16, 8, 8), "*"), ((kernel**2, 16, 16), None)
+    check(families, np.random.default_rng(kernel), record, *shapes, frames=(2, 0, 1))
+
+
+@pytest.mark.parametrize("name", instruction_sets())
+def test_a_long_convolution_that_is_added_to_its_own_target(name):
+    rng, windows = np.random.default_rng(0), (SlidingWindow(4, 2, 1, 1, 0, 3),) * 2
+    x, weights, before = (rng.standard_normal(shape) for shape in [(4, 4, 512), (16, 512, 4), (3, 3, 16)])
+    totals = []
+    for backend in (PLAIN, Backend(name, 1)):
+        program, total = Program(np.dtype(np.float64)), before.copy()
+        image, kernels, target = (program.state(array.ravel(), array.shape[::-1]) for array in (x, weights, total))
+        program.assign(target, image_ops.convolve(image, kernels, windows) + target)
+        backend.compile(program).run({}, {})
+        totals.append(total)
+    assert not np.allclose(totals[0], before)
+    np.testing.assert_allclose(totals[1], totals[0], 0, 1e-10)
+
+
+@pytest.mark.parametrize("families", ["c"], indirect=True)
 @pytest.mark.parametrize(("channels", "maps", "width"), [(8, 16, 83), (67, 70, 13)])
 def test_a_weights_gradient_in_several_blocks_parts_and_slabs(families, channels, maps, width):
     windows = SlidingWindow(width, 3, 1, 1, 1, width), SlidingWindow(15, 3, 1, 1, 1, 15)
@@ -184,16 +232,27 @@ def test_a_convolution_merged_with_its_max_pooling(families, seed, monkeypatch):
     check(families, rng, record, ((channels, *cells), "*"), (weights, None), ((maps,), None), ((maps, *results), "*"))
 
 
-def test_a_merged_pooling_stores_no_image_and_keeps_a_nan():
-    windows, halving = (SlidingWindow(4, 1, 1, 1, 0, 4),) * 2, (SlidingWindow(4, 2, 2, 1, 0, 2),) * 2
-    for name in instruction_sets():
-        program = Program(np.dtype(np.float32))
-        x, weights = program.fed((1, 4, 4), "*"), program.state(np.ones(16, np.float32), (1, 1, 16))
-        maxima = program.keep(image_ops.max_pool(image_ops.convolve(x, weights, windows), halving)[0])
-        executable = Backend(name, 1).compile(program)
-        executable.run({"*": 1}, {x.buffer: np.where(np.arange(16) == 3, np.nan, np.arange(16)).astype(np.float32)})
-        np.testing.assert_array_equal(executable.read(maxima)[0, :, :, 9], [[5, np.nan], [13, 15]])
-        assert [type(item) for item in executable.instructions] == [pooled.PooledConvolution]
+@pytest.mark.parametrize("name", instruction_sets())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("channels", "side", "is_merged"), [(19, 2, True), (19, 3, False), (19, 4, False), (1, 2, False)]
+)
+def test_maxima_among_nans_infinities_and_ties(name, dtype, channels, side, is_merged):
+    windows, pooling = (SlidingWindow(12, 1, 1, 1, 0, 12),) * 2, (SlidingWindow(12, side, side, 1, 0, 12 // side),) * 2
+    rng = np.random.default_rng(side)
+    image = rng.choice([np.nan, np.inf, -np.inf, 0, 1], (9, 12, 12, 1), p=[0.08, 0.08, 0.6, 0.12, 0.12]).astype(dtype)
+    image[0], image[1] = np.nan, -np.inf
+    results = []
+    for backend in (PLAIN, Backend(name, 1)):
+        program = Program(np.dtype(dtype))
+        x, ones = program.fed((1, 12, 12), "*"), program.state(np.ones(channels, dtype), (1, 1, channels))
+        kept = list(map(program.keep, image_ops.max_pool(image_ops.convolve(x, ones, windows), pooling)))
+        executable = backend.compile(program)
+        executable.run({"*": len(image)}, {x.buffer: image})
+        results.append([executable.read(each).copy() for each in kept])
+    assert ([type(item) for item in executable.instructions] == [pooled.PooledConvolution]) == is_merged
+    for wanted, found in zip(*results, strict=True):
+        np.testing.assert_array_equal(found, wanted)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,38 @@ def test_the_rounding_error_stays_small_with_many_channels(name):
     assert np.std(convolved(name, images, weights) - exact) < 10 * np.finfo(np.float32).eps * np.std(exact)
 
 
+@pytest.mark.parametrize(("lowest", "highest"), [(0, 255), (250, 255)])
+def test_the_rounding_error_stays_small_for_cells_with_a_large_mean(name, lowest, highest):
+    rng, windows = np.random.default_rng(0), padded(12, 12)
+    x = rng.integers(lowest, highest, (4, 12, 12, 32), endpoint=True)
+    arrays = [each.astype(np.float32) for each in (x, rng.standard_normal((16, 32, 9)), rng.random((4, 12, 12, 16)))]
+    shapes = [((32, 12, 12), "*"), ((9, 32, 16), None), ((16, 12, 12), "*")]
+
+    def record(x, weights, gradient):
+        return image_ops.convolve(x, weights, windows), image_ops.correlate(x, gradient, windows)
+
+    exact = results_on(PLAIN, record, np.float64, shapes, [(4, [each.astype(float) for each in arrays])])
+    found = results_on(Backend(name, 2), record, np.float32, shapes, [(4, arrays)])
+    for result, wanted in zip(found, exact, strict=True):
+        np.testing.assert_allclose(result, wanted, 0, 20 * np.finfo(np.float32).eps * np.abs(wanted).max())
+
+
+def test_the_gradients_of_a_deep_residual_network(name):
+    """Tanh stands in for ReLU, whose gradient a rounding error can switch on or off."""
+    blocks = "\n".join(f"h{k + 1} = Block (h{k})" for k in range(8))
+    network = build(f"""
+        Filtered (x) = ConvolutionalLayer {{16, (3 : 3), pad = true, bias = false}} (x)
+        Layer (x) = BatchNormalizationLayer {{spatialRank = 2}} (Filtered (x))
+        Block (x) = Tanh (x + Layer (Tanh (Layer (x))))
+        x = Input {{8 : 8 : 16}} ; h0 = Layer (x)
+        {blocks}
+        loss = SumElements (h8 .* x)
+    """)
+    data = {"x": np.random.default_rng(0).integers(256, size=(4, 16, 8, 8)).astype(np.float32)}
+    expected = network.CopyTo(precision="double", device=PLAIN).gradients("loss", data)
+    assert_close(network.CopyTo(device=Backend(name, 2)).gradients("loss", data), expected, 1e-4)
+
+
 def test_a_sample_gives_the_same_bits_alone_as_among_others(name):
     rng = np.random.default_rng(0)
     images, weights = rng.standard_normal((20, 7, 7, 80), np.float32), rng.standard_normal((32, 80, 9), np.float32)

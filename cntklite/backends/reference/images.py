@@ -38,7 +38,7 @@ def _taps(call: Call) -> Iterator[tuple[Index, Index]]:
 
 def _shaped(call: Call, rows: Array, field: str, *groups: int) -> Array:
     sizes = [getattr(window, field) for window in call.instruction.settings["windows"]]
-    return rows.reshape(len(rows), *sizes[::-1], *groups, -1)
+    return rows.reshape(len(rows), *sizes[::-1], *groups, rows.shape[1] // math.prod([*sizes, *groups]))
 
 
 def _kernels(call: Call, weights: Array) -> Array:
@@ -96,7 +96,8 @@ def _max_pool(call: Call) -> None:
 
 
 def _pixels(call: Call, rows: Array) -> Array:
-    return rows.reshape(len(rows), -1, call.instruction.inputs[0].shape[0])
+    channels = call.instruction.inputs[0].shape[0]
+    return rows.reshape(len(rows), rows.shape[1] // channels, channels)
 
 
 def _put_at_positions(call: Call) -> None:
