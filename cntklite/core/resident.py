@@ -27,6 +27,8 @@ class Watch:
         self.has_seen_change = False
         self.arrays: list[Array] | None = None
         for resident in residents:
+            if not resident.watches:  # so far, runs have changed it without saying so
+                resident.version = next(_versions)
             resident.watches.add(weakref.ref(self, resident.watches.discard))
 
     def hold(self, arrays: list[Array]) -> None:

@@ -143,6 +143,15 @@ def test_a_change_in_another_thread_takes_effect_and_frees_the_copies(network):
     assert_follows(network, before)
 
 
+def test_values_that_outlive_their_program_are_not_found_after_training(network):
+    before, leftovers = in_thread(lambda: (settle(network), kept_arrays(network)))
+    gc.collect()
+    train(network)()
+    settle(network)
+    assert_follows(network, before)
+    assert leftovers
+
+
 @pytest.mark.parametrize("by_training", [False, True])
 def test_a_change_while_values_are_made_leaves_none_behind(network, monkeypatch, by_training):
     before = network.evaluate({"x": [DATA]})["h"]
