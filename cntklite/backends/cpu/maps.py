@@ -54,6 +54,34 @@ class Assembly:
         for operand, (_, step) in pending.items():
             function = "formula_copy" if strides[operand][0] == 1 else "strided_copy"
             self.steps.append(MachineStep(function, operand, (self._place[step],)))
+        for index in range(len(self.steps)):
+            self._merge_step_with_momentum(index)
+
+    def _merge_step_with_momentum(self, index: int) -> None:
+        """Has one function do the three steps of SGD with momentum, if they start here."""
+        scalars = range(self._first_register, self._first_register + self.scalar_count)
+        match self.steps[index : index + 3]:
+            case [
+                MachineStep("formula_multiply", push, (_, gain)),
+                MachineStep("formula_multiply_add", velocity, (momentum, old_velocity, addend)),
+                MachineStep("formula_subtract", new_weights, (weights, subtrahend)),
+            ] if (
+                gain in scalars
+                and momentum in scalars
+                and (addend, subtrahend) == (push, velocity)
+                and push not in (old_velocity, weights)
+                and weights != velocity
+                and (push in (velocity, new_weights) or self._is_unused(push, index + 3))
+            ):
+                for place, function in enumerate(["step_with_momentum", "step_done", "step_done"], index):
+                    self.steps[place] = self.steps[place]._replace(function=function)
+
+    def _is_unused(self, place: int, start: int) -> bool:
+        """Whether nothing needs what the place holds before this step."""
+        for step in self.steps[start:]:
+            if place in (*step.sources, step.target):
+                return place not in step.sources
+        return place >= self._first_register
 
     def _load(self, term: Step | Tensor) -> None:
         operand, self._place[term] = self._place[term], self._allocate()

@@ -1,7 +1,7 @@
 /* The elementwise formulas, as FORMULA(name, expression of a, b and c).
  *
  * They are plain scalar C over `real`, so that any compiled backend can include this table. The includer defines
- * FORMULA, MATH(name) for the C library's function of the right precision, and real_exp and real_tanh.
+ * FORMULA, MATH(name) for the C library's function of the right precision, real_exp, real_sigmoid and real_tanh.
  * CNTK clips log, sqrt and reciprocal rather than produce infinities and NaNs. A NaN that comes in stays one.
  */
 FORMULA(copy, a)
@@ -13,7 +13,7 @@ FORMULA(reciprocal, a == 0 ? 0 : 1 / a)
 FORMULA(sqrt, MATH(sqrt)(a <= 0 ? 0 : a))
 FORMULA(exp, real_exp(a))
 FORMULA(log, a < (real)1e-37f ? (real)-85.1f : MATH(log)(a))
-FORMULA(sigmoid, 1 / (1 + real_exp(-a)))
+FORMULA(sigmoid, real_sigmoid(a))
 FORMULA(tanh, real_tanh(a))
 FORMULA(relu, a <= 0 ? 0 : a)
 FORMULA(sin, MATH(sin)(a))

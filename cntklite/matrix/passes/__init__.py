@@ -28,6 +28,9 @@ When a backend compiles it, in this order (see `backends.base.Executable`):
 Within a backend:
 
 - `backends.cpu.convolution` applies a bias and a ReLU in registers, and uses Winograd's method for 3 x 3 kernels.
+- `backends.cpu.maps` does the three formulas of a step with momentum in one pass.
+- `fixed.FixedWork` finds the instructions that depend on parameters alone. `backends.cpu.reuse` keeps their results,
+  and the weights that kernels pack, for as long as those parameters stay the same.
 - `backends.shared.geometry.collapse` merges the dimensions that all of a map's operands walk as one.
 
 `training.learners.sparse_gradients` also records an embedding's update for just the columns that a minibatch names.

@@ -1,4 +1,4 @@
-/* exp and tanh, as branch-free polynomials that the compiler vectorises. They are good to a few ulp. */
+/* exp, the sigmoid and tanh, as branch-free polynomials that the compiler vectorises. They are good to a few ulp. */
 #ifndef CNTKLITE_FAST_MATH_H
 #define CNTKLITE_FAST_MATH_H
 
@@ -55,6 +55,16 @@ ALWAYS_INLINE real real_exp(real x)
     real n, fraction = 1 + reduced_expm1(x, &n), half = rounded(n / 2);
     /* In two factors, so that the results at either end overflow or underflow by themselves. */
     return fraction * power_of_two(half) * power_of_two(n - half);
+}
+
+/* At these limits the power of two is infinite or 0, which gives 0 or 1. */
+ALWAYS_INLINE real real_sigmoid(real x)
+{
+    const real lowest = -(EXPONENT_BIAS + 1) * (real)M_LN2, highest = EXPONENT_BIAS * (real)M_LN2;
+    x = x > highest ? highest : x;
+    x = x < lowest ? lowest : x;
+    real n, fraction = 1 + reduced_expm1(-x, &n);
+    return 1 / (1 + fraction * power_of_two(n));
 }
 
 ALWAYS_INLINE real real_tanh(real x)

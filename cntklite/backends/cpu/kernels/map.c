@@ -7,24 +7,30 @@
 
 enum { TILE_ELEMENTS = 1024 };
 
-#define FOR_TILE(columns, expression)                                            \
-    for (int64_t row = 0; row < rows; row++) {                                   \
-        real *results = target.data + row * target.row_stride;                   \
-        const real *as = first.data + row * first.row_stride;                    \
-        const real *bs = second.data + row * second.row_stride;                  \
-        const real *cs = third.data + row * third.row_stride;                    \
-        _Pragma("omp simd") for (int64_t column = 0; column < columns; column++) \
-        {                                                                        \
-            const real a = as[column], b = bs[column], c = cs[column];           \
-            (void)b, (void)c;                                                    \
-            results[column] = (expression);                                      \
-        }                                                                        \
+ALWAYS_INLINE real *row_of(Place place, int64_t row) { return place.data + row * place.row_stride; }
+
+/* Where there are masks, a row's last few columns go as one vector. */
+#define FOR_TILE(columns, value_of)                                                               \
+    for (int64_t row = 0; row < rows; row++) {                                                    \
+        real *results = row_of(target, row);                                                      \
+        const real *as = row_of(first, row), *bs = row_of(second, row), *cs = row_of(third, row); \
+        const int64_t whole = HAS_MASKS ? (columns) & -LANES : (columns);                         \
+        const int rest = (int)((columns) - whole);                                                \
+        _Pragma("omp simd") for (int64_t column = 0; column < whole; column++)                    \
+            results[column] = value_of(as[column], bs[column], cs[column]);                       \
+        if (!rest)                                                                                \
+            continue;                                                                             \
+        results += whole, as += whole, bs += whole, cs += whole;                                  \
+        _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)                              \
+            if (lane < rest)                                                                      \
+                results[lane] = value_of(as[lane], bs[lane], cs[lane]);                           \
     }
 
 /* A formula needs adjacent columns. Its target may be one of its sources, but never overlaps one otherwise.
  * Starting a row costs more than a short row does, so rows are joined, or else may have a length that is constant.
  */
 #define FORMULA(name, expression)                                                                    \
+    ALWAYS_INLINE real value_of_##name(real a, real b, real c) { return (expression); }              \
     EXPORT void formula_##name(const Step *step, const Place *places, int64_t rows, int64_t columns) \
     {                                                                                                \
         const Place target = places[step->target], first = places[step->source[0]],                  \
@@ -33,11 +39,55 @@ enum { TILE_ELEMENTS = 1024 };
             second.row_stride == columns && third.row_stride == columns)                             \
             columns *= rows, rows = 1;                                                               \
         if (columns == 2 * LANES)                                                                    \
-            FOR_TILE(2 * LANES, expression)                                                          \
+            FOR_TILE(2 * LANES, value_of_##name)                                                     \
         else                                                                                         \
-            FOR_TILE(columns, expression)                                                            \
+            FOR_TILE(columns, value_of_##name)                                                       \
     }
 #include "../../shared/formulas.h"
+
+typedef struct {
+    real gain, momentum;
+    const real *gradients, *velocities, *weights;
+    real *new_velocities, *new_weights;
+} Descent;
+
+ALWAYS_INLINE void descend(const Descent *row, int64_t column, int64_t count)
+{
+    const vector kept = row->momentum * load_some(row->velocities + column, count);
+    const vector velocity = kept + load_some(row->gradients + column, count) * row->gain;
+    const vector weights = load_some(row->weights + column, count) - velocity;
+    store_some(row->new_velocities + column, count, velocity);
+    store_some(row->new_weights + column, count, weights);
+}
+
+/* Does this step and the next two, which are `weights - (momentum * velocities + gradients * gain)`, in one pass.
+ * The weights and the velocities come from afar, so the waits for them had better overlap.
+ */
+EXPORT void step_with_momentum(const Step *step, const Place *places, int64_t rows, int64_t columns)
+{
+    for (int64_t index = 0; index < rows; index++) {
+        const Descent row = {
+            .gain = *places[step[0].source[1]].data,
+            .momentum = *places[step[1].source[0]].data,
+            .gradients = row_of(places[step[0].source[0]], index),
+            .velocities = row_of(places[step[1].source[1]], index),
+            .weights = row_of(places[step[2].source[0]], index),
+            .new_velocities = row_of(places[step[1].target], index),
+            .new_weights = row_of(places[step[2].target], index),
+        };
+        /* A store across two cache lines is slow. */
+        int64_t column = HAS_MASKS ? smaller(columns, -(uintptr_t)row.new_weights / sizeof(real) % LANES) : 0;
+        if (column)
+            descend(&row, 0, column);
+        for (; column + LANES <= columns; column += LANES)
+            descend(&row, column, LANES);
+        if (column < columns)
+            descend(&row, column, columns - column);
+    }
+}
+
+/* Stands for a step that an earlier one has done. */
+EXPORT void step_done(const Step *step, const Place *places, int64_t rows, int64_t columns) {}
 
 /* Moves a tile between a register and an operand whose columns are not adjacent. */
 EXPORT void strided_copy(const Step *step, const Place *places, int64_t rows, int64_t columns)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "matmul.h"
+#include "squares.h"
 
 _Static_assert(STRIP_ROWS * BLOCK_COLUMNS <= (int)TILE_CAPACITY, "a strip of C must fit a map's registers");
 
@@ -81,6 +82,10 @@ static void pack_group(const Product *product, int64_t first_strip, int64_t stri
     int64_t tops[GROUP_STRIPS + 1];
     for (int64_t strip = 0; strip <= strips; strip++)
         tops[strip] = top_of(product, first_strip + strip);
+    if (product->method == SKIPPING_ZEROS) { /* zeros are found along rows */
+        transpose(from_corner(a, tops[0], 0).data, a.column_stride, depth, tops[strips] - tops[0], packed, depth);
+        return;
+    }
     /* A whole vector is quicker to copy than a strip's rows, but must not reach past the end of A. */
     const int64_t safe_depth = larger(0, depth - divide_up(STRIP_COPY, a.column_stride));
     for (int64_t step = 0; step < safe_depth; step++)
@@ -112,6 +117,10 @@ static Matrix packed_strip(Worker *worker, const Item *item, int64_t strip, int6
         const int64_t begin = depth * (strip - first) / GROUP_STRIPS, end = depth * (strip - first + 1) / GROUP_STRIPS;
         look_ahead(&worker->ahead, from_corner(product->a, top_of(product, item->first_strip + next), front + begin).data,
                    product->a.column_stride, end - begin, GROUP_STRIPS * STRIP_ROWS);
+    }
+    if (product->method == SKIPPING_ZEROS) {
+        const int64_t row = top_of(product, item->first_strip + strip) - top_of(product, item->first_strip + first);
+        return (Matrix){packed + first * packed_strip_size(depth) + row * depth, depth, 1};
     }
     return (Matrix){packed + strip * packed_strip_size(depth), 1, STRIP_ROWS};
 }

@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "ahead.h"
 #include "squares.h"
 
 enum {
     PANEL_VECTORS = PANEL / LANES,
     MAX_VECTORS = 4,
-    ROW_VECTORS = VECTOR_REGISTERS == 32 ? 16 : 12,
 };
 
 void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns)
@@ -26,14 +24,6 @@ void spread_out(Ahead *ahead, int64_t elements)
     ahead->fetched = 0;
     if (ahead->count)
         ahead->gap = smaller(MAX_GAP, larger(1, elements / (TILE_COLUMNS * ahead->count)));
-}
-
-/* A run need not start on a cache line. */
-ALWAYS_INLINE void fetch_run(const real *run)
-{
-    UNROLLED for (int column = 0; column < RUN; column += LINE)
-        fetch_for_later(run + column);
-    fetch_for_later(run + RUN - 1);
 }
 
 void fetch_the_rest(Ahead *ahead)
@@ -147,72 +137,4 @@ void multiply_strip(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *
     const Panels in_place = {b->source.data, b->source.row_stride, PANEL}, packed = {b->panels, PANEL, b->panel_depth * PANEL};
     multiply_panels(&a, rows, b->depth, in_place, b->first_packed, ahead, sums, accumulate);
     multiply_panels(&a, rows, b->depth, packed, b->columns - b->first_packed, ahead, sums + b->first_packed, accumulate);
-}
-
-/* The steps of depth at which one row of A is not zero. */
-typedef struct {
-    int64_t count;
-    int32_t step[MAX_DEPTH_OF_TERMS];
-} Terms;
-
-/* With no branch, since zeros fall at random, and on the bits, which is three times as fast as comparing numbers. */
-static void find_terms(Matrix a, int64_t depth, Terms *terms)
-{
-    int64_t count = 0;
-#pragma GCC unroll 4
-    for (int64_t step = 0; step < depth; step++) {
-        real_bits bits;
-        memcpy(&bits, a.data + step * a.column_stride, sizeof bits);
-        terms->step[count] = (int32_t)step;
-        count += (real_bits)(bits << 1) != 0;
-    }
-    terms->count = count;
-}
-
-/* The last vector starts at `last`, and may overlap the one before it, so that nothing past a row's end is read. */
-ALWAYS_INLINE void add_terms(const int vectors, int64_t last, const Terms *terms, Matrix a, Matrix b, real *c,
-                             bool accumulate)
-{
-#define AT(row, v) (*(vector *)((row) + ((v) == vectors - 1 ? last : (v) * LANES)))
-    vector sums[ROW_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++)
-        sums[v] = accumulate ? AT(c, v) : (vector){0};
-    NOT_UNROLLED for (int64_t term = 0; term < terms->count; term++) {
-        int64_t step = terms->step[term];
-        const real *b_row = b.data + step * b.row_stride, factor = a.data[step * a.column_stride];
-        UNROLLED for (int v = 0; v < vectors; v++)
-            sums[v] += factor * AT(b_row, v);
-    }
-    UNROLLED for (int v = 0; v < vectors; v++)
-        AT(c, v) = sums[v];
-#undef AT
-}
-
-#define ROW_CASE(vectors)                                                     \
-    case vectors:                                                             \
-        if (vectors <= ROW_VECTORS)                                           \
-            add_terms(vectors, last, &terms, a_row, b_run, run_sums, accumulate); \
-        break;
-
-void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate)
-{
-    /* Equal runs, so that the last has two vectors at least if it has an overlapping one. */
-    const int64_t vectors = divide_up(b->columns, LANES), run = divide_up(vectors, divide_up(vectors, ROW_VECTORS));
-    Terms terms;
-    for (int64_t row = 0; row < rows; row++) {
-        Matrix a_row = from_corner(a, row, 0);
-        while (ahead->fetched * rows < ahead->count * (row + 1))
-            fetch_run(ahead->runs[ahead->fetched++]);
-        find_terms(a_row, b->depth, &terms);
-        for (int64_t column = 0; column < b->columns; column += run * LANES) {
-            int64_t width = smaller(run * LANES, b->columns - column), last = width - LANES;
-            Matrix b_run = from_corner(b->source, 0, column);
-            real *run_sums = sums + row * BLOCK_COLUMNS + column;
-            switch (divide_up(width, LANES)) {
-                ROW_CASE(1) ROW_CASE(2) ROW_CASE(3) ROW_CASE(4) ROW_CASE(5) ROW_CASE(6)
-                ROW_CASE(7) ROW_CASE(8) ROW_CASE(9) ROW_CASE(10) ROW_CASE(11) ROW_CASE(12)
-                ROW_CASE(13) ROW_CASE(14) ROW_CASE(15) ROW_CASE(16)
-            }
-        }
-    }
 }

@@ -5,6 +5,7 @@
 #ifndef CNTKLITE_STRIPS_H
 #define CNTKLITE_STRIPS_H
 
+#include "ahead.h"
 #include "vectors.h"
 
 enum {
@@ -57,13 +58,21 @@ void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, 
 /* Paces the runs for a strip that meets this many elements of B. */
 void spread_out(Ahead *ahead, int64_t elements);
 
+/* A run need not start on a cache line. */
+ALWAYS_INLINE void fetch_run(const real *run)
+{
+    UNROLLED for (int column = 0; column < RUN; column += LINE)
+        fetch_for_later(run + column);
+    fetch_for_later(run + RUN - 1);
+}
+
 /* Leaves the list empty. */
 void fetch_the_rest(Ahead *ahead);
 
 /* Rows of `sums` are BLOCK_COLUMNS apart, and have room for a whole last panel. */
 void multiply_strip(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate);
 
-/* For an A that is mostly zeros. It reads all of B in place, which needs adjacent columns, LANES at least. */
+/* For an A that is mostly zeros. It reads B in place. Both need adjacent columns, and B has LANES of them at least. */
 void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, Ahead *ahead, real *sums, bool accumulate);
 
 /* For any number of rows and any depth, where both factors are contiguous in depth. It adds in an order of its own. */
