@@ -60,13 +60,17 @@ class Executable(ABC):
             raise first
 
     def repeater(
-        self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]
+        self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor], order: Array | None
     ) -> Callable[[], dict[str, Array]]:
-        """Returns a function that runs the Program on whatever these arrays hold by then, and reads the results."""
+        """Returns a function that runs the Program on whatever these arrays hold by then, and reads the results.
+
+        With an `order`, it reads these frames of each.
+        """
 
         def repeat() -> dict[str, Array]:
             self.run(frames, fed)
-            return {name: self.read(kept) for name, kept in results.items()}
+            values = {name: self.read(kept) for name, kept in results.items()}
+            return values if order is None else {name: rows.take(order, 0) for name, rows in values.items()}
 
         return repeat
 

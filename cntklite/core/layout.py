@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -162,7 +163,11 @@ class MBLayout:
 
     def split(self, frames: Array) -> list[Array]:
         """Splits the rows of all frames into one array for each sequence."""
-        return np.split(frames[self.frames_by_sequence], self.sequence_starts[1:-1])
+        return self.cut(frames.take(self.frames_by_sequence, 0))
+
+    def cut(self, by_sequence: Array) -> list[Array]:
+        """Splits rows that lie sequence after sequence into one array for each sequence."""
+        return [by_sequence[rows] for rows in self._rows_of_sequences]
 
     @property
     def column_count(self) -> int:
@@ -181,6 +186,10 @@ class MBLayout:
         frames = np.full(self.column_count, NO_FRAME, INDEX)
         frames[self.columns] = np.arange(self.frame_count)
         return frames
+
+    @cached_property
+    def _rows_of_sequences(self) -> list[slice]:
+        return list(starmap(slice, pairwise(self.sequence_starts.tolist())))
 
     @cached_property
     def _steps_by_sequence(self) -> Array:

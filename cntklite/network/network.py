@@ -18,6 +18,7 @@ from cntklite.network import arrays
 from cntklite.network.answers import Query, Results
 from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
 from cntklite.network.free_inputs import MAX_SIZES, Shapes, free_inputs, resized_graph, shape_for_data
+from cntklite.network.sequence_shortcut import SequencePath, are_dense_sequences
 from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
 from cntklite.nodes.inputs import INPUT_SUFFIX, InputValue
@@ -45,6 +46,7 @@ class _Plans(threading.local):
         self.queries: dict[object, Query] = {}
         self.resized: dict[object, Network] = {}  # for free inputs; the one that ran last is last
         self.shortcuts: dict[object, SmallBatchPath] = {}  # by the outputs as they were asked for
+        self.sequence_paths: dict[object, SequencePath] = {}  # likewise
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
 
@@ -220,6 +222,9 @@ class Network:
         shortcut = self._local.shortcuts.get(asked)
         if shortcut and layout is None and shortcut.takes(inputs):
             return shortcut.run()
+        sequence_path = self._local.sequence_paths.get(asked)
+        if sequence_path and layout is None and (results := sequence_path.answer(inputs)):
+            return results
         nodes = self._output_nodes(asked)
         if self._free_inputs and (fitted := self._fitted(nodes, inputs)):
             return fitted.network.evaluate(fitted.inputs, nodes, layout=layout)
@@ -232,6 +237,8 @@ class Network:
             if not shortcut or call == self._local.last_call:
                 self._add_shortcut(asked, query, inputs)
             self._local.last_call = call
+        elif layout is None and query.plan.is_repeatable:
+            self._add_sequence_path(asked, query, inputs)
         return results
 
     def predict(self, table: Any, *, decimal: str | None = None, dates: str | None = None) -> dict[str, Array]:
@@ -319,6 +326,13 @@ class Network:
         minibatch = {name: stream for name, (stream, _) in given.items()}
         shortcut.run = query.plan.repeater(minibatch, {node.name: kept for node, kept in query.answers.items()})
         self._local.shortcuts[asked] = shortcut
+
+    def _add_sequence_path(self, asked: object, query: Query, inputs: Mapping[Any, Any]) -> None:
+        given = self._by_input(inputs)
+        needed = {key: node for key, node in zip(inputs, given, strict=False) if node in query.plan.inputs}
+        are_listed = all(are_dense_sequences(data, node) for node, data in given.items())
+        if are_listed and len(needed) == len(inputs) and all(node.axis for node in query.answers):
+            self._local.sequence_paths[asked] = SequencePath(query, needed, self.dtype)
 
     def _streams(
         self, needed: Sequence[InputValue], inputs: Mapping[Any, Any], layout: MBLayout | None

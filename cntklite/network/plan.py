@@ -111,14 +111,16 @@ class CompiledNetwork:
             show(self.read(kept), layouts[watched.axis] if watched.axis else None)
         return layouts
 
-    def repeater(self, minibatch: Minibatch, results: Mapping[str, Tensor]) -> Callable[[], dict[str, Array]]:
+    def repeater(
+        self, minibatch: Minibatch, results: Mapping[str, Tensor], order: Array | None = None
+    ) -> Callable[[], dict[str, Array]]:
         """A call that runs a minibatch, which has been checked, on whatever its arrays hold by then."""
         layouts = {node.axis or "": minibatch[node.name].layout for node in self.inputs}
         fed: dict[Buffer, Array] = {}
         for node, _, buffer in self._feeds:
             self._feed(minibatch[node.name].rows, buffer, fed)
         stage = self._whole.main
-        return stage.executable.repeater(stage.completed(layouts, fed), fed, results)
+        return stage.executable.repeater(stage.completed(layouts, fed), fed, results, order)
 
     @property
     def slots(self) -> int:

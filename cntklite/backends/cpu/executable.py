@@ -53,10 +53,10 @@ class CpuExecutable(HostExecutable):
         )
 
     def repeater(
-        self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor]
+        self, frames: Mapping[str, int], fed: Mapping[Buffer, Array], results: Mapping[str, Tensor], order: Array | None
     ) -> Callable[[], dict[str, Array]]:
         """Returns a function that skips binding the buffers again, as long as no other run has come between."""
-        in_full = super().repeater(frames, fed, results)
+        in_full = super().repeater(frames, fed, results, order)
         if self._checks or self._written:
             return in_full
         views: list[tuple[str, Array]] = []
@@ -67,7 +67,7 @@ class CpuExecutable(HostExecutable):
                 run_bound()
                 values = {}
                 for name, view in views:
-                    values[name] = view.copy()
+                    values[name] = view.copy() if order is None else view.take(order, 0)
                 return values
             values = in_full()
             views[:] = [(name, self._temporary(results[name].buffer).reshape(values[name].shape)) for name in values]
