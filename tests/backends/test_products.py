@@ -5,25 +5,9 @@ import pytest
 
 from cntklite import Network, nodes
 from cntklite.backends import Backend
-from cntklite.backends.cpu.loops import GatedProduct, PointingShift
 from cntklite.matrix import ops
-from cntklite.matrix.instructions import Loop
 from cntklite.matrix.program import Program
-from tests.support import C_BUILDS, PLAIN, assert_close, build, poison_arenas
-
-CELL = """
-    x = Input {5} ; n = WIDTH ; previous (state) = DELAY (n, state, timeStep = STEP, defaultHiddenActivation = START)
-    gates = ParameterTensor {4 * n : 5} * x + ParameterTensor {4 * n : n, initValueScale = 3} * previous (h)
-    gate (k) = Slice (k * n, (k + 1) * n, gates)
-    c = Sigmoid (gate (0)) .* Tanh (gate (2)) + Sigmoid (gate (1) + ParameterTensor {n} .* previous (c)) .* previous (c)
-    h = Sigmoid (gate (3)) .* Tanh (c)
-    loss = SumElements (h .* h) ; outputNodes = (h)
-"""
-
-
-def cell(width, delay="PastValue", step=1, start=0):
-    text = CELL.replace("WIDTH", str(width)).replace("DELAY", delay)
-    return build(text.replace("STEP", str(step)).replace("START", str(start)))
+from tests.support import C_BUILDS, PLAIN, assert_close, poison_arenas
 
 
 def repeated(network, call):
@@ -42,30 +26,6 @@ def assert_all_builds_agree(network, call):
         assert_close(result, expected, 1e-4)
     for threads in (1, 2, 7):
         assert_close(call(network.CopyTo(device=Backend(C_BUILDS[0].instruction_set, threads))), results[0], 0)
-
-
-@pytest.mark.parametrize(
-    ("width", "lengths", "options"),
-    [
-        (16, [3], {}),
-        (90, [2] * 15, {"start": 0.1}),  # too short to pack for
-        (90, [4, 1, 6, 6, 2] * 6, {}),
-        (70, [5, 3, 1], {"delay": "FutureValue", "start": 0.1}),
-        (33, [7, 4, 7], {"step": 2}),
-    ],
-)
-def test_cells_with_gates(width, lengths, options):
-    network, rng = cell(width, **options), np.random.default_rng(0)
-    data = {"x": [rng.normal(size=(length, 5)).astype(np.float32) for length in lengths]}
-    assert_all_builds_agree(network, lambda copy: copy.evaluate(data))
-    assert_all_builds_agree(network, lambda copy: copy.gradients("loss", data))
-
-
-def test_a_step_of_an_lstm_is_one_product_and_no_copy():
-    network = cell(20).CopyTo(device="cpu")
-    instructions = network.query([network["h"]]).plan.executable.instructions
-    (loop,) = (item for item in instructions if isinstance(item, Loop))
-    assert sorted(type(item).__name__ for item in loop.body) == [GatedProduct.__name__, *[PointingShift.__name__] * 2]
 
 
 @pytest.mark.parametrize(

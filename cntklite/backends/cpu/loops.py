@@ -1,6 +1,8 @@
 """The CPU's rewrites of loops, after which a step of an LSTM is one instruction that copies nothing."""
 
 from collections import defaultdict
+from dataclasses import replace
+from typing import TypeGuard
 
 from cntklite.matrix.instructions import (
     MAX_MAP_OPERANDS,
@@ -15,17 +17,32 @@ from cntklite.matrix.instructions import (
 from cntklite.matrix.tensor import Buffer, Tensor
 
 MAX_GATES = 8
-_MIN_GATE_WIDTH = 16  # each gate is padded to whole vectors
+_MIN_GATE_WIDTH = 16  # the widest vector
 
 
-class GatedProduct(MatMul):
-    """A product whose epilogue reads it as equal slices, the `gates`."""
+class StepProduct(MatMul):
+    """A product in a loop. If it has `gates`, its epilogue reads it as these equal slices."""
 
-    def __init__(self, original: MatMul, epilogue: Map, gates: list[Tensor]) -> None:
-        super().__init__(original.factors, original.transposed, original.product, epilogue.origin)
+    def __init__(self, original: MatMul, epilogue: Map | None, gates: list[Tensor]) -> None:
+        super().__init__(original.factors, original.transposed, original.product, original.origin)
         self.epilogue, self.gates = epilogue, gates
-        self.inputs += [load for load in epilogue.inputs if load not in gates]
-        self.outputs = epilogue.outputs
+        if epilogue:
+            self.inputs += [load for load in epilogue.inputs if load.buffer is not self.product.buffer]
+            self.outputs = epilogue.outputs
+
+
+class LeanLoop(Loop):
+    """A loop whose last step runs only `last_body`, and so leaves out what only a further step would read."""
+
+    def __init__(self, original: Loop, body: list[Instruction], needed_later: set[Buffer]) -> None:
+        super().__init__(body, original.step_starts, forwards=original.forwards)
+        self.last_body: list[Instruction] = []
+        needed = set(needed_later)
+        for item in reversed(body):
+            # Other kernels may have to fill what they keep from run to run, even in a loop of one step.
+            if not is_plain(item) or any(output.buffer in needed for output in item.outputs):
+                self.last_body.insert(0, item)
+                needed |= {tensor.buffer for tensor in item.inputs[item.op is Op.SHIFT :]}
 
 
 class PointingShift(Instruction):
@@ -33,6 +50,11 @@ class PointingShift(Instruction):
 
     def __init__(self, shift: Instruction) -> None:
         super().__init__(shift.op, shift.inputs, shift.outputs, shift.settings, shift.origin)
+
+
+def is_plain(item: Instruction) -> bool:
+    """Whether a frame's result depends on its own sequence alone, bit for bit, and nothing else comes of a run."""
+    return isinstance(item, Map | StepProduct) or item.op is Op.SHIFT
 
 
 def with_lean_loops(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
@@ -49,16 +71,48 @@ def with_lean_loops(instructions: list[Instruction], kept: set[Buffer]) -> list[
             continue
         outputs = {output.buffer for output in item.outputs}
         needed_later = {buffer for buffer in outputs if buffer in kept or readers[buffer] - {item}}
-        body = _with_gated_products(item.body, needed_later)
+        body = _with_gated_products(_without_second_stores(item.body, needed_later), needed_later)
+        body = [StepProduct(member, member.epilogue, []) if _is_wide_product(member) else member for member in body]
         shifts = [member for member in body if _can_point(member, body)]
         body = [PointingShift(member) if member in shifts else member for member in body]
-        rewritten.append(Loop(body, item.step_starts, forwards=item.forwards))
+        rewritten.append(LeanLoop(item, body, needed_later))
         rewritten += [shift for shift in shifts if shift.outputs[0].buffer in needed_later]
     return rewritten
 
 
 def _readers_in(body: list[Instruction], buffer: Buffer) -> list[Instruction]:
     return [item for item in body if any(tensor.buffer is buffer for tensor in item.inputs)]
+
+
+def _without_second_stores(body: list[Instruction], needed_later: set[Buffer]) -> list[Instruction]:
+    """A state is often stored twice, for the next step and for the layer above. The shift can read the latter."""
+    twins: dict[Buffer, Buffer] = {}
+    for item in body:
+        if isinstance(item, Map):
+            kept: dict[Step, Buffer] = {}
+            whole = [(output.buffer, step) for output, step in item.stores.items() if output.is_whole]
+            for buffer, step in sorted(whole, key=lambda store: _is_only_shifted(store[0], body, needed_later)):
+                if kept.setdefault(step, buffer) is not buffer and _is_only_shifted(buffer, body, needed_later):
+                    twins[buffer] = kept[step]
+
+    def rewritten(item: Instruction) -> Instruction:
+        if isinstance(item, Map):
+            return Map({out: step for out, step in item.stores.items() if out.buffer not in twins}, item.origin)
+        if item.op is Op.SHIFT and (twin := twins.get(item.inputs[0].buffer)):
+            inputs = [replace(item.inputs[0], buffer=twin), *item.inputs[1:]]
+            return Instruction(item.op, inputs, item.outputs, item.settings, item.origin)
+        return item
+
+    return list(map(rewritten, body))
+
+
+def _is_only_shifted(buffer: Buffer, body: list[Instruction], needed_later: set[Buffer]) -> bool:
+    reads = (item.inputs[item.op is Op.SHIFT :] for item in body)
+    return buffer not in needed_later and all(tensor.buffer is not buffer for tensors in reads for tensor in tensors)
+
+
+def _is_wide_product(item: Instruction) -> TypeGuard[MatMul]:
+    return type(item) is MatMul and not item.transposed[1] and item.product.shape[0] >= _MIN_GATE_WIDTH
 
 
 def _can_point(item: Instruction, body: list[Instruction]) -> bool:
@@ -71,7 +125,7 @@ def _can_point(item: Instruction, body: list[Instruction]) -> bool:
 def _with_gated_products(body: list[Instruction], needed_later: set[Buffer]) -> list[Instruction]:
     """Merges each product into the one map that reads its result in slices. The pair takes the map's place."""
     body = list(body)
-    for item in [item for item in body if isinstance(item, MatMul) and len(item.outputs) == 1]:
+    for item in [item for item in body if _is_wide_product(item) and len(item.outputs) == 1]:
         result = item.outputs[0].buffer
         readers = _readers_in(body, result)
         if len(readers) == 1 and isinstance(readers[0], Map) and result not in needed_later:
@@ -82,7 +136,7 @@ def _with_gated_products(body: list[Instruction], needed_later: set[Buffer]) -> 
     return body
 
 
-def _gated(item: MatMul, cell: Map) -> GatedProduct | None:
+def _gated(item: MatMul, cell: Map) -> StepProduct | None:
     epilogue, product, _ = item.as_epilogue()
     result, rows = item.outputs[0], item.product.shape[0]
     if len(cell.shape) != 1 or epilogue.shape != (rows,) or not result.is_whole:
@@ -97,7 +151,7 @@ def _gated(item: MatMul, cell: Map) -> GatedProduct | None:
     merged = Map(cell.with_loads_replaced(lambda load: gates.get(load, load)), cell.origin)
     if len(merged.steps) > MAX_MAP_STEPS or len(merged.inputs + merged.outputs) > MAX_MAP_OPERANDS:
         return None
-    return GatedProduct(item, merged, [product.slice(0, start, start + width) for start in starts])
+    return StepProduct(item, merged, [product.slice(0, start, start + width) for start in starts])
 
 
 def _sliced(epilogue: Map, start: int, width: int) -> Step:

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from cntklite.backends.cpu.loops import GatedProduct
-from cntklite.backends.shared.geometry import Space
 from cntklite.backends.shared.structures import Structure
-from cntklite.core.types import CACHE_LINE, aligned_zeros
-from cntklite.matrix.instructions import Instruction, Loop, MatMul
+from cntklite.core.types import CACHE_LINE
+from cntklite.matrix.instructions import Instruction, MatMul
 from cntklite.matrix.tensor import Buffer, Role, Tensor
 
 if TYPE_CHECKING:
@@ -27,19 +23,8 @@ _MAX_LASTING_BYTES = 16 << 20  # larger weights come from main memory either way
 
 
 class ProductEncoder:
-    """A loop packs its weights before its first step. All loops of a tape use the same memory for that in turn."""
-
     def __init__(self, instructions: list[Instruction]) -> None:
         self._written: set[Buffer] = {output.buffer for item in instructions for output in item.outputs}
-        self._offsets: dict[Instruction, int] = {}
-        size = 0
-        for loop in (item for item in instructions if isinstance(item, Loop)):
-            end = 0
-            for product in (item for item in loop.body if isinstance(item, MatMul)):
-                self._offsets[product] = end
-                end += _packed_bytes(product)
-            size = max(size, end)
-        self._panels = aligned_zeros(size, np.dtype(np.uint8))
 
     def encode(self, item: MatMul, tape: Tape) -> tuple[list[Tensor], int]:
         """Returns a product's operands and the address of its settings.
@@ -48,17 +33,16 @@ class ProductEncoder:
         """
         (left, right), (transpose_left, transpose_right) = item.factors, item.transposed
         rows, columns = item.product.shape
-        gates = _gate_count(item)
-        others, epilogue = _gated_epilogue(item, tape) if isinstance(item, GatedProduct) else tape.epilogue(item)
+        others, epilogue = tape.epilogue(item)
         prepared = 0
-        if item in self._offsets or _is_worth_keeping_packed(item):
-            prepared = tape.prepared(item, [left], f"panels {transpose_left} {gates}", _packed_bytes(item))
+        if _is_worth_keeping_packed(item):
+            prepared = tape.prepared(item, [left], f"panels {transpose_left}", _packed_bytes(item))
         settings = tape.structure(
             MATMUL,
             m=columns,
-            n=rows // gates,
+            n=rows,
             k=left.shape[0 if transpose_left else 1],
-            gates=gates,
+            gates=1,
             m_is_per_frame=item.product.axis is not None,
             k_is_per_frame=left.axis is not None,
             a_row_stride=1 if transpose_right else right.shape[0],
@@ -67,35 +51,23 @@ class ProductEncoder:
             b_column_stride=left.shape[0] if transpose_left else 1,
             is_b_updated=left.buffer.role is Role.STATE and left.buffer in self._written,
             epilogue=epilogue,
-            panels=self._panels.ctypes.data + self._offsets[item] if item in self._offsets else 0,
+            panels=0,
             prepared=prepared,
         )
         return [right, left, *others], settings
 
 
-def _gate_count(item: MatMul) -> int:
-    return len(item.gates) if isinstance(item, GatedProduct) else 1
-
-
 def _packed_bytes(item: MatMul) -> int:
     """Room for the panels of any instruction set: each is at most a cache line wide, and has one spare row at most."""
-    weights, rows, gates = item.factors[0], item.product.shape[0], _gate_count(item)
-    row_bytes = rows // gates * weights.buffer.dtype.itemsize
-    return gates * (row_bytes + -row_bytes % CACHE_LINE) * (weights.size // rows + 1)
+    weights, rows = item.factors[0], item.product.shape[0]
+    row_bytes = rows * weights.buffer.dtype.itemsize
+    return (row_bytes + -row_bytes % CACHE_LINE) * (weights.size // rows + 1)
 
 
 def _is_worth_keeping_packed(item: MatMul) -> bool:
-    """Outside a loop, the kernel may still choose to read the weights in place, so they must be a parameter.
+    """The kernel may still choose to read the weights in place, so they must be a parameter.
 
     Transposed ones may go by dot products, which add in another order than packed ones.
     """
     is_parameter = item.factors[0].buffer.role is Role.STATE
     return is_parameter and not item.transposed[0] and _packed_bytes(item) <= _MAX_LASTING_BYTES
-
-
-def _gated_epilogue(item: GatedProduct, tape: Tape) -> tuple[list[Tensor], int]:
-    assert item.epilogue is not None
-    loads, width = item.inputs[2:], item.epilogue.shape[0]
-    views = item.gates + loads + item.outputs
-    strides: list[tuple[int, ...]] = [(view.strides[0], view.frame_stride) for view in views]
-    return loads + item.outputs, tape.map(item.epilogue, item.gates + loads, Space([width, 1], -1, strides))

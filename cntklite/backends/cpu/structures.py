@@ -6,7 +6,6 @@ RUN = Structure("kernels.h", "Run", "instructions instruction_count bindings fra
 INSTRUCTION = Structure("kernels.h", "Instruction", "kernel axis operand_count operands settings")
 OPERAND = Structure("kernels.h", "Operand", "buffer offset frame_stride")
 PREPARED = Structure("kernels.h", "Prepared", "data is_filled")
-LOOP = Structure("tape.c", "Loop", "forwards body body_length pointer_count pointers")
 MAP_STEP = Structure("map.h", "Step", "run target source[0] source[1] source[2]")
 MAP = Structure(
     "map.h", "Map", "operand_count register_count scalar_count step_count steps rank frame_dimension sizes strides"

@@ -8,7 +8,8 @@ import numpy as np
 
 from cntklite.backends.cpu import structures
 from cntklite.backends.cpu.images import ImageEncoder
-from cntklite.backends.cpu.loops import PointingShift
+from cntklite.backends.cpu.loop_encoding import LoopEncoder
+from cntklite.backends.cpu.loops import PointingShift, StepProduct
 from cntklite.backends.cpu.maps import Assembly, MachineStep
 from cntklite.backends.cpu.products import ProductEncoder
 from cntklite.backends.shared.geometry import Space, collapse, settings_words
@@ -55,6 +56,7 @@ class Tape:
         self.preparations: list[Preparation] = []
         self._blocks: list[Array] = []
         self._products = ProductEncoder(instructions)
+        self._loops = LoopEncoder(instructions, buffers)
         self.images = ImageEncoder(library, threads)
         self._encoded: dict[Instruction, list[int]] = {}
 
@@ -102,27 +104,18 @@ class Tape:
         operands = item.inputs + item.outputs
         if isinstance(item, Map):
             settings = self.map(item, item.inputs, collapse(operands, has_frames=item.axis is not None, least_rank=2))
+        elif isinstance(item, StepProduct):
+            return "kernel_step_product", *self._loops.encode_product(item, self)
         elif isinstance(item, MatMul):
             operands, settings = self._products.encode(item, self)
         elif isinstance(item, Loop):
             operands = [item.step_starts]
-            settings = self._loop(item)
+            settings = self._loops.encode(item, self)
         else:
             for index in UNMOVED_OPERANDS.get(item.op, ()):
                 operands[index] = replace(operands[index], frame_stride=0)
             settings = self.words(settings_words(item))
         return "kernel_pointing_shift" if isinstance(item, PointingShift) else f"kernel_{item.op}", operands, settings
-
-    def _loop(self, loop: Loop) -> int:
-        pointers = [self._buffers[item.outputs[0].buffer] for item in loop.body if isinstance(item, PointingShift)]
-        return self.structure(
-            structures.LOOP,
-            forwards=loop.forwards,
-            body=self.encode(loop.body),
-            body_length=len(loop.body),
-            pointer_count=len(pointers),
-            pointers=self.words(pointers),
-        )
 
     def _operand(self, view: Tensor) -> list[int]:
         size = view.buffer.dtype.itemsize

@@ -94,12 +94,9 @@ struct Call {
     const void *settings;
     Workspace *workspace; /* of the calling thread */
     int64_t first_frame, frames;
-    int64_t steps;               /* of the loop that it is in, or else 0 */
+    int64_t step, steps;         /* of the loop that it is in, or else 0 */
     void *operand[MAX_OPERANDS]; /* already moved to the first frame */
 };
-
-void kernel_matmul(const Call *call) EXPORT;
-void prepare_matmul(const Call *call);
 
 /* The settings of kernels that work along the first dimension. */
 typedef struct {

@@ -189,7 +189,7 @@ static void pack_shares(const void *job, int64_t begin, int64_t end, Workspace *
 }
 
 /* Each thread packs about the columns that it will multiply, so they stay in its own cache. */
-void prepare_matmul(const Call *call)
+static void prepare_matmul(const Call *call)
 {
     const Prepared *prepared = ((const MatMul *)call->settings)->prepared;
     if (panels_for(call) && !(prepared && prepared->is_filled)) {
@@ -214,8 +214,7 @@ static void share_with_backlog(Product *product)
 EXPORT void kernel_matmul(const Call *call)
 {
     enum { LONG_PRODUCTS = 1 << 23 };
-    if (!call->steps)
-        prepare_matmul(call);
+    prepare_matmul(call);
     Product product = product_of(call);
     if (call->steps && is_all_zeros(product.a.data, product.m * product.k))
         product.k = 0;
