@@ -10,6 +10,8 @@ from typing import NamedTuple
 from cntklite.matrix.instructions import Map, Step
 from cntklite.matrix.tensor import Tensor
 
+MOST_SHARED_TILES = 1024  # whose sums several blocks share; each needs a counter
+
 
 class Tiling(NamedTuple):
     """How a matrix product is cut into tiles for blocks and threads. gemm.cuh explains each field."""
@@ -22,7 +24,8 @@ class Tiling(NamedTuple):
         return math.ceil(rows / self.rows) * math.ceil(columns / self.columns)
 
     def including(self, header: str) -> str:
-        sizes = "".join(f"#define {name.upper()} {size}\n" for name, size in self._asdict().items())
+        constants = self._asdict() | {"most_shared_tiles": MOST_SHARED_TILES}
+        sizes = "".join(f"#define {name.upper()} {size}\n" for name, size in constants.items())
         return f'{sizes}#include "{header}"'
 
 
@@ -66,13 +69,14 @@ def product_source(epilogue: Map, product: Tensor, loads: list[Tensor], tiling: 
     return f"""{tiling.including("gemm.cuh")}
 
 extern "C" __global__ void product(const Range *frames, Index rows, Index columns, Index terms, Index sums_frames,
+    Parts parts,
     const real *left, Index left_line_stride, Index left_term_stride,
     const real *right, Index right_line_stride, Index right_term_stride,
     {operand_parameters(len(loads) + len(epilogue.outputs), 2)})
 {{
     Range wanted = sums_frames ? Range{{0, columns}} : Range{{frames->begin * columns, frames->end * columns}};
     multiply({{left, left_line_stride, left_term_stride}}, {{right, right_line_stride, right_term_stride}},
-             rows, wanted, sums_frames ? terms * frames->end : terms, [=](Index at0, Index at1, real value) {{
+             rows, wanted, sums_frames ? terms * frames->end : terms, parts, [=](Index at0, Index at1, real value) {{
         {statements(epilogue, loads, 2, {product: "value"})}
     }});
 }}

@@ -1,7 +1,7 @@
 """Writes the kernels for a convolution with its epilogue, and for its weights' gradient."""
 
-from cntklite.backends.cuda.codegen import formula_lines, operand_parameters
-from cntklite.backends.cuda.convolution_plan import MOST_SHARED_TILES, Problem, Tiling
+from cntklite.backends.cuda.codegen import MOST_SHARED_TILES, formula_lines, operand_parameters
+from cntklite.backends.cuda.convolution_plan import Problem, Tiling
 from cntklite.matrix.instructions import Map, Step
 from cntklite.matrix.tensor import Tensor
 

@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cntklite.backends.cuda.codegen import MOST_SHARED_TILES
 from cntklite.backends.cuda.compiler import THREADS
 from cntklite.core.types import DType, precision_name
 from cntklite.matrix.image_ops import SlidingWindow, Windows
 
 QUAD = 4  # the numbers in a vector load
-MOST_SHARED_TILES = 1024  # whose sums several blocks share; each needs a counter
 _MOST_ROUNDS = 3  # of jobs on each multiprocessor, where tiles are cut into parts
 _NARROW_BYTES = 2**32
 

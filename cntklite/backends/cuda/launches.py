@@ -17,6 +17,8 @@ from cntklite.backends.cuda.tasks import TASK_OPS
 from cntklite.core.types import precision_name
 from cntklite.matrix.instructions import Instruction, MatMul, Op, Product
 
+_LEAST_PANELS = 2  # in each part of a sum over frames that several blocks share
+
 
 class Launcher(TaskLauncher, ImageLauncher, OpLauncher):
     def _lower(self, item: Instruction) -> None:
@@ -48,11 +50,16 @@ class Launcher(TaskLauncher, ImageLauncher, OpLauncher):
             return
         fills_device = codegen.LARGE_TILES.tiles(*sizes[:2]) >= self._device.multiprocessors
         tiling = codegen.LARGE_TILES if fills_device else codegen.SMALL_TILES
+        tiles, parts = tiling.tiles(*sizes[:2]), 1
+        if sums_frames and not fills_device and tiles <= codegen.MOST_SHARED_TILES:
+            parts = max(1, min(self._resident_blocks // tiles, sizes[2] // (_LEAST_PANELS * tiling.depth)))
+        part_bytes = tiles * tiling.rows * tiling.columns * self._dtype.itemsize
         self._launch(
             codegen.product_source(*item.as_epilogue(), tiling),
             "product",
-            self._blocks(tiling.tiles(*sizes[:2]), THREADS),
+            self._blocks(tiles * parts, THREADS),
             *(rows, columns, terms, sums_frames),
+            *(parts, self._scratch(parts * part_bytes) if parts > 1 else 0),
             *((left, terms, 1) if transpose_left else (left, 1, rows)),
             *((right, 1, columns) if transpose_right else (right, terms, 1)),
             *epilogue_arguments(item),

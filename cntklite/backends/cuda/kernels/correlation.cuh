@@ -6,6 +6,7 @@
 #pragma once
 #include "panels.cuh"
 #include "patches.cuh"
+#include "shared_tiles.cuh"
 
 /* The terms are the places. A thread loads one of them, for several runs of the maps and of the entries. */
 struct PlaceLoader {
@@ -66,22 +67,6 @@ struct PlaceLoader {
                 store_pack(panels.left.row(term()) + (run() + load * SPACING) * MAP_RUN, lefts[load]);
     }
 };
-
-/* For each tile, the parts that are finished. The last part sets it back to 0. */
-__device__ unsigned finished_parts[MOST_SHARED_TILES];
-
-/* Returns whether the block is the last to finish its part of the tile. If so, it can read what the others wrote. */
-__device__ inline bool finishes_last(Offset tile, Offset parts)
-{
-    bool is_last = false;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        is_last = atomicInc(&finished_parts[tile], parts - 1) == parts - 1;
-        __threadfence();
-    }
-    return __syncthreads_or(is_last);
-}
 
 /* There are few tiles and very many terms. So each of several `parts` takes some of the places, and leaves a tile of
  * sums in `partial`. The block that finishes last adds them up, always in the same order.

@@ -6,6 +6,7 @@
  */
 #pragma once
 #include "map.cuh"
+#include "shared_tiles.cuh"
 
 enum {
     SUMS = 4,
@@ -68,15 +69,16 @@ struct FactorLoader {
     }
 };
 
-/* Calls finish(row, column, value) for each element of the tile. `right` loads its columns. */
-template <class Loader, class Finish>
-__device__ void multiply_tile(Tile tile, Factor left_factor, Loader right, Range terms, Finish finish)
+/* Calls finish(row, column, value) for each element of the tile. */
+template <class Finish>
+__device__ void multiply_tile(Tile tile, Factor left_factor, Factor right_factor, Range terms, Finish finish)
 {
     __shared__ real shared[PANELS > PARTIAL_SUMS ? PANELS : PARTIAL_SUMS];
     int x = threadIdx.x % DOWN, y = threadIdx.x / DOWN % ACROSS, layer = threadIdx.x / (DOWN * ACROSS);
     real *left_panel = shared, *right_panel = shared + DEPTH * LEFT_PITCH;
     real sums[SUMS][SUMS] = {};
     FactorLoader<ROWS> left = {left_factor, tile.rows};
+    FactorLoader<COLUMNS> right = {right_factor, tile.columns};
     left.fetch(terms);
     right.fetch(terms);
     while (terms.count() > 0) {
@@ -123,22 +125,41 @@ __device__ void multiply_tile(Tile tile, Factor left_factor, Loader right, Range
     __syncthreads();
 }
 
-/* Shares the tiles of several products of one size out among the blocks, and calls work(product, tile) for each. */
-template <class Work>
-__device__ void for_each_tile(Index products, Index rows, Range columns, Work work)
-{
-    Index down = divide_up(rows, ROWS), across = divide_up(columns.count(), COLUMNS);
-    for (Index tile = blockIdx.x; tile < products * across * down; tile += gridDim.x) {
-        Index strip = tile / down, top = tile % down * ROWS, first = columns.begin + strip % across * COLUMNS;
-        work(strip / across, Tile{{top, rows}, {first, columns.end}});
-    }
-}
+/* Where there are few tiles and many terms, each part takes some of the terms, and leaves a tile of `sums`. */
+struct Parts {
+    Index count;
+    real *sums;
+};
 
-/* Calls finish(row, column, value) for each element of the product. */
+/* Calls finish(row, column, value) for each element of the product. Parts are always added in the same order. */
 template <class Finish>
-__device__ void multiply(Factor left, Factor right, Index rows, Range columns, Index terms, Finish finish)
+__device__ void multiply(Factor left, Factor right, Index rows, Range columns, Index terms, Parts parts, Finish finish)
 {
-    for_each_tile(1, rows, columns, [&](Index, Tile tile) {
-        multiply_tile(tile, left, FactorLoader<COLUMNS>{right, tile.columns}, {0, terms}, finish);
-    });
+    const int AREA = ROWS * COLUMNS;
+    Index down = divide_up(rows, ROWS), tiles = down * divide_up(columns.count(), COLUMNS);
+    Index share = divide_up(terms, parts.count * DEPTH) * DEPTH;
+    for (Index job = blockIdx.x; job < tiles * parts.count; job += gridDim.x) {
+        Index number = job % tiles, top = number % down * ROWS, first = columns.begin + number / down * COLUMNS;
+        Index begin = job / tiles * share;
+        Tile tile = {{top, rows}, {first, columns.end}};
+        auto take = [&](Index row, Index column, real value) {
+            if (parts.count == 1)
+                finish(row, column, value);
+            else
+                parts.sums[job * AREA + (column - first) * ROWS + row - top] = value;
+        };
+        multiply_tile(tile, left, right, {begin, smaller(begin + share, terms)}, take);
+        if (parts.count == 1 || !finishes_last(number, parts.count))
+            continue;
+        for (int element = threadIdx.x; element < AREA; element += THREADS) {
+            Index row = top + element % ROWS, column = first + element / ROWS;
+            if (row >= rows || column >= columns.end)
+                continue;
+            real sum = 0;
+#pragma unroll 8
+            for (Index part = 0; part < parts.count; part++)
+                sum += parts.sums[(part * tiles + number) * AREA + element];
+            finish(row, column, sum);
+        }
+    }
 }
