@@ -7,11 +7,9 @@ import numpy as np
 
 from cntklite.core.types import Array
 
-_WORDS, _MIDDLE = 312, 156
+WORDS, MIDDLE = 312, 156
 # NumPy would convert a scalar to an array for each operation.
-_ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (
-    np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9)
-)
+_ONE, LOW_BITS, _HIGH_BITS, TWIST = (np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9))
 _BLOCK = 1 << 18  # values drawn at a time, which bounds the temporaries of a huge parameter
 
 _LAYERS = 128
@@ -27,26 +25,26 @@ class MersenneTwister64:
     @staticmethod
     def seeded(seed: int) -> "MersenneTwister64":
         words = [seed % 2**64]
-        for index in range(1, _WORDS):
+        for index in range(1, WORDS):
             words.append((6364136223846793005 * (words[-1] ^ words[-1] >> 62) + index) % 2**64)
-        return MersenneTwister64(np.array([*words, _WORDS], np.uint64))
+        return MersenneTwister64(np.array([*words, WORDS], np.uint64))
 
     def words(self, count: int) -> Array:
-        start = int(self.state[_WORDS])
+        start = int(self.state[WORDS])
         end = start + count
-        last = max(0, math.ceil(end / _WORDS) - 1) * _WORDS  # where the next state starts
-        stream = np.empty(last + 2 * _WORDS, np.uint64)
-        stream[:_WORDS] = self.state[:_WORDS]
+        last = max(0, math.ceil(end / WORDS) - 1) * WORDS  # where the next state starts
+        stream = np.empty(last + 2 * WORDS, np.uint64)
+        stream[:WORDS] = self.state[:WORDS]
         # Word n + 312 is word n + 156 with a twist of words n and n + 1. So 311 twists are known at once.
-        for at in range(0, last, _WORDS - 1):
-            known, made = stream[at : at + _WORDS], stream[at + _WORDS : at + 2 * _WORDS - 1]
-            mixed = known[:-1] & _HIGH_BITS | known[1:] & _LOW_BITS
-            np.bitwise_xor(mixed >> _ONE, (mixed & _ONE) * _TWIST, out=made)
-            first, second = made[:_MIDDLE], made[_MIDDLE:]
-            first ^= known[_MIDDLE:]
+        for at in range(0, last, WORDS - 1):
+            known, made = stream[at : at + WORDS], stream[at + WORDS : at + 2 * WORDS - 1]
+            mixed = known[:-1] & _HIGH_BITS | known[1:] & LOW_BITS
+            np.bitwise_xor(mixed >> _ONE, (mixed & _ONE) * TWIST, out=made)
+            first, second = made[:MIDDLE], made[MIDDLE:]
+            first ^= known[MIDDLE:]
             second ^= first[:-1]
-        self.state[:_WORDS] = stream[last : last + _WORDS]
-        self.state[_WORDS] = end - last
+        self.state[:WORDS] = stream[last : last + WORDS]
+        self.state[WORDS] = end - last
         words = stream[start:end]
         words ^= words >> 29 & np.uint64(0x5555555555555555)
         words ^= words << 17 & np.uint64(0x71D67FFFEDA60000)

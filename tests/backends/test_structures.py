@@ -25,7 +25,7 @@ PLANNERS = [
 NAMED = [value for module in (structures, *PLANNERS) for value in vars(module).values() if isinstance(value, Structure)]
 WORDS = {"int64_t", "Index", "unsigned long long", "pointer"}
 # The launches of these give each kernel its own choice of the settings.
-OWN_CUDA_ARGUMENTS = {Op.LAMBDA_RANK, Op.UNIFORM, *TASK_OPS}
+OWN_CUDA_ARGUMENTS = {Op.GATHER, Op.LAMBDA_RANK, Op.SPARSE_OUTER, Op.UNIFORM, *TASK_OPS}
 
 
 @pytest.mark.parametrize("structure", dict.fromkeys([*NAMED, *SETTINGS_STRUCTURES.values()]), ids=lambda s: s.name)

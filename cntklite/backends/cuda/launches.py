@@ -81,7 +81,7 @@ LOWERINGS: dict[Op, Callable[[Launcher, Any], None]] = {
     Op.MATMUL: Launcher.matmul,
     **dict.fromkeys([Op.RANK, Op.TOP_K], Launcher.runs),
     Op.SHIFT: Launcher.move_frames,
-    Op.GATHER: Launcher.move_frames,
+    Op.GATHER: Launcher.gather,
     Op.PUT: Launcher.move_frames,
     Op.NDCG1: Launcher.ndcg1,
     Op.EDIT_DISTANCE: Launcher.edit_distance,

@@ -29,44 +29,59 @@ ALWAYS_INLINE bool share_query(Samples samples, Index position, Index other)
     return MATH(trunc)(samples.ids[samples.order[position]]) == MATH(trunc)(samples.ids[samples.order[other]]);
 }
 
-/* Counts the rows that come before this one, by gain and by score. Tied scores go to the lower gain. */
-ALWAYS_INLINE void place_row(Samples samples, Index position, Row *rows)
+/* The samples that come before one by gain and by score, and those with a lower gain. */
+typedef struct {
+    Index by_gain, by_score, worse;
+} Standing;
+
+/* Counts among every `stride`th sample from `first`. Tied scores go to the lower gain. */
+ALWAYS_INLINE Standing standing_among(Samples samples, Index position, Index first, Index end, Index stride)
 {
     const double smallest_difference = 1e-7;
-    Index begin = position, end = position + 1, frame = samples.order[position];
-    while (begin > 0 && share_query(samples, position, begin - 1))
-        begin--;
-    while (end < samples.count && share_query(samples, position, end))
-        end++;
-    real gain = sortable(samples.gains[frame]), score = samples.scores[frame];
-    Index place = begin, rank = 0, worse = end;
-    for (Index other = begin; other < end; other++) {
+    real gain = sortable(samples.gains[samples.order[position]]), score = samples.scores[samples.order[position]];
+    Standing standing = {0, 0, 0};
+    for (Index other = first; other < end; other += stride) {
         real other_gain = sortable(samples.gains[samples.order[other]]);
         real other_score = samples.scores[samples.order[other]];
         bool is_earlier_twin = (other_gain == gain) & (other < position);
-        place += (other_gain > gain) | is_earlier_twin;
-        rank += (other_score > score) | ((other_score == score) & ((other_gain < gain) | is_earlier_twin));
-        worse -= (double)gain - other_gain >= smallest_difference;
+        standing.by_gain += (other_gain > gain) | is_earlier_twin;
+        standing.by_score += (other_score > score) | ((other_score == score) & ((other_gain < gain) | is_earlier_twin));
+        standing.worse += (double)gain - other_gain >= smallest_difference;
     }
-    Row row = {frame, begin, end, worse, samples.gains[frame], score, discount_at(rank)};
-    if (score != score)
-        row.discount = score;
-    rows[place] = row;
+    return standing;
 }
 
+/* `begin` and `end` bound the sample's query. */
+ALWAYS_INLINE void place_row(Samples samples, Index position, Index begin, Index end, Standing standing, Row *rows)
+{
+    Index frame = samples.order[position];
+    real score = samples.scores[frame];
+    Row row = {frame, begin, end, end - standing.worse, samples.gains[frame], score, discount_at(standing.by_score)};
+    if (score != score)
+        row.discount = score;
+    rows[begin + standing.by_gain] = row;
+}
+
+/* The discounted gains in the best order, and in that of the scores. */
 typedef struct {
-    double ideal, ndcg;
+    double ideal, actual;
 } Quality;
 
-ALWAYS_INLINE Quality query_quality(const Row *rows, Index member)
+/* Sums every `stride`th row of the member's query, from its `first`. */
+ALWAYS_INLINE Quality query_quality(const Row *rows, Index member, Index first, Index stride)
 {
-    double ideal = 0, actual = 0;
-    for (Index row = rows[member].begin; row < rows[member].end; row++) {
-        ideal += rows[row].gain * discount_at(row - rows[member].begin);
-        actual += rows[row].gain * rows[row].discount;
+    Quality quality = {0, 0};
+    for (Index row = rows[member].begin + first; row < rows[member].end; row += stride) {
+        quality.ideal += rows[row].gain * discount_at(row - rows[member].begin);
+        quality.actual += rows[row].gain * rows[row].discount;
     }
-    Quality quality = {ideal, ideal != 0 ? actual / ideal : actual}; /* without any gain: 0, or a score's NaN */
     return quality;
+}
+
+/* Without any gain it is 0, or a score's NaN. */
+ALWAYS_INLINE double normalized(Quality quality)
+{
+    return quality.ideal != 0 ? quality.actual / quality.ideal : quality.actual;
 }
 
 ALWAYS_INLINE double pull(const Row *rows, Index better, Index worse, double ideal)

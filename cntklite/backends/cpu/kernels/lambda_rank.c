@@ -18,17 +18,23 @@ static void place_rows(const void *job, int64_t begin, int64_t end, Workspace *w
     const Call *call = job;
     void *const *operand = call->operand;
     Samples samples = {operand[GAINS], operand[SCORES], operand[IDS], operand[FRAMES_BY_SEQUENCE], call->frames};
-    for (int64_t position = begin; position < end; position++)
-        place_row(samples, position, operand[ROWS]);
+    for (int64_t position = begin; position < end; position++) {
+        Index first = position, after = position + 1;
+        while (first > 0 && share_query(samples, position, first - 1))
+            first--;
+        while (after < samples.count && share_query(samples, position, after))
+            after++;
+        place_row(samples, position, first, after, standing_among(samples, position, first, after, 1), operand[ROWS]);
+    }
 }
 
 static void sum_query(const Call *call, const Row *rows, int64_t begin)
 {
     real *ndcg = call->operand[NDCG], *lambdas = call->operand[LAMBDAS];
-    Quality quality = query_quality(rows, begin);
+    Quality quality = query_quality(rows, begin, 0, 1);
     int64_t end = rows[begin].end;
     for (int64_t row = begin; row < end; row++) {
-        ndcg[rows[row].frame] = row == begin ? (real)quality.ndcg : 0;
+        ndcg[rows[row].frame] = row == begin ? (real)normalized(quality) : 0;
         lambdas[rows[row].frame] = 0;
     }
     if (!((const LambdaRank *)call->settings)->with_lambdas)

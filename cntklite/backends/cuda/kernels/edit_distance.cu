@@ -119,3 +119,19 @@ extern "C" __global__ void edit_distance(const Range *frames, const real *first_
         pairs[2 * blockIdx.x + 1] = negatives ? not_a_number() : (double)reference_length;
     }
 }
+
+/* One block. Adds up the first numbers of the pairs, and the second numbers. */
+extern "C" __global__ void sum_pairs(const Range *, const double *pairs, real *sums, Index count)
+{
+    double first = 0, second = 0;
+    FOR_EACH(pair, 0, count) {
+        first += pairs[2 * pair];
+        second += pairs[2 * pair + 1];
+    }
+    first = whole_block().sum(first);
+    second = whole_block().sum(second);
+    if (threadIdx.x == 0) {
+        sums[0] = (real)first;
+        sums[1] = (real)second;
+    }
+}

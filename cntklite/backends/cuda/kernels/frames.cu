@@ -11,19 +11,6 @@ extern "C" __global__ void shift(const Range *frames, const real *source, const 
     }
 }
 
-/* The table starts with the place of each run's sources in it. */
-extern "C" __global__ void gather(const Range *frames, const real *source, const Index *table, const real *weights,
-                                  real *result, Index width, Index runs)
-{
-    FOR_EACH(element, frames->begin * runs * width, frames->end * runs * width) {
-        Index run = element / width, within = element % width;
-        real sum = 0;
-        for (Index entry = table[run]; entry < table[run + 1]; entry++)
-            sum += weights[entry - table[0]] * source[table[entry] * width + within];
-        result[element] = sum;
-    }
-}
-
 extern "C" __global__ void put(const Range *frames, const real *source, const Index *columns, real *state, Index width)
 {
     FOR_EACH(element, frames->begin * width, frames->end * width) {

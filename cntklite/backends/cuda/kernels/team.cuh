@@ -49,7 +49,9 @@ struct Team {
         return {size, teams, (int)threadIdx.x / teams, (int)threadIdx.x % teams};
     }
 
-    /* Gives each thread the team's result. All threads of the block must call it. */
+    /* Gives each thread the team's result, combined in the order of the lanes. All threads of the block must call it,
+     * unless each team lies within a warp: then all threads of the warp must.
+     */
     template <class T, class Combine>
     __device__ T reduce(T value, Combine combine) const
     {
