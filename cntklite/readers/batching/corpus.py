@@ -9,6 +9,8 @@ from cntklite.core.types import Array
 from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
 from cntklite.readers.batching.timeline import Timeline
 
+_BYTES_AHEAD, _MAX_MINIBATCHES_AHEAD = 1 << 20, 32
+
 
 def sharing_starts(sequences: Sequences) -> Sequences:
     """Gives streams whose sequences are equally long one array of starts, so that a minibatch lays them out once."""
@@ -47,10 +49,28 @@ class Corpus(Timeline):
         return self.lengths
 
     def batches(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
+        if self.shuffle and not self.has_sequences:
+            return self._gathered_ahead(selections, streams)
+        return self._gathered_singly(selections, streams)
+
+    def _gathered_singly(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
         for numbers in selections:
             # In the file's order, only a minibatch that wraps around is not one run of sequences.
             is_run = not self.shuffle and len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
             yield self._sequences.batch(slice(numbers[0], numbers[-1] + 1) if is_run else numbers, numbers, streams)
+
+    def _gathered_ahead(self, selections: Iterator[Array], streams: Collection[str]) -> Iterator[Batch]:
+        """Makes small minibatches several at a time, since a step leaves little of Python in the processor's caches."""
+        wanted = _BYTES_AHEAD // max(1, sum(self.streams[name].sample_bytes for name in streams))
+        group, samples = [], 0
+        for numbers in selections:
+            group.append(numbers)
+            samples += len(numbers)
+            if samples >= wanted or len(group) == _MAX_MINIBATCHES_AHEAD:
+                yield from self._sequences.batches_of_samples(group, streams)
+                group, samples = [], 0
+        if group:
+            yield from self._sequences.batches_of_samples(group, streams)
 
     def _order(self, sweep: int) -> Iterable[tuple[Array, Array]]:
         order = self.shuffle(sweep) if self.shuffle else np.arange(len(self.lengths))

@@ -9,6 +9,7 @@ import numpy as np
 from cntklite.core.layout import MBLayout, ranges, starts_of
 from cntklite.core.minibatch import Minibatch, SparseRows, Stream, joined_rows
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.readers.text.numbers import widened
 
 _MAX_DENSE_CLASSES = 256  # above this, a minibatch's one-hot rows are sparse
 
@@ -36,6 +37,12 @@ class StoredStream(NamedTuple):
     dtype: DType | None = None  # of a minibatch, where dense `rows` may have been narrowed to bytes
     byte_scale: float = 1  # what a byte of 1 stands for
 
+    @property
+    def sample_bytes(self) -> int:
+        """What a sample adds to a minibatch. Sparse rows share their entries with the stream."""
+        rows = self.rows_at(slice(0, 1))
+        return (rows.spans if isinstance(rows, SparseRows) else rows).nbytes
+
     def frames(self, sequences: Array | slice) -> tuple[Array | slice, MBLayout]:
         """Returns the row of each frame in a minibatch of these sequences, and its layout."""
         if self.sequence_starts is None:
@@ -47,14 +54,14 @@ class StoredStream(NamedTuple):
 
     def rows_at(self, frames: Array | slice) -> Array | SparseRows:
         """Returns these rows as a minibatch has them. A slice of dense rows may be a read-only view."""
+        if isinstance(self.rows, SparseRows):
+            return self.rows[frames]
+        if self.one_hot:
+            return self.one_hot.rows(self.rows[frames])
+        if self.rows.dtype == np.uint8:
+            return widened(self.rows, frames, np.dtype(self.dtype), self.byte_scale)
         rows = self.rows[frames]
-        if isinstance(rows, np.ndarray) and self.one_hot:
-            rows = self.one_hot.rows(rows)
-        elif isinstance(rows, np.ndarray) and rows.dtype == np.uint8:
-            rows = rows.astype(self.dtype)
-            if self.byte_scale != 1:
-                rows *= self.byte_scale
-        elif isinstance(rows, np.ndarray) and isinstance(frames, slice):
+        if isinstance(frames, slice):
             rows.flags.writeable = False
         return rows
 
@@ -114,6 +121,20 @@ class Sequences(NamedTuple):
                 frames[starts] = stream.frames(places)
             selected[name] = stream.gather(*frames[starts])
         return Batch(selected, numbers, self.keys[places])
+
+    def batches_of_samples(self, selections: Sequence[Array], streams: Collection[str]) -> list[Batch]:
+        """Gathers several minibatches of single samples in one go. Their rows are parts of the same arrays."""
+        numbers = np.concatenate(selections)
+        gathered, keys = {name: self.streams[name].rows_at(numbers) for name in streams}, self.keys[numbers]
+        batches, start = [], 0
+        for selection in selections:
+            own, selected = slice(start, start + len(selection)), {}
+            if len(selection):
+                layout = MBLayout.of_samples(len(selection))
+                selected = {name: Stream(rows[own], layout) for name, rows in gathered.items()}
+            batches.append(Batch(selected, selection, keys[own]))
+            start = own.stop
+        return batches
 
     def take(self, places: Array) -> "Sequences":
         streams = {name: stream.take(places) for name, stream in self.streams.items()}

@@ -28,7 +28,8 @@ def shuffled_blocks(count: int, block: int, seed: int) -> Iterator[Array]:
     generator, step = MersenneTwister64.seeded(seed), max(1, PART_SIZE // block) * block
     for start in range(0, count, step):
         size = min(step, count - start)
-        yield start + np.lexsort((generator.words(size), np.arange(size) // block))
+        words = _words(generator, size)  # of 64 bits, so ties are too rare to need a stable sort
+        yield start + (words.argsort() if size <= block else np.lexsort((words, np.arange(size) // block)))
 
 
 def configured_window(config: Section) -> int:

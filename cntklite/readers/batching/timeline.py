@@ -37,6 +37,7 @@ class _Stretch(NamedTuple):
 
     order: Array
     starts: Array  # the sample of the sweep at which each sequence starts, and then that at which the last ends
+    has_single_samples: bool
 
 
 def _stretches(parts: Iterable[tuple[Array, Array]]) -> Iterator[_Stretch]:
@@ -44,7 +45,7 @@ def _stretches(parts: Iterable[tuple[Array, Array]]) -> Iterator[_Stretch]:
     for order, lengths in parts:
         starts = position + starts_of(lengths)
         position = int(starts[-1])
-        yield _Stretch(order, starts)
+        yield _Stretch(order, starts, bool((lengths == 1).all()))
 
 
 class _Bookmark(NamedTuple):
@@ -147,8 +148,12 @@ class Timeline(ABC):
         room = size
         for sweep in range(position // self.sample_count, (end - 1) // self.sample_count + 1):
             window = (min(max(at - sweep * self.sample_count, 0), self.sample_count) for at in (position, end))
-            for (order, starts), index, last in self._covering(sweep, *window):
+            for (order, starts, has_single_samples), index, last in self._covering(sweep, *window):
                 while index < last:
+                    if has_single_samples and not picked and 0 < size <= last - index:  # this needs no search
+                        yield order[index : index + size]
+                        index += size
+                        continue
                     fitting = int(starts.searchsorted(starts[index] + min(room, self.sample_count), "right")) - 1
                     stop = min(last, max(fitting, index if picked else index + 1))
                     picked.append(order[index:stop])

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from cntklite.core.types import Array, DType
+from cntklite.core.types import INDEX, Array, DType
 from cntklite.readers.native import library as native
 
 _NUMBER = re.compile(rb"[+-]?+(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d++)?")
@@ -27,3 +27,16 @@ def narrowed(numbers: Array) -> Array:
         return small if small.astype(numbers.dtype).tobytes() == numbers.tobytes() else numbers
     is_double = numbers.dtype == np.float64
     return small if library.narrow(numbers.ctypes, ctypes.c_int64(numbers.size), is_double, small.ctypes) else numbers
+
+
+def widened(small: Array, chosen: Array | slice, dtype: DType, scale: float) -> Array:
+    """Returns some rows of a matrix of bytes as numbers, times the scale."""
+    if (library := native.parser_library()) and small.ndim == 2 and small.strides[1] == 1:
+        places = np.arange(*chosen.indices(len(small))) if isinstance(chosen, slice) else chosen
+        places = np.ascontiguousarray(places, INDEX)
+        numbers = np.empty((len(places), small.shape[1]), dtype)
+        rows, width, stride, count = map(ctypes.c_int64, (*small.shape, small.strides[0], len(places)))
+        source, is_double = (small.ctypes, rows, width, stride), dtype == np.float64
+        if library.widen(*source, places.ctypes, count, ctypes.c_double(scale), is_double, numbers.ctypes):
+            return numbers
+    return np.multiply(small[chosen], scale, dtype=dtype)
