@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-import pyparsing.core as pp
-from pyparsing.results import ParseResults
-
 from cntklite.config.limits import require_parsable
+from cntklite.config.own_pyparsing import ParseResults, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, quoted
 from cntklite.system.recursion import with_deep_stack

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 
 
 @contextmanager
@@ -14,28 +14,20 @@ def starting_up() -> Iterator[None]:
     """A context for the command's first imports."""
     # NumPy's BLAS threads would spin for 2^28 cycles after they start, on the cores that the kernels need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    # The grammars need only pyparsing.core. The package would take as long again to add helpers for tests and HTML.
-    defer_package("pyparsing")
-    # Frozen objects are left out of all searches for garbage. What imports make stays alive, and at exit none matters.
-    atexit.register(gc.freeze)
+    atexit.register(_abandon_objects)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        gc.freeze()  # what imports make stays alive, so no search for garbage need look at it
         gc.enable()
 
 
-def defer_package(name: str) -> None:
-    """Lets a package's modules be imported without its __init__.py, which runs when a name from it is first needed."""
-    if name in sys.modules or not (spec := find_spec(name)):
-        return
-    package = sys.modules[name] = module_from_spec(spec)
+def _abandon_objects() -> None:
+    """Leaves all that modules hold to the operating system, which frees it much sooner than Python would.
 
-    def finish_import(attribute: str) -> object:
-        del vars(package)["__getattr__"]
-        assert spec.loader
-        spec.loader.exec_module(package)
-        return getattr(package, attribute)
-
-    vars(package)["__getattr__"] = finish_import
+    Unlike os._exit, this lets every other exit handler run, such as MPI's and a profiler's.
+    """
+    held: list[object] = [vars(module).copy() for module in list(sys.modules.values()) if type(module) is ModuleType]
+    held.append(held)  # only a search for garbage frees a cycle, and none looks at frozen objects
+    gc.freeze()

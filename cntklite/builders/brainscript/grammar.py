@@ -6,12 +6,10 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import pyparsing.core as pp
-from pyparsing.exceptions import ParseBaseException
-
 from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.syntax import Expression
 from cntklite.config.limits import require_parsable
+from cntklite.config.own_pyparsing import ParseBaseException, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.system.recursion import with_deep_stack

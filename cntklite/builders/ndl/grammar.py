@@ -5,12 +5,10 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import pyparsing.core as pp
-from pyparsing.results import ParseResults
-
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, List, Statement, Word
 from cntklite.config.grammar import CLOSERS
 from cntklite.config.limits import require_parsable
+from cntklite.config.own_pyparsing import ParseResults, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.system.recursion import with_deep_stack
