@@ -52,6 +52,8 @@ class Distinct(NamedTuple):
 
     @staticmethod
     def of(cells: Cells) -> "Distinct":
+        if isinstance(cells, NumberedTexts):
+            return cells.distinct
         numbering, texts = _Numbering(), texts_of(cells)
         codes = np.fromiter(map(numbering.__getitem__, texts), INDEX, len(texts))
         return Distinct(list(numbering), codes)
@@ -65,6 +67,14 @@ class Distinct(NamedTuple):
     def spread(self, values: Sequence[object], dtype: type = float) -> Array:
         """A value for each row, from one for each text."""
         return np.array(values, dtype).take(self.codes)
+
+
+class NumberedTexts(list[str]):
+    """A column that knows its different texts already. It must not be changed."""
+
+    def __init__(self, distinct: Distinct) -> None:
+        super().__init__(distinct.spread(distinct.texts, object).tolist())
+        self.distinct = distinct
 
 
 def texts_of(cells: Cells) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntklite.core.types import Array
-from cntklite.preprocessing.cells import Cells, Distinct, Rows, is_missing_quantity
+from cntklite.preprocessing.cells import Cells, Distinct, NumberedTexts, Rows, is_missing_quantity
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -122,7 +122,7 @@ class NumberReader:
 
     def _mark(self, rows: Rows, column: str, cells: list[str]) -> str:
         if column not in self.marks:
-            text = "".join(cells)
+            text = "".join(cells.distinct.texts if isinstance(cells, NumberedTexts) else cells)
             if "." not in text and "," not in text:
                 return "."
             if mark := _shown_mark(cells) or self._given_mark or self._likely_mark(rows, column, cells):
@@ -156,6 +156,8 @@ class NumberReader:
 
 def _plain_numbers(cells: list[str], mark: str) -> Array:
     """Quickly reads a column that has nothing unusual, and raises ValueError for any other."""
+    if isinstance(cells, NumberedTexts):
+        return _plain_numbers(cells.distinct.texts, mark).take(cells.distinct.codes)
     if mark == ",":
         cells = [cell.replace(".", "point").replace(",", ".") for cell in cells]
     try:

@@ -31,6 +31,8 @@ from cntklite.readers.batching import shuffling
 from cntklite.readers.ctf.file import TextFormat, TextFormatFile
 from cntklite.readers.ctf.parser import StreamFormat
 from cntklite.readers.images import scaling
+from cntklite.readers.named_table import delimited, grid
+from cntklite.readers.named_table.header import Expected
 from cntklite.readers.native import library as native
 from cntklite.readers.tables.columns import LabelColumn
 from cntklite.readers.tables.dialect import candidate_dialects
@@ -66,8 +68,8 @@ class QuietLog(Log):
 class GuardedFile(text.TextFile):
     """C gets each block in an allocation of its own, so that the sanitizer sees a read on either side of it."""
 
-    def block(self, start: text.Mark, end: text.Mark) -> text.Block:
-        block = super().block(start, end)
+    def _block_up_to(self, start: text.Mark, end_offset: int) -> text.Block:
+        block = super()._block_up_to(start, end_offset)
         block.guarded = np.frombuffer(block.text, np.uint8).copy()
         block.cursor.text = block.guarded.ctypes.data
         return block
@@ -165,6 +167,23 @@ def text_format(chance: random.Random, path: Path) -> Case:
     return case
 
 
+def named_table(chance: random.Random, path: Path) -> Case:
+    width, number, mark = chance.choice([2, 3, 10]), number_maker(chance), chance.choice([b",", b", ", b";", b"\t"])
+    words = [b"", b"oak", b'"oak"', b'"a, b"', b"\xc3\xa9lm", b"a-longer-name", b"a-longer-name ", number(), number()]
+    rows = [[b"c%d" % column for column in range(width)]]
+    rows += [chance.choices(words, k=width) for _ in range(chance.randint(1, 30))]
+    damaged_file(chance, list(map(mark.join, rows)), path)
+    delimited.SAMPLED_ROWS = grid.SAMPLED_ROWS = 3  # these never come to C
+
+    def case() -> Any:
+        with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+            table = delimited.DelimitedTable(file, "table", Expected(["c0", "c1"], True, width), QuietLog())
+            rows = table.all_rows({name: place for place, name in enumerate(table.names)})
+        return dict(rows.columns), rows.places
+
+    return case
+
+
 def shuffle(chance: random.Random, _: Path) -> Case:
     sizes = np.array([chance.randint(1, 9) for _ in range(chance.randint(1, 12))])
     in_samples, seed = chance.random() < 0.5, chance.getrandbits(32)
@@ -185,7 +204,7 @@ def scale(chance: random.Random, _: Path) -> Case:
     return lambda: scaling._resized(image, down, across)
 
 
-TARGETS = {"table": table, "text-format": text_format, "shuffle": shuffle, "scale": scale}
+TARGETS = {"table": table, "named-table": named_table, "text-format": text_format, "shuffle": shuffle, "scale": scale}
 
 
 def comparable(value: Any) -> Any:

@@ -3,14 +3,15 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import TextIO
 
 import numpy as np
 
 from cntklite.core.errors import CntkError, Location
 from cntklite.core.layout import starts_of
-from cntklite.preprocessing.cells import name_key
+from cntklite.preprocessing.cells import Distinct, name_key
+from cntklite.readers.named_table.cutting import cut_into_columns
 from cntklite.readers.named_table.grid import SAMPLED_ROWS, Block, GridTable, Lines
 from cntklite.readers.named_table.header import REMARK, Expected, Row
 from cntklite.readers.tables.detection import choose_dialect
@@ -58,25 +59,13 @@ class DelimitedTable(GridTable):
         super().__init__(source, expected, log)
 
     def _next_block(self, count: int) -> Lines | Block:
-        """Lines without quotes need no parser, and cutting them all at once takes a quarter of the time."""
-        lines, width = list(islice(self._lines, count)), len(self.names)
-        if cells := self._plain_cells(lines):
-            may_repeat_header = self._header and self._header[0] in cells[::width]
-            if not (may_repeat_header or self._may_be_footer(cells[-width:])):
+        lines = list(islice(self._lines, count))
+        if columns := cut_into_columns(lines, self.delimiter, len(self.names)):
+            may_repeat_header = self._header and self._header[0] in Distinct.of(columns[0]).texts
+            if not (may_repeat_header or self._may_be_footer([column[-1] for column in columns])):
                 self._lines_read += len(lines)
-                return Block(cells, np.arange(self._lines_read - len(lines), self._lines_read) + 1)
+                return Block(columns, np.arange(self._lines_read - len(lines), self._lines_read) + 1)
         return self._next_lines(count, lines)
-
-    def _plain_cells(self, lines: list[str]) -> list[str]:
-        """The cells of lines that have no quotes, and each the table's number of cells. Otherwise nothing."""
-        mark, width = self.delimiter, len(self.names)
-        if mark == " " or width == 1 or set(map(str.count, lines, repeat(mark))) != {width - 1}:
-            return []
-        if lines[0].count(f"{mark} ") == width - 1:
-            mark += " "
-        text = mark.join(map(str.rstrip, lines, repeat("\r\n")))
-        cells = [] if '"' in text else text.split(mark)
-        return cells if len(cells) == width * len(lines) else []
 
     def _next_lines(self, count: int, ahead: Iterable[str] = ()) -> Lines:
         reader = csv.reader(chain(ahead, self._lines), delimiter=self.delimiter, skipinitialspace=True, strict=True)

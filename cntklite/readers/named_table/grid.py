@@ -3,7 +3,6 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,14 +35,14 @@ class Lines(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Rows of data with the table's number of cells, end to end."""
+    """Rows of data with the table's number of cells, as columns."""
 
-    cells: list[str]
+    columns: list[list[str]]
     numbers: Array
 
     @staticmethod
     def of(rows: Iterable[Row], numbers: Array) -> "Block":
-        return Block(list(chain.from_iterable(rows)), numbers)
+        return Block(list(map(list, zip(*rows, strict=True))), numbers)
 
 
 class GridTable(Table):
@@ -69,16 +68,17 @@ class GridTable(Table):
         return self._next_lines(count)
 
     def batches(self, places: Mapping[str, int]) -> Iterator[Rows]:
-        width = len(self.names)
-        for cells, numbers in self._blocks():
-            if cells:
-                yield Rows(self.source, {name: cells[place::width] for name, place in places.items()}, numbers)
+        for columns, numbers in self._blocks():
+            if columns:
+                yield Rows(self.source, {name: columns[place] for name, place in places.items()}, numbers)
 
     def _blocks(self) -> Iterator[Block]:
         held, at_end = self._head, False  # rows at the bottom wait, in case they are no part of the table
         while not at_end:
             count = max(self.rows_at_once, len(held.rows))  # so that a long wait takes linear time
-            lines = self._next_block(count)
+            # Whether a short row is a mistake depends on the rows after it.
+            has_short_row = any(len(row) < len(self.names) for row in held.rows)
+            lines = self._next_lines(count) if has_short_row else self._next_block(count)
             if isinstance(lines, Block):
                 yield from (self._regular(held), lines)
                 held = held.part(0, 0)
