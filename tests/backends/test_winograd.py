@@ -122,6 +122,23 @@ def test_a_bad_cell_shows_in_its_own_results_and_in_no_other_image(name, value):
     assert is_finite[::2].all()
 
 
+def test_cells_that_no_window_reaches_have_no_effect(name):
+    rng, windows = np.random.default_rng(0), (SlidingWindow(10, 3, 1, 1, -1, 6),) * 2
+    shapes = [((16, 10, 10), "*"), ((9, 16, 16), None), ((16, 6, 6), "*")]
+    x, weights, gradient = (rng.standard_normal((1, *shape[::-1])) for shape, _ in shapes)
+    x[:, [0, 9]] = x[:, :, [0, 9]] = np.nan
+
+    def record(x, weights, gradient):
+        return image_ops.convolve(x, weights, windows), image_ops.correlate(x, gradient, windows)
+
+    found, expected = (
+        results_on(backend, record, np.float64, shapes, [(1, [x, weights, gradient])])
+        for backend in (Backend(name, 2), PLAIN)
+    )
+    for result, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, 0, 1e-12, equal_nan=False)
+
+
 def test_changed_parameters_take_effect_after_many_evaluations(name):
     network = build("""
         x = Input {8 : 8 : 16}

@@ -70,11 +70,13 @@ static void pack_taps(const void *data, int64_t begin, int64_t end, Workspace *w
 
 static int64_t patches_along(Side side) { return divide_up(side.pixels, LINE_RESULTS); }
 
-/* A bit for each cell that is on the image, of the patch that starts at this pixel. */
+/* A bit for each cell that is on the image, of the patch that starts at this pixel. Cells that no window reaches count
+ * as padding, or their rounding errors and NaNs would get into the results.
+ */
 static uint8_t cells_inside(Side side, int64_t pixel)
 {
-    const int64_t first = pixel - side.front;
-    const int64_t begin = smaller(larger(-first, 0), LINE_POINTS), end = smaller(larger(side.cells - first, 0), LINE_POINTS);
+    const int64_t first = pixel - side.front, reached = smaller(side.cells, side.pixels - side.front + LINE_TAPS - 1);
+    const int64_t begin = smaller(larger(-first, 0), LINE_POINTS), end = smaller(larger(reached - first, 0), LINE_POINTS);
     return ((1 << end) - 1) & ~((1 << begin) - 1);
 }
 
