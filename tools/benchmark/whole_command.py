@@ -22,7 +22,7 @@ from cntklite.training.options import SGDOptions
 from cntklite.training.trainer import Trainer
 
 CONFIG = f"configFile={Path(__file__).resolve().parents[2] / 'configs' / 'fashion-mnist.cntk'}"
-MIN_WHOLE, MIN_BESIDE_BUSY, MAX_IDLE = 0.8, 0.4, 0.001
+MIN_WHOLE, MIN_BESIDE_BUSY, MAX_IDLE = 0.85, 0.4, 0.001
 
 
 def steps_per_second(step: Callable[[], object], seconds: float) -> float:

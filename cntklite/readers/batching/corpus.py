@@ -9,7 +9,7 @@ from cntklite.core.types import Array
 from cntklite.readers.batching.sequences import Batch, Sequences, StoredStream
 from cntklite.readers.batching.timeline import Timeline
 
-_BYTES_AHEAD, _MAX_MINIBATCHES_AHEAD = 1 << 20, 32
+_BYTES_AHEAD, _MAX_MINIBATCHES_AHEAD = 2 << 20, 32
 
 
 def sharing_starts(sequences: Sequences) -> Sequences:
