@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 
 def logistic_trainer(device):
     x, labels, weights = nodes.Input(1, name="x"), nodes.Input(1, name="labels"), nodes.Parameter(value=[1], name="w")
-    loss = nodes.Logistic(labels, nodes.Sigmoid(nodes.ElementTimes(weights, x)), name="loss")
+    loss = nodes.Logistic(labels, nodes.Sigmoid(nodes.ElementTimes(weights, x), name="scores"), name="loss")
     trainer = Trainer(Network(loss, device=device), loss, [], UpdateRule())
     trainer.start_epoch(0, EpochSettings(4, 0.01, 0, 0))
     return trainer
@@ -35,6 +35,7 @@ def message_on_the_cpu():
 ENDINGS = {
     "figures": lambda trainer: trainer.sums.figures(),
     "parameter": lambda trainer: trainer.network["w"].value,
+    "evaluation": lambda trainer: trainer.network.evaluate({"x": [[1.0]]}, "scores"),
     "model": lambda trainer: trainer.network.save("model.dnn"),
     "more-steps": lambda trainer: [trainer.step(minibatch()) for _ in range(MOST_UNSEEN_STEPS - 1)],
 }

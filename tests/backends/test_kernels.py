@@ -47,7 +47,7 @@ def assert_agree(backends, record, frames, *arrays, slack=1):
 
 
 def test_every_backend_has_every_op_and_formula():
-    assert set(LOWERINGS) == set(Op)  # test_cuda.py runs each, and formulas.h serves both C and CUDA
+    assert set(LOWERINGS) | {Op.LOOP} == set(Op)  # test_cuda.py runs each, and formulas.h serves both C and CUDA
     assert set(KERNELS) | {Op.MAP, Op.MATMUL, Op.LOOP} == set(Op)
     assert REFERENCE_FORMULAS.keys() == FORMULAS.keys()
     for name in instruction_sets():

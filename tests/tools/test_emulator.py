@@ -64,6 +64,7 @@ FAULTS = {
     "misaligned-vector": ("/ 4 * 4);", "/ 4 * 2);", ["--sanitized"], "misaligned address"),
     "missing-synchronize": ("device.stream.synchronize()", "", [], "wrong result"),
     "argument-count": ("float *values", "float *values, long long more", [], "wrong number of arguments"),
+    "argument-bytes": ('pack("q"', 'pack("q4096x"', [], "too large"),
     "host-pointer": ('"q", memory.address', '"q", values.ctypes.data', [], "does not point to device memory"),
     "global-overrun": (
         "values[threadIdx.x] = next",

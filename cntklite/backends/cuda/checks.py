@@ -33,8 +33,8 @@ class Findings:
     """The violations that the last few steps have counted, on their way to the host.
 
     Each step counts in its block of inputs, at these `offsets`, where the counts start as zeros. The host looks at them
-    a few steps later, and before it fetches anything that is `guarded`. So no figure or parameter that bad data has
-    touched leaves the device, and the error is the one that the CPU gives.
+    a few steps later, and before it or another Program reads anything that is `guarded`. So no figure or parameter
+    that bad data has touched leaves the device, and the error is the one that the CPU gives.
     """
 
     def __init__(

@@ -205,9 +205,14 @@ class Memory:
             device.driver.memcpy_htod_async(self.address, array, device.stream)
             device.stream.synchronize()
 
+    def settle(self, but: Callable[[], None] | None = None) -> None:
+        """Makes the open checks, which waits for their steps. The device must be current."""
+        for check in list(self.open_checks):
+            if check != but:
+                check()
+
     def download(self, array: Array, offset: int = 0) -> None:
         with self.device as device:
-            for settle in list(self.open_checks):
-                settle()
+            self.settle()
             device.driver.memcpy_dtoh_async(array, self.address + offset, device.stream)
             device.stream.synchronize()

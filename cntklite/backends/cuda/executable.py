@@ -98,7 +98,10 @@ class CudaExecutable(Executable):
             if not (shape in self._stretches and widths in self._chunked and inputs.has_room_for_tables(fed)):
                 self._prepare(shape, widths, fed)
             self._stretches.move_to_end(shape)
+            own_check = self._findings.settle if self._findings else None
             for resident, copy in self._state.values():
+                if copy.open_checks:  # or else this Program could give out what another made of bad data
+                    copy.settle(but=own_check)
                 resident.before_device_run(copy)
             device.staging.send(inputs.spans(fed), partial(inputs.fill, frames, fed), self._input_memory.address)
             self._launch(self._stretches[shape], self._chunked[widths], fed)

@@ -18,7 +18,7 @@ CUresult sticky_error;
 
 namespace {
 
-constexpr size_t TOTAL_BYTES = size_t(1) << 30, ALIGNMENT = 256;
+constexpr size_t TOTAL_BYTES = size_t(1) << 30, ALIGNMENT = 256, MOST_ARGUMENT_BYTES = 4096;
 constexpr int MULTIPROCESSORS = 2; /* few, so that small tests make kernels stride */
 
 pid_t initialised_by;
@@ -252,6 +252,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     if (threads % warpSize)
         return refuse(CUDA_ERROR_NOT_SUPPORTED, "only blocks of whole warps are emulated");
     std::vector<unsigned long long> arguments(kernel.starts[kernel.argument_count]);
+    if (*(size_t *)extra[3] > MOST_ARGUMENT_BYTES)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "a kernel's arguments are too large for some cards");
     if (*(size_t *)extra[3] != arguments.size() * sizeof arguments[0])
         return refuse(CUDA_ERROR_INVALID_VALUE, "a kernel was given the wrong number of arguments");
     memcpy(arguments.data(), extra[1], *(size_t *)extra[3]);
