@@ -33,8 +33,8 @@ def steps_per_second(step: Callable[[], object], seconds: float) -> float:
     return count / elapsed
 
 
-def whole_over_bare() -> float:
-    """The command's whole life, start and test included, against as many steps on minibatches that lie ready."""
+def bare_and_whole_seconds() -> tuple[float, float]:
+    """Times the steps on minibatches that lie ready, and then the command's whole life, start and test included."""
     job = start_job(CONFIG)
     config = job.root.section("train")
     network, options = job.build(config), SGDOptions(config.section("SGD"))
@@ -53,7 +53,7 @@ def whole_over_bare() -> float:
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
         whole = time.perf_counter() - start
     print(f"  {bare:.1f} s bare, {whole:.1f} s whole", flush=True)
-    return bare / whole
+    return bare, whole
 
 
 def beside_busy_over_alone(step: Callable[[], object]) -> float:
@@ -74,7 +74,7 @@ def cores_when_idle(step: Callable[[], object]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
+    parser.add_argument("--rounds", type=int, default=3, help="of each measurement")
     rounds = range(parser.parse_args().rounds)
     trainer, minibatches = start_training("mlp")
     endless = itertools.cycle(minibatches)
@@ -82,7 +82,9 @@ def main() -> int:
     def step() -> None:
         trainer.step(next(endless))
 
-    whole = statistics.median(whole_over_bare() for _ in rounds)
+    # Other work on the machine only adds time, and seldom the same to both.
+    best_bare, best_whole = map(min, zip(*(bare_and_whole_seconds() for _ in rounds), strict=True))
+    whole = best_bare / best_whole
     print(f"The whole command runs at {whole:.0%} of the bare step's rate.")
     beside = statistics.median(beside_busy_over_alone(step) for _ in rounds)
     print(f"Beside a busy process, mlp keeps {beside:.0%} of its rate.")

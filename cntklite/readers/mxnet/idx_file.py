@@ -14,7 +14,6 @@ import numpy as np
 from cntklite.core.errors import CntkError, Location, located
 from cntklite.core.shape import MAX_RANK
 from cntklite.core.types import Array, DType
-from cntklite.readers.text.growing import GrowingArray
 from cntklite.readers.text.text_file import quoted_bytes
 from cntklite.system.files import require_file
 
@@ -30,15 +29,14 @@ def read_idx_shape(path: Path, named_at: Location) -> tuple[int, ...]:
 def read_idx(path: Path, named_at: Location) -> Array:
     with _opened(path, named_at) as file:
         dtype, shape = _read_header(file)
-        expected, data = math.prod(shape) * dtype.itemsize, GrowingArray()
+        expected, data = math.prod(shape) * dtype.itemsize, bytearray()
         # In pieces, so that neither the header's claim nor a file that unpacks without end decides the memory.
-        # NumPy asks for large pages, from which shuffled rows are fetched sooner than from a bytearray.
-        while data.count <= expected and (piece := file.read(_PIECE_BYTES)):
-            data.append(np.frombuffer(piece, np.uint8), min(1, (data.count + len(piece)) / expected))
-        if data.count != expected:
-            found = data.count if data.count < expected else "more"
+        while len(data) <= expected and (piece := file.read(_PIECE_BYTES)):
+            data += piece
+        if len(data) != expected:
+            found = len(data) if len(data) < expected else "more"
             raise CntkError(f"the header gives the shape {shape}, which takes {expected} bytes; found {found}.")
-        return data.result().view(dtype).reshape(shape)
+        return np.frombuffer(data, dtype).reshape(shape)
 
 
 @contextmanager
