@@ -19,7 +19,7 @@ from cntklite.network.answers import Query, Results
 from cntklite.network.copying import FlatGraph, copied_graph, flattened, relinked
 from cntklite.network.free_inputs import MAX_SIZES, Shapes, free_inputs, resized_graph, shape_for_data
 from cntklite.network.sequence_shortcut import SequencePath, are_dense_sequences
-from cntklite.network.shortcut import SmallBatchPath, is_small_and_dense
+from cntklite.network.shortcut import LargeBatchPath, SmallBatchPath, is_ready_to_run, is_small_and_dense
 from cntklite.network.validation import assign_names, evaluation_order, validate
 from cntklite.nodes.inputs import INPUT_SUFFIX, InputValue
 from cntklite.nodes.node import ComputationNode
@@ -45,7 +45,7 @@ class _Plans(threading.local):
     def __init__(self) -> None:
         self.queries: dict[object, Query] = {}
         self.resized: dict[object, Network] = {}  # for free inputs; the one that ran last is last
-        self.shortcuts: dict[object, SmallBatchPath] = {}  # by the outputs as they were asked for
+        self.shortcuts: dict[object, SmallBatchPath | LargeBatchPath] = {}  # by the outputs as they were asked for
         self.sequence_paths: dict[object, SequencePath] = {}  # likewise
         self.last_call: object = None  # a shortcut gives way only to a shape that comes twice in a row
 
@@ -232,7 +232,7 @@ class Network:
         given = self._streams(self._inputs_for(nodes), inputs, layout)
         query = self.query(nodes)
         results = query.answer(given, layout)
-        if layout is None and query.plan.is_repeatable and all(map(is_small_and_dense, inputs.values())):
+        if layout is None and query.plan.is_repeatable and self._suits_a_shortcut(inputs):
             call = asked, [(key, data.shape, data.dtype) for key, data in inputs.items()]
             if not shortcut or call == self._local.last_call:
                 self._add_shortcut(asked, query, inputs)
@@ -320,12 +320,24 @@ class Network:
             given[node] = data
         return given
 
+    def _suits_a_shortcut(self, inputs: Mapping[Any, Any]) -> bool:
+        if all(map(is_small_and_dense, inputs.values())):
+            return True
+        are_ready = all(is_ready_to_run(data, self.dtype) for data in inputs.values())
+        return are_ready and len(self._by_input(inputs)) == len(inputs)
+
     def _add_shortcut(self, asked: object, query: Query, inputs: Mapping[Any, Array]) -> None:
-        shortcut = SmallBatchPath(inputs, self.dtype)
-        given = self._streams(query.plan.inputs, shortcut.inputs, None)
+        small = SmallBatchPath(inputs, self.dtype) if all(map(is_small_and_dense, inputs.values())) else None
+        given = self._streams(query.plan.inputs, small.inputs if small else inputs, None)
         minibatch = {name: stream for name, (stream, _) in given.items()}
-        shortcut.run = query.plan.repeater(minibatch, {node.name: kept for node, kept in query.answers.items()})
-        self._local.shortcuts[asked] = shortcut
+        results = {node.name: kept for node, kept in query.answers.items()}
+        if small:
+            small.run = query.plan.repeater(minibatch, results)
+            self._local.shortcuts[asked] = small
+        else:
+            nodes = dict(zip(inputs, self._by_input(inputs), strict=True))
+            runner = query.plan.runner(minibatch, results)
+            self._local.shortcuts[asked] = LargeBatchPath(inputs, nodes, self.dtype, runner)
 
     def _add_sequence_path(self, asked: object, query: Query, inputs: Mapping[Any, Any]) -> None:
         given = self._by_input(inputs)

@@ -122,6 +122,21 @@ class CompiledNetwork:
         stage = self._whole.main
         return stage.executable.repeater(stage.completed(layouts, fed), fed, results, order)
 
+    def runner(
+        self, minibatch: Minibatch, results: Mapping[str, Tensor]
+    ) -> Callable[[Mapping[ComputationNode, Array]], dict[str, Array]]:
+        """A call that runs other arrays in place of a checked minibatch's. They must have its sizes and precision."""
+        executable, tables = self._whole.main.executable, dict[Buffer, Array]()
+        layouts = {node.axis or "": minibatch[node.name].layout for node in self.inputs}
+        frames = self._whole.main.completed(layouts, tables)
+
+        def run(arrays: Mapping[ComputationNode, Array]) -> dict[str, Array]:
+            fed = {buffer: arrays[node].reshape(-1, width) for node, width, buffer in self._feeds}
+            executable.run(frames, tables | fed)
+            return {name: executable.read(kept) for name, kept in results.items()}
+
+        return run
+
     @property
     def slots(self) -> int:
         """The number of slots in the last truncated minibatch, or 0 if there was none."""

@@ -1,5 +1,7 @@
 """The forms that `evaluate` takes data in, and its shortcut for repeated calls."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -78,6 +80,22 @@ def test_repeated_calls_give_what_first_calls_give(device, calls):
         answers.append((network.evaluate(data, outputs), model.CopyTo(device=PLAIN).evaluate(data, outputs)))
     for actual, expected in answers:  # only now, so that an answer which a later call overwrote shows
         assert_close(actual, expected, 1e-5)
+
+
+@DEVICES
+def test_repeated_large_calls_read_each_array_anew_and_keep_none(device):
+    rng = np.random.default_rng(0)
+    network = build("x = Input {200:2} ; z = Plus (Tanh (x), PastValue (0, x), tag = 'output')").CopyTo(device=device)
+    forms = [np.copy] * 3 + [np.asfortranarray, np.copy, np.float64, np.copy, lambda data: data[1:], np.copy]
+    for form in forms:
+        data = form(rng.normal(size=(170, 2, 200)).astype(np.float32))
+        assert_close(network.evaluate({"x": data}), {"z": np.tanh(data.astype(np.float32)) + np.float32(0.1)}, 1e-5)
+    with pytest.raises(CntkError):
+        network.evaluate({"x": data, "z": data})
+    given_last = weakref.ref(data := data.copy())
+    network.evaluate({"x": data})
+    del data
+    assert given_last() is None or device != "cpu"
 
 
 def test_a_repeated_call_is_still_checked():
