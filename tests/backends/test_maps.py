@@ -71,3 +71,13 @@ def test_the_ragged_end_of_a_row(dtype):
             (executable := backend.compile(program)).run({}, {})
             rows = values.reshape(3, 40)[:, 1 : 1 + width]
             np.testing.assert_allclose(executable.read(result), 1 / (1 + np.exp(-rows)) + rows, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1,), (5,), (3, 4)])
+def test_a_map_without_frames(shape):
+    for backend in C_BUILDS:
+        program = Program(np.dtype(np.float32))
+        x = program.fed(shape, "*")
+        result = program.keep(ops.apply("floor", x))
+        (executable := backend.compile(program)).run({"*": 0}, {x.buffer: np.empty(0, np.float32)})
+        assert executable.read(result).shape == (0, *shape[::-1])

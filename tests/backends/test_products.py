@@ -30,7 +30,7 @@ def assert_all_builds_agree(network, call):
 
 @pytest.mark.parametrize(
     ("samples", "inputs", "outputs", "density"),
-    [(1, 700, 530, 1), (1, 900, 200, 0.1), (13, 1400, 70, 1), (150, 400, 330, 1), (40, 5, 300, 1)],
+    [(1, 700, 530, 1), (1, 900, 200, 0.1), (60, 520, 132, 1), (13, 1400, 70, 1), (150, 400, 330, 1), (40, 5, 300, 1)],
 )
 def test_weights_that_are_packed_for_good(samples, inputs, outputs, density):
     rng = np.random.default_rng(0)

@@ -60,7 +60,7 @@ def test_values_go_by_name_and_none_may_be_missing_or_extra():
         ("kernels.h", "MAX_REGISTERS", MAX_MAP_STEPS + MAX_MAP_OPERANDS),
         ("kernels.h", "MAX_RANK", MAX_RANK + 1),
         ("kernels.h", "CACHE_LINE", CACHE_LINE),
-        ("matmul.h", "MAX_GATES", MAX_GATES),
+        ("step_product.c", "MAX_GATES", MAX_GATES),
     ],
 )
 def test_a_constant_is_the_same(file, name, value):

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 MATMUL = Structure(
     "matmul.c",
     "MatMul",
-    """m n k gates m_is_per_frame k_is_per_frame a_row_stride a_column_stride b_row_stride b_column_stride
-    is_b_updated epilogue panels prepared""",
+    """m n k m_is_per_frame k_is_per_frame a_row_stride a_column_stride b_row_stride b_column_stride
+    is_b_updated epilogue prepared""",
 )
 
 _MAX_LASTING_BYTES = 16 << 20  # larger weights come from main memory either way, and a second copy would be felt
@@ -36,13 +36,12 @@ class ProductEncoder:
         others, epilogue = tape.epilogue(item)
         prepared = 0
         if _is_worth_keeping_packed(item):
-            prepared = tape.prepared(item, [left], f"panels {transpose_left}", _packed_bytes(item))
+            prepared = tape.prepared(item, [left], "panels", _packed_bytes(item))
         settings = tape.structure(
             MATMUL,
             m=columns,
             n=rows,
             k=left.shape[0 if transpose_left else 1],
-            gates=1,
             m_is_per_frame=item.product.axis is not None,
             k_is_per_frame=left.axis is not None,
             a_row_stride=1 if transpose_right else right.shape[0],
@@ -51,7 +50,6 @@ class ProductEncoder:
             b_column_stride=left.shape[0] if transpose_left else 1,
             is_b_updated=left.buffer.role is Role.STATE and left.buffer in self._written,
             epilogue=epilogue,
-            panels=0,
             prepared=prepared,
         )
         return [right, left, *others], settings

@@ -137,6 +137,7 @@ class Tape:
         return self.structure(
             structures.MAP,
             operand_count=len(space.strides),
+            output_count=len(item.outputs),
             register_count=assembly.register_count,
             scalar_count=assembly.scalar_count,
             step_count=len(assembly.steps),

@@ -76,7 +76,7 @@ EXPORT void step_with_momentum(const Step *step, const Place *places, int64_t ro
             .new_weights = row_of(places[step[2].target], index),
         };
         /* A store across two cache lines is slow. */
-        int64_t column = HAS_MASKS ? smaller(columns, -(uintptr_t)row.new_weights / sizeof(real) % LANES) : 0;
+        int64_t column = HAS_MASKS && columns >= 4 * LANES ? -(uintptr_t)row.new_weights / sizeof(real) % LANES : 0;
         if (column)
             descend(&row, 0, column);
         for (; column + LANES <= columns; column += LANES)
@@ -246,7 +246,7 @@ static void map_tiles(const void *job, int64_t begin, int64_t end, Workspace *wo
 static int64_t side_of_transposed_tile(int64_t size, int64_t other_side)
 {
     const int64_t most = TILE_CAPACITY / other_side, lines = divide_up(size, LINE);
-    return most < LINE || !size ? most : divide_up(lines, divide_up(lines, most / LINE)) * LINE;
+    return most < LINE ? most : divide_up(lines, divide_up(lines, most / LINE)) * LINE;
 }
 
 EXPORT void kernel_map(const Call *call)
@@ -264,6 +264,8 @@ EXPORT void kernel_map(const Call *call)
     }
     for (int64_t dimension = 0; dimension < map->rank; dimension++) {
         int64_t size = map->sizes[dimension] * (dimension == map->frame_dimension ? call->frames : 1);
+        if (size == 0)
+            return;
         int64_t limit = dimension == 0 ? TILE_ELEMENTS : dimension == 1 ? TILE_ELEMENTS / tiling.tile_size[0] : 1;
         if (transposes && dimension < 2)
             limit = side_of_transposed_tile(size, dimension == 0 ? smaller(map->sizes[1], LINE) : tiling.tile_size[0]);

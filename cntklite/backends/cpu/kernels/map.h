@@ -17,7 +17,8 @@ struct Step {
 };
 
 typedef struct {
-    int64_t operand_count, register_count;
+    int64_t operand_count, output_count; /* the outputs are the last operands */
+    int64_t register_count;
     int64_t scalar_count; /* the first steps spread scalars over the first registers, and run only once */
     int64_t step_count;
     const Step *steps;

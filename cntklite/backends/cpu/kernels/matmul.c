@@ -12,24 +12,13 @@ _Static_assert(BLOCK_ELEMENTS + BLOCK_COLUMNS <= (int)PACKED_CAPACITY, "a block 
 _Static_assert(DEEP_BLOCK <= (int)MAX_DEPTH_OF_TERMS, "a row's terms must fit their list");
 
 typedef struct {
-    int64_t m, n, k, gates;
+    int64_t m, n, k;
     int64_t m_is_per_frame, k_is_per_frame;
     int64_t a_row_stride, a_column_stride, b_row_stride, b_column_stride;
     int64_t is_b_updated; /* by this Program */
     const Map *epilogue;
-    real *panels;             /* in a loop, room for all of B, which is then packed once for all steps */
-    const Prepared *prepared; /* the same, to last from run to run; NULL if that is not worth it */
+    const Prepared *prepared; /* all of B in panels, to last from run to run; NULL if that is not worth it */
 } MatMul;
-
-/* Where all of B is packed, or NULL. */
-static real *panels_for(const Call *call)
-{
-    enum { MIN_STEPS_WORTH_PACKING = 3 };
-    const MatMul *matmul = call->settings;
-    if (matmul->prepared && matmul->prepared->data)
-        return matmul->prepared->data;
-    return call->steps >= MIN_STEPS_WORTH_PACKING || matmul->b_column_stride != 1 ? matmul->panels : NULL;
-}
 
 static Product product_of(const Call *call)
 {
@@ -42,17 +31,22 @@ static Product product_of(const Call *call)
         .m = matmul->m * (matmul->m_is_per_frame ? call->frames : 1),
         .n = matmul->n,
         .k = matmul->k * (matmul->k_is_per_frame ? call->frames : 1),
-        .gates = matmul->gates,
-        .panels = panels_for(call),
+        .panels = matmul->prepared ? matmul->prepared->data : NULL,
     };
 }
 
-static int64_t size_of_b(const Product *product) { return product->k * product->n * product->gates; }
+static int64_t size_of_b(const Product *product) { return product->k * product->n; }
 
 static int64_t threads_for(const Product *product)
 {
-    enum { PRODUCTS_PER_OPERATION = 8 }; /* the tile does this many while a map does one element */
-    return worthwhile_threads(product->call, larger(product->m, STRIP_ROWS) * size_of_b(product) / PRODUCTS_PER_OPERATION);
+    enum {
+        PRODUCTS_PER_OPERATION = 8, /* the tile does this many while a map does one element */
+        DEPTH_OF_EPILOGUE = 16,     /* it takes about as long as so many terms */
+    };
+    /* A low or narrow tile takes about as long as a larger one. */
+    const int64_t rows = product->method == SKIPPING_ZEROS ? product->m : larger(product->m, STRIP_ROWS);
+    const int64_t products = rows * larger(product->n, 2 * LANES) * (product->k + DEPTH_OF_EPILOGUE);
+    return worthwhile_threads(product->call, products / PRODUCTS_PER_OPERATION);
 }
 
 /* Scanned images, bags of words and rectified units are mostly zeros. A sample is enough to tell, since a wrong
@@ -62,7 +56,7 @@ static bool is_worth_skipping_zeros(const Product *product)
 {
     enum { SAMPLES = 128, MAX_NONZERO = SAMPLES * 3 / 10, MIN_COLUMNS = 8 * LANES, FIRST_SAMPLES = 12 };
     int64_t elements = product->m * product->k, nonzero = 0;
-    if (product->call->steps || product->b.column_stride != 1 || product->n < MIN_COLUMNS || elements < 4 * SAMPLES)
+    if (product->b.column_stride != 1 || product->n < MIN_COLUMNS || elements < 4 * SAMPLES)
         return false;
     /* A is contiguous either way round. Multiples of the golden ratio spread evenly over rows and columns alike. */
     for (uint32_t sample = 0; sample < SAMPLES; sample++) {
@@ -71,15 +65,6 @@ static bool is_worth_skipping_zeros(const Product *product)
         nonzero += product->a.data[(int64_t)(sample * 0x9E3779B9u * 0x1p-32 * elements)] != 0;
     }
     return nonzero <= MAX_NONZERO;
-}
-
-/* A recurrence usually starts from zeros. */
-static bool is_all_zeros(const real *values, int64_t count)
-{
-    for (int64_t index = 0; index < count; index++)
-        if (values[index] != 0)
-            return false;
-    return true;
 }
 
 static Method method_for(const Product *product)
@@ -94,8 +79,8 @@ static Method method_for(const Product *product)
         return is_worth_dots && product->a.column_stride == 1 ? BY_DOTS : PACKING;
     }
     if (product->m <= FEW_ROWS)
-        return size_of_b(product) > CACHED_ELEMENTS && product->gates == 1 ? SWEEPING : IN_PLACE;
-    return product->gates > 1 || product->k <= SLAB_DEPTH ? IN_PLACE : PACKING;
+        return size_of_b(product) > CACHED_ELEMENTS ? SWEEPING : IN_PLACE;
+    return product->k <= SLAB_DEPTH ? IN_PLACE : PACKING;
 }
 
 /* With few samples and many weights, moving the weights between cores takes longer than the arithmetic. Cut in depth,
@@ -113,13 +98,12 @@ static bool is_worth_halving(const Product *product)
 static int64_t row_shares_for(const Product *product, int64_t threads)
 {
     const int64_t row_cost = product->method == SKIPPING_ZEROS ? 16 : 3; /* finding the zeros is slow */
-    const int64_t column_cost = product->call->steps ? 8 : 1;            /* a loop's weights should stay in the cache */
     const int64_t strips = divide_up(product->m, STRIP_ROWS), panels = divide_up(product->n, PANEL);
     int64_t best = 1, lowest = INT64_MAX;
     for (int64_t down = 1; down <= smaller(threads, strips); down++) {
         const int64_t rows = divide_up(product->m, down);
-        const int64_t columns = divide_up(panels, threads / down) * PANEL * product->gates;
-        const int64_t cost = product->m * (row_cost * rows + column_cost * columns) + rows * columns * product->m / 16;
+        const int64_t columns = divide_up(panels, threads / down) * PANEL;
+        const int64_t cost = product->m * (row_cost * rows + columns) + rows * columns * product->m / 16;
         if (cost < lowest) {
             lowest = cost;
             best = down;
@@ -148,7 +132,7 @@ static void cut_into_items(Product *product, int64_t threads)
     /* A block of rows is limited by the packed strips, and by the partial sums that wait for the next block of depth. */
     int64_t most_strips = smaller(MAX_BLOCK_STRIPS, STRIPS_CAPACITY / packed_strip_size(product->block_depth));
     if (is_deep)
-        most_strips = smaller(most_strips, PACKED_CAPACITY / (STRIP_ROWS * BLOCK_COLUMNS * product->gates));
+        most_strips = smaller(most_strips, PACKED_CAPACITY / (STRIP_ROWS * BLOCK_COLUMNS));
     if (depth <= SLAB_DEPTH && method == IN_PLACE) /* the time goes into the epilogue, which is quickest along rows */
         most_strips = 1;
     const int64_t strips = divide_up(product->m, STRIP_ROWS);
@@ -159,43 +143,37 @@ static void cut_into_items(Product *product, int64_t threads)
     const int64_t panels = divide_up(product->n, PANEL), column_shares = divide_up(threads, product->row_blocks);
     int64_t most_panels = BLOCK_COLUMNS / PANEL;
     if (method == PACKING || (method == PACKED && product->block_strips > 1)) {
-        const int64_t tiles = BLOCK_ELEMENTS / (product->block_depth * product->gates * TILE_COLUMNS);
+        const int64_t tiles = BLOCK_ELEMENTS / (product->block_depth * TILE_COLUMNS);
         most_panels = smaller(most_panels, larger(1, tiles) * TILE_PANELS);
     }
     int64_t block_panels = block_size(panels, most_panels, column_shares);
-    if (product->block_strips / product->item_strips >= MANY_STRIPS) /* two threads can then share a block */
-        block_panels = divide_up(block_panels, TILE_PANELS) * TILE_PANELS;
+    const int64_t in_whole_tiles = divide_up(block_panels, TILE_PANELS) * TILE_PANELS;
+    const bool can_be_shared = product->block_strips / product->item_strips >= MANY_STRIPS; /* by two threads */
+    if (can_be_shared && panels % in_whole_tiles != 1) /* a last block of one panel would be slow */
+        block_panels = in_whole_tiles;
     product->block_columns = block_panels * PANEL;
 }
 
-static void choose_what_to_fetch(Product *product, int64_t threads)
+static void choose_what_to_fetch(Product *product)
 {
-    const bool is_in_loop = product->call->steps, has_strips = product->block_strips > 2;
-    const bool is_b_large = size_of_b(product) > (is_in_loop ? 2 * threads : 1) * CACHED_ELEMENTS;
-    product->fetches_a = has_strips && product->m * product->k > CACHED_ELEMENTS / 16;
-    product->fetches_b = product->method == SWEEPING || (has_strips && is_b_large && product->method != SKIPPING_ZEROS);
-    product->fetches_operands = !product->halves && (is_in_loop || product->m * product->n > CACHED_ELEMENTS / 8);
+    const bool has_strips = product->block_strips > 2, is_b_large = size_of_b(product) > CACHED_ELEMENTS;
+    const bool skips_zeros = product->method == SKIPPING_ZEROS; /* that fetches rows of A, and keeps the caches busy */
+    product->fetches_a = has_strips && product->m * product->k > CACHED_ELEMENTS / 16 &&
+                         !(skips_zeros && product->a.column_stride == 1);
+    product->refetches_a = product->block_strips * STRIP_ROWS * product->k > CACHED_ELEMENTS * 2 / 3;
+    product->fetches_b = product->method == SWEEPING || (has_strips && is_b_large && !skips_zeros);
+    const int64_t most_left_alone = skips_zeros ? product->shares * CACHED_ELEMENTS : CACHED_ELEMENTS / 8;
+    product->fetches_operands = !product->halves && product->m * product->n > most_left_alone;
 }
 
+/* Each thread packs about the columns that it will multiply, so they stay in its own cache. */
 static void pack_shares(const void *job, int64_t begin, int64_t end, Workspace *workspace)
 {
     const Product *product = job;
     const int64_t right = smaller(end * PANEL, product->n);
-    for (int64_t gate = 0; gate < product->gates; gate++)
-        for (int64_t left = begin * PANEL; left < right; left += BLOCK_COLUMNS)
-            pack_panels(&(Block){from_corner(product->b, 0, gate * product->n + left), product->k,
-                                 smaller(BLOCK_COLUMNS, right - left), 0, panel_of(product, gate, left),
-                                 room_in_panel(product->k)});
-}
-
-/* Each thread packs about the columns that it will multiply, so they stay in its own cache. */
-static void prepare_matmul(const Call *call)
-{
-    const Prepared *prepared = ((const MatMul *)call->settings)->prepared;
-    if (panels_for(call) && !(prepared && prepared->is_filled)) {
-        const Product product = product_of(call);
-        team_run(call, pack_shares, &product, divide_up(product.n, PANEL), threads_for(&product));
-    }
+    for (int64_t left = begin * PANEL; left < right; left += BLOCK_COLUMNS)
+        pack_panels(&(Block){from_corner(product->b, 0, left), product->k, smaller(BLOCK_COLUMNS, right - left), 0,
+                             panel_of(product, left), room_in_panel(product->k)});
 }
 
 /* Cores may differ in speed, as when one is shared. In a long product, the quicker ones take over from the others. */
@@ -214,18 +192,17 @@ static void share_with_backlog(Product *product)
 EXPORT void kernel_matmul(const Call *call)
 {
     enum { LONG_PRODUCTS = 1 << 23 };
-    prepare_matmul(call);
     Product product = product_of(call);
-    if (call->steps && is_all_zeros(product.a.data, product.m * product.k))
-        product.k = 0;
     product.method = method_for(&product);
-    product.halves = is_worth_halving(&product) ? call->workspace->halves : NULL;
     product.shares = threads_for(&product);
+    if (product.panels && !((const MatMul *)call->settings)->prepared->is_filled)
+        team_run(call, pack_shares, &product, divide_up(product.n, PANEL), product.shares);
+    product.halves = is_worth_halving(&product) ? call->workspace->halves : NULL;
     cut_into_items(&product, product.halves ? larger(1, product.shares / 2) : product.shares);
-    choose_what_to_fetch(&product, product.shares);
+    choose_what_to_fetch(&product);
 
     const bool is_long = product.m * size_of_b(&product) >= product.shares * LONG_PRODUCTS;
-    if (is_long && product.shares > 1 && !call->steps && product.method != SKIPPING_ZEROS)
+    if (is_long && product.shares > 1 && product.method != SKIPPING_ZEROS)
         share_with_backlog(&product);
     else
         team_run(call, multiply_shares, &product, product.shares, product.shares);

@@ -13,7 +13,6 @@
 #include "team.h"
 
 enum {
-    MAX_GATES = 8,
     GROUP_STRIPS = 8,                 /* of a transposed A are packed at a time: whole cache lines of it */
     MAX_BLOCK_STRIPS = 64 * GROUP_STRIPS, /* a word has a bit for each group */
 };
@@ -28,18 +27,17 @@ typedef enum {
     BY_DOTS,        /* with the columns of a transposed B */
 } Method;
 
-/* The columns may be several gates side by side, as in an LSTM. The epilogue then takes the same columns of all.
- *
- * An item is a strip of A times a block of B. If B has several blocks in depth, it is all strips of a block of rows
+/* An item is a strip of A times a block of B. If B has several blocks in depth, it is all strips of a block of rows
  * times all of those. Items are numbered by half, block of rows, block of columns and strip.
  */
 typedef struct {
     const Call *call;
-    const Map *epilogue; /* its first operands are the gates, and the others follow A and B among the call's */
+    const Map *epilogue; /* its first operand is C, and the others follow A and B among the call's */
     Matrix a, b;
-    int64_t m, n, k, gates; /* n is that of one gate */
+    int64_t m, n, k;
     Method method;
     bool fetches_a, fetches_b, fetches_operands; /* whether these are likely to lie beyond a core's own caches */
+    bool refetches_a;                            /* whether a block of A is gone again before its next use */
     real *panels;
     real *halves; /* if set, the sums of each half of the depth go here, m x n, rather than to the epilogue */
     int64_t row_blocks, block_strips, block_columns, block_depth, item_strips;
@@ -50,9 +48,9 @@ typedef struct {
 /* The rows that a panel has room for. An odd number keeps panels out of each other's cache sets. */
 static inline int64_t room_in_panel(int64_t depth) { return depth | 1; }
 
-static inline real *panel_of(const Product *product, int64_t gate, int64_t column)
+static inline real *panel_of(const Product *product, int64_t column)
 {
-    return product->panels + (gate * divide_up(product->n, PANEL) * PANEL + column) * room_in_panel(product->k);
+    return product->panels + column * room_in_panel(product->k);
 }
 
 /* The first item of a share. All shares have about the same arithmetic. */

@@ -22,7 +22,8 @@ typedef struct {
     int64_t b_front, b_left;        /* the block of B that is in the workspace */
     int64_t a_front, a_first_strip; /* the block of A, and which of its groups are there */
     uint64_t a_groups;
-    void *operands[MAX_OPERANDS + MAX_GATES];
+    int64_t first_strip, first_left; /* the block of rows at hand, and the columns with which the thread began it */
+    void *operands[MAX_OPERANDS];
     Place places[MAX_PLACES];
     Ahead ahead;
 } Worker;
@@ -31,10 +32,10 @@ static void begin_work(Worker *worker, const Product *product, Workspace *worksp
 {
     worker->product = product;
     worker->workspace = workspace;
-    worker->b_front = worker->a_front = -1;
+    worker->b_front = worker->a_front = worker->first_strip = -1;
     worker->ahead.count = 0;
     for (int64_t index = 0; index < product->epilogue->operand_count; index++)
-        worker->operands[index] = index < product->gates ? NULL : product->call->operand[2 + index - product->gates];
+        worker->operands[index] = product->call->operand[1 + index];
     map_begin(product->epilogue, worker->operands, worker->places, smaller(product->block_columns, product->n), workspace);
 }
 
@@ -125,15 +126,15 @@ static Matrix packed_strip(Worker *worker, const Item *item, int64_t strip, int6
     return (Matrix){packed + strip * packed_strip_size(depth), 1, STRIP_ROWS};
 }
 
-/* Returns a gate's block of B, after packing whatever of it must be packed and is not yet. */
-static Block block_of(Worker *worker, const Item *item, int64_t gate, int64_t front, int64_t depth)
+/* Returns a block of B, after packing whatever of it must be packed and is not yet. */
+static Block block_of(Worker *worker, const Item *item, int64_t front, int64_t depth)
 {
     const Product *product = worker->product;
-    const int64_t left = gate * product->n + item->left;
+    const int64_t left = item->left;
     Block b = {from_corner(product->b, front, left), depth, item->columns, 0, worker->workspace->packed_panels,
                room_in_panel(depth)};
     if (product->method == PACKED) {
-        b.panels = panel_of(product, gate, item->left) + front * PANEL;
+        b.panels = panel_of(product, left) + front * PANEL;
         b.panel_depth = room_in_panel(product->k);
     } else if (product->method != SKIPPING_ZEROS) {
         if (product->method != PACKING)
@@ -158,51 +159,49 @@ static void look_ahead_in_b(Worker *worker, const Item *item, int64_t strip, int
     }
     depth = smaller(product->block_depth, item->back - front);
     const int64_t columns = smaller(product->block_columns, product->n - left), strips = product->block_strips;
+    if (!columns)
+        return;
     const bool is_transposed = product->method != PACKED && product->b.column_stride != 1;
     const int64_t lines = is_transposed ? columns : depth;
     const int64_t begin = lines * strip / strips, count = lines * (strip + 1) / strips - begin;
-    for (int64_t gate = 0; gate < product->gates && columns; gate++) {
-        const Matrix b = from_corner(product->b, front, gate * product->n + left);
-        if (product->method == PACKED)
-            look_ahead(&worker->ahead, panel_of(product, gate, left) + (front + begin) * PANEL,
-                       room_in_panel(product->k) * PANEL, divide_up(columns, PANEL), count * PANEL);
-        else if (is_transposed)
-            look_ahead(&worker->ahead, from_corner(b, 0, begin).data, b.column_stride, count, depth);
-        else
-            look_ahead(&worker->ahead, from_corner(b, begin, 0).data, b.row_stride, count, columns);
-    }
+    const Matrix b = from_corner(product->b, front, left);
+    if (product->method == PACKED)
+        look_ahead(&worker->ahead, panel_of(product, left) + (front + begin) * PANEL, room_in_panel(product->k) * PANEL,
+                   divide_up(columns, PANEL), count * PANEL);
+    else if (is_transposed)
+        look_ahead(&worker->ahead, from_corner(b, 0, begin).data, b.column_stride, count, depth);
+    else
+        look_ahead(&worker->ahead, from_corner(b, begin, 0).data, b.row_stride, count, columns);
 }
 
 static void seek_strip(Worker *worker, int64_t top, int64_t left)
 {
-    map_seek(worker->product->epilogue, worker->operands, worker->places, worker->product->gates, (int64_t[]){left, top});
+    map_seek(worker->product->epilogue, worker->operands, worker->places, 1, (int64_t[]){left, top});
 }
 
 /* Asks for the matrices that a strip's epilogue will read or write. An updated one is among its operands twice. */
-static void look_ahead_to_epilogue(Worker *worker, const Item *item, int64_t strip)
+static void look_ahead_to_epilogue(Worker *worker, int64_t rows, int64_t columns)
 {
-    const Product *product = worker->product;
-    const int64_t top = top_of(product, item->first_strip + strip), bottom = top_of(product, item->first_strip + strip + 1);
-    const Place *const first = worker->places + product->gates;
-    seek_strip(worker, top, item->left);
-    for (const Place *place = first; place < worker->places + product->epilogue->operand_count; place++) {
-        bool is_new = place->row_stride && place->column_stride == 1;
-        for (const Place *earlier = first; earlier < place; earlier++)
-            is_new &= earlier->data != place->data;
-        if (is_new)
-            look_ahead(&worker->ahead, place->data, place->row_stride, bottom - top, item->columns);
+    const Map *epilogue = worker->product->epilogue;
+    const Place *const end = worker->places + epilogue->operand_count;
+    for (const Place *place = worker->places + 1; place < end; place++) {
+        bool is_last = place->row_stride && place->column_stride == 1;
+        for (const Place *later = place + 1; later < end; later++)
+            is_last &= later->data != place->data;
+        if (!is_last)
+            continue;
+        if (place >= end - epilogue->output_count)
+            look_ahead_to_write(&worker->ahead, place->data, place->row_stride, rows, columns);
+        else
+            look_ahead(&worker->ahead, place->data, place->row_stride, rows, columns);
     }
 }
 
-static int64_t gate_pitch(const Product *product) { return product->item_strips * STRIP_ROWS * BLOCK_COLUMNS; }
-
-static void finish_strip(Worker *worker, real *sums, int64_t top, int64_t rows, int64_t left, int64_t columns)
+/* The epilogue's other operands must be at the strip already. */
+static void finish_strip(Worker *worker, real *sums, int64_t rows, int64_t columns)
 {
-    const Product *product = worker->product;
-    seek_strip(worker, top, left);
-    for (int64_t gate = 0; gate < product->gates; gate++)
-        worker->places[gate] = (Place){sums + gate * gate_pitch(product), BLOCK_COLUMNS, 1};
-    map_tile(product->epilogue, worker->places, rows, columns);
+    worker->places[0] = (Place){sums, BLOCK_COLUMNS, 1};
+    map_tile(worker->product->epilogue, worker->places, rows, columns);
 }
 
 static void keep_half(const Product *product, const Item *item, const real *sums, int64_t top, int64_t rows)
@@ -218,28 +217,29 @@ static void advance_strip(Worker *worker, const Item *item, int64_t strip, int64
     const Product *product = worker->product;
     const int64_t top = top_of(product, item->first_strip + strip), bottom = top_of(product, item->first_strip + strip + 1);
     const bool is_complete = front + depth == item->back;
+    const bool is_a_far = product->fetches_a && (product->refetches_a || item->left == worker->first_left);
     Matrix a = from_corner(product->a, top, front);
     if (a.column_stride != 1)
         a = packed_strip(worker, item, strip, front, depth);
-    else if (product->fetches_a && strip + 1 < product->block_strips)
+    else if (is_a_far && strip + 1 < product->block_strips)
         look_ahead(&worker->ahead, from_corner(product->a, bottom, front).data, a.row_stride, STRIP_ROWS, depth);
+    if (is_complete && !product->halves)
+        seek_strip(worker, top, item->left);
     if (is_complete && product->fetches_operands)
-        look_ahead_to_epilogue(worker, item, strip);
+        look_ahead_to_epilogue(worker, bottom - top, item->columns);
     if (product->fetches_b)
         look_ahead_in_b(worker, item, strip, front, depth);
 
     real *const sums = worker->workspace->sums + (strip - item->strip) * STRIP_ROWS * BLOCK_COLUMNS;
-    spread_out(&worker->ahead, product->gates * depth * item->columns);
-    for (int64_t gate = 0; gate < product->gates; gate++) {
-        const Block b = block_of(worker, item, gate, front, depth);
-        (product->method == SKIPPING_ZEROS ? multiply_strip_skipping_zeros : multiply_strip)(
-            a, bottom - top, &b, &worker->ahead, sums + gate * gate_pitch(product), front > item->front);
-    }
+    spread_out(&worker->ahead, depth * item->columns);
+    const Block b = block_of(worker, item, front, depth);
+    (product->method == SKIPPING_ZEROS ? multiply_strip_skipping_zeros : multiply_strip)(
+        a, bottom - top, &b, &worker->ahead, sums, front > item->front);
     fetch_the_rest(&worker->ahead);
     if (is_complete && product->halves)
         keep_half(product, item, sums, top, bottom - top);
     else if (is_complete)
-        finish_strip(worker, sums, top, bottom - top, item->left, item->columns);
+        finish_strip(worker, sums, bottom - top, item->columns);
 }
 
 static void multiply_item_by_dots(Worker *worker, const Item *item)
@@ -250,8 +250,10 @@ static void multiply_item_by_dots(Worker *worker, const Item *item)
     const Block b = {from_corner(product->b, 0, item->left), product->k, item->columns};
     real *const sums = worker->workspace->sums;
     multiply_by_dots(from_corner(product->a, top, 0), rows, &b, sums);
-    for (int64_t row = 0; row < rows; row += STRIP_ROWS)
-        finish_strip(worker, sums + row * BLOCK_COLUMNS, top + row, smaller(STRIP_ROWS, rows - row), item->left, b.columns);
+    for (int64_t row = 0; row < rows; row += STRIP_ROWS) {
+        seek_strip(worker, top + row, item->left);
+        finish_strip(worker, sums + row * BLOCK_COLUMNS, smaller(STRIP_ROWS, rows - row), b.columns);
+    }
 }
 
 static void multiply_item(Worker *worker, int64_t index)
@@ -261,6 +263,10 @@ static void multiply_item(Worker *worker, int64_t index)
     if (product->method == BY_DOTS) {
         multiply_item_by_dots(worker, &item);
         return;
+    }
+    if (worker->first_strip != item.first_strip) {
+        worker->first_strip = item.first_strip;
+        worker->first_left = item.left;
     }
     int64_t front = item.front;
     do { /* a depth of 0 gives zeros */
@@ -301,7 +307,8 @@ void add_halves(const void *job, int64_t begin, int64_t end, Workspace *workspac
                 for (int64_t column = 0; column < columns; column++)
                     workspace->sums[row * BLOCK_COLUMNS + column] = first[column] + second[column];
             }
-            finish_strip(&worker, workspace->sums, top, rows, left, columns);
+            seek_strip(&worker, top, left);
+            finish_strip(&worker, workspace->sums, rows, columns);
         }
     }
 }

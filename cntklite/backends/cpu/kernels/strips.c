@@ -9,13 +9,31 @@ enum {
     MAX_VECTORS = 4,
 };
 
+/* A row's last run overlaps the one before it, rather than reach into what another core may be using. */
+ALWAYS_INLINE void add_runs(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns, uintptr_t mark)
+{
+    if (stride == columns)
+        columns *= rows, rows = 1;
+    uintptr_t *next = ahead->runs + ahead->count, *const full = ahead->runs + MAX_RUNS_AHEAD;
+    for (int64_t row = 0; row < rows && columns; row++) {
+        const uintptr_t start = (uintptr_t)(corner + row * stride), first = start & -CACHE_LINE;
+        const uintptr_t last = ((start + columns * sizeof(real) + CACHE_LINE - 1) & -CACHE_LINE) - RUN_BYTES;
+        NOT_UNROLLED for (uintptr_t run = first; run < last && next < full; run += RUN_BYTES)
+            *next++ = run | mark;
+        if (next < full)
+            *next++ = (last > first ? last : first) | mark;
+    }
+    ahead->count = next - ahead->runs;
+}
+
 void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns)
 {
-    int64_t count = ahead->count;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = 0; column < columns && count < MAX_RUNS_AHEAD; column += RUN)
-            ahead->runs[count++] = corner + row * stride + smaller(column, larger(0, columns - RUN));
-    ahead->count = count;
+    add_runs(ahead, corner, stride, rows, columns, 0);
+}
+
+void look_ahead_to_write(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns)
+{
+    add_runs(ahead, corner, stride, rows, columns, TO_WRITE);
 }
 
 void spread_out(Ahead *ahead, int64_t elements)

@@ -45,25 +45,28 @@ void pack_panels(const Block *b);
 /* Short runs of memory that will be needed next. A strip asks for them one by one as it works, so that waiting for
  * memory and arithmetic overlap.
  */
-enum { RUN = 256 / sizeof(real), MAX_RUNS_AHEAD = 512 };
+enum { RUN_BYTES = 4 * CACHE_LINE, MAX_RUNS_AHEAD = 512, TO_WRITE = 1 };
 typedef struct {
     int64_t count, fetched;
     int64_t gap; /* the steps of a tile between two runs */
-    const real *runs[MAX_RUNS_AHEAD];
+    uintptr_t runs[MAX_RUNS_AHEAD]; /* each starts a cache line, and may have the bit TO_WRITE */
 } Ahead;
 
 /* Adds a rectangle of memory, as far as there is room. */
 void look_ahead(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns);
+void look_ahead_to_write(Ahead *ahead, const real *corner, int64_t stride, int64_t rows, int64_t columns);
 
 /* Paces the runs for a strip that meets this many elements of B. */
 void spread_out(Ahead *ahead, int64_t elements);
 
-/* A run need not start on a cache line. */
-ALWAYS_INLINE void fetch_run(const real *run)
+ALWAYS_INLINE void fetch_run(uintptr_t run)
 {
-    UNROLLED for (int column = 0; column < RUN; column += LINE)
-        fetch_for_later(run + column);
-    fetch_for_later(run + RUN - 1);
+    if (run & TO_WRITE)
+        EACH(line, RUN_BYTES / CACHE_LINE)
+            fetch_to_write((const void *)(run + line * CACHE_LINE));
+    else
+        EACH(line, RUN_BYTES / CACHE_LINE)
+            fetch_for_later((const void *)(run + line * CACHE_LINE));
 }
 
 /* Leaves the list empty. */

@@ -1,7 +1,7 @@
 /* A strip that is mostly zeros times a block of B. Each row's other elements are listed, and only those are multiplied. */
 #include "strips.h"
 
-enum { ROW_VECTORS = VECTOR_REGISTERS == 32 ? 16 : 12, QUARTET = 4 };
+enum { ROW_VECTORS = VECTOR_REGISTERS == 32 ? 16 : 12, ROWS_AHEAD = 2, QUARTET = 4 };
 
 /* The steps of depth at which one row of A is not zero. */
 typedef struct {
@@ -26,14 +26,15 @@ ALWAYS_INLINE uint32_t nonzero_bits(const real *values)
 #endif
 }
 
-/* With no branch, since zeros fall at random. */
-static void find_terms(const real *row, int64_t depth, Terms *terms)
+/* With no branch, since zeros fall at random. Meanwhile it asks for a later row, which may be in main memory. */
+static void find_terms(const real *row, const real *later_row, int64_t depth, Terms *terms)
 {
     static const quartet set_bits[1 << QUARTET] = {{0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
                                                    {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
     static const uint8_t bit_counts[1 << QUARTET] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
     int64_t count = 0, step = 0;
     for (quartet first = {0}; (int)LANES >= QUARTET && step + LANES <= depth; step += LANES) {
+        __builtin_prefetch(later_row + step);
         uint32_t bits = nonzero_bits(row + step);
         EACH(part, LANES / QUARTET) {
             *(quartet *)(terms->step + count) = first + set_bits[bits % (1 << QUARTET)];
@@ -83,7 +84,7 @@ void multiply_strip_skipping_zeros(Matrix a, int64_t rows, const Block *b, Ahead
         Matrix a_row = from_corner(a, row, 0);
         while (ahead->fetched * rows < ahead->count * (row + 1))
             fetch_run(ahead->runs[ahead->fetched++]);
-        find_terms(a_row.data, b->depth, &terms);
+        find_terms(a_row.data, a_row.data + ROWS_AHEAD * a.row_stride, b->depth, &terms);
         for (int64_t column = 0; column < b->columns; column += run * LANES) {
             int64_t width = smaller(run * LANES, b->columns - column), last = width - LANES;
             Matrix b_run = from_corner(b->source, 0, column);
