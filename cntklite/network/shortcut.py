@@ -66,7 +66,7 @@ class LargeBatchPath:
         self._taken: dict[ComputationNode, Array] = {}
 
     def takes(self, inputs: Mapping[Any, Any]) -> bool:
-        taken = {}
+        taken: dict[ComputationNode, Any] = {}
         for key, shape, node in self._expected:
             data = taken[node] = inputs.get(key)
             if data is None or not is_ready_to_run(data, self._dtype) or data.shape != shape:

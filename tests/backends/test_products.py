@@ -7,7 +7,7 @@ from cntklite import Network, nodes
 from cntklite.backends import Backend
 from cntklite.matrix import ops
 from cntklite.matrix.program import Program
-from tests.support import C_BUILDS, PLAIN, assert_close, poison_arenas
+from tests.support import C_BUILDS, PLAIN, assert_close, build, poison_arenas
 
 
 def repeated(network, call):
@@ -60,3 +60,13 @@ def test_a_layer_that_updates_its_weights(samples, density):
     for backend in C_BUILDS:
         assert_close(step(backend), expected, 1e-12)
     assert_close(step(Backend(C_BUILDS[0].instruction_set, 1)), step(Backend(C_BUILDS[0].instruction_set, 5)), 0)
+
+
+@pytest.mark.parametrize("product", ["Times (ParameterTensor {5 : n}", "TransposeTimes (ParameterTensor {n : 5}"])
+def test_a_narrow_product_in_a_loop(product):
+    network = build(f"""
+        n = 300 ; x = Input {{n}} ; few = {product}, PastValue (n, h))
+        h = Tanh (x + ParameterTensor {{n : 5}} * few) ; outputNodes = (h)
+    """)
+    data = {"x": list(np.random.default_rng(0).normal(size=(20, 12, 300)).astype(np.float32))}
+    assert_all_builds_agree(network, lambda copy: copy.evaluate(data))

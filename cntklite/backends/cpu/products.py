@@ -25,6 +25,7 @@ _MAX_LASTING_BYTES = 16 << 20  # larger weights come from main memory either way
 class ProductEncoder:
     def __init__(self, instructions: list[Instruction]) -> None:
         self._written: set[Buffer] = {output.buffer for item in instructions for output in item.outputs}
+        self._outside_loops = set(instructions)  # inside one, each step and each thread would fill the panels again
 
     def encode(self, item: MatMul, tape: Tape) -> tuple[list[Tensor], int]:
         """Returns a product's operands and the address of its settings.
@@ -35,7 +36,7 @@ class ProductEncoder:
         rows, columns = item.product.shape
         others, epilogue = tape.epilogue(item)
         prepared = 0
-        if _is_worth_keeping_packed(item):
+        if item in self._outside_loops and _is_worth_keeping_packed(item):
             prepared = tape.prepared(item, [left], "panels", _packed_bytes(item))
         settings = tape.structure(
             MATMUL,

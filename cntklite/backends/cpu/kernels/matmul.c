@@ -75,7 +75,8 @@ static Method method_for(const Product *product)
     if (product->panels)
         return PACKED;
     if (product->b.column_stride != 1) {
-        const bool is_worth_dots = product->m <= FEW_ROWS && product->k >= MIN_DEPTH_FOR_DOTS;
+        /* In a loop, the rows depend on how the threads have parted the sequences, which must not change the result. */
+        const bool is_worth_dots = (product->m <= FEW_ROWS || product->call->steps) && product->k >= MIN_DEPTH_FOR_DOTS;
         return is_worth_dots && product->a.column_stride == 1 ? BY_DOTS : PACKING;
     }
     if (product->m <= FEW_ROWS)
