@@ -98,7 +98,9 @@ static bool is_worth_halving(const Product *product)
 /* Into how many parts the threads should cut the rows, so that each reads the least of A and B. */
 static int64_t row_shares_for(const Product *product, int64_t threads)
 {
-    const int64_t row_cost = product->method == SKIPPING_ZEROS ? 16 : 3; /* finding the zeros is slow */
+    /* Finding the zeros is slow, and so is packing B where A can be read in place. */
+    const bool packs_only_b = product->method == PACKING && product->a.column_stride == 1;
+    const int64_t row_cost = product->method == SKIPPING_ZEROS ? 16 : packs_only_b ? 1 : 3;
     const int64_t strips = divide_up(product->m, STRIP_ROWS), panels = divide_up(product->n, PANEL);
     int64_t best = 1, lowest = INT64_MAX;
     for (int64_t down = 1; down <= smaller(threads, strips); down++) {
