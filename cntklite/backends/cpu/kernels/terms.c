@@ -14,9 +14,9 @@ typedef int32_t quartet __attribute__((vector_size(QUARTET * sizeof(int32_t)), a
 /* A bit for each of LANES values that is not zero. */
 ALWAYS_INLINE uint32_t nonzero_bits(const real *values)
 {
-#if VECTOR_BYTES == 64
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
     return INTRINSIC(_mm512_cmp, _mask)(*(const vector *)values, (vector){0}, _CMP_NEQ_UQ);
-#elif VECTOR_BYTES == 32
+#elif VECTOR_BYTES == 32 && defined(__AVX2__)
     return INTRINSIC(_mm256_movemask, )((vector)(*(const vector *)values != 0));
 #else
     uint32_t bits = 0;

@@ -33,7 +33,7 @@ ALWAYS_INLINE vector load_some(const real *from, int64_t count)
 {
     if (count >= LANES)
         return *(const vector *)from;
-#if HAS_MASKS
+#if HAS_MASKS && defined(__AVX512F__)
     return INTRINSIC(_mm512_maskz_loadu, )((1u << larger(0, count)) - 1, from);
 #else
     real some[LANES] = {0};
@@ -50,7 +50,7 @@ ALWAYS_INLINE void store_some(real *to, int64_t count, vector values)
         *(vector *)to = values;
         return;
     }
-#if HAS_MASKS
+#if HAS_MASKS && defined(__AVX512F__)
     INTRINSIC(_mm512_mask_storeu, )(to, (1u << larger(0, count)) - 1, values);
 #else
     for (int64_t lane = 0; lane < count; lane++)
