@@ -27,13 +27,17 @@ INLINE int64_t chunk_at(const Swaps *swaps, int64_t position, int64_t low, int64
 /* Goes on until position `stop`, or until the random words run out. Returns how many of them it used. */
 EXPORT int64_t swap_in_windows(Swaps *swaps, int64_t stop, const uint64_t *words, int64_t word_count)
 {
+    enum { WORDS_AHEAD = 16 };
     int64_t used = 0;
     while (swaps->position < stop && used < word_count) {
         while (swaps->position >= swaps->starts[swaps->chunk + 1])
             swaps->chunk++;
         const int64_t first = swaps->firsts[swaps->chunk], last = swaps->stops[swaps->chunk];
         const int64_t lowest = swaps->starts[first];
-        const int64_t other = lowest + (int64_t)(words[used++] % (uint64_t)(swaps->starts[last] - lowest));
+        const uint64_t choices = (uint64_t)(swaps->starts[last] - lowest);
+        if (used + WORDS_AHEAD < word_count) /* a large window is not in the cache */
+            __builtin_prefetch(swaps->origins + (lowest - swaps->base) + words[used + WORDS_AHEAD] % choices);
+        const int64_t other = lowest + (int64_t)(words[used++] % choices);
         int64_t *here = swaps->origins + (swaps->position - swaps->base);
         int64_t *there = swaps->origins + (other - swaps->base);
         const int64_t leaving = *here, arriving = *there;

@@ -14,6 +14,7 @@ from cntklite.config.section import Section
 from cntklite.core.errors import CntkError, printable, quoted
 from cntklite.core.layout import starts_of
 from cntklite.core.types import INDEX, Array, DType
+from cntklite.readers.batching.gathering import gathered
 from cntklite.readers.speech.sources import Frames, Paging, Source, Table
 
 MAX_CONTEXT = 1001  # frames in a sample
@@ -121,7 +122,7 @@ class _PagedFrames:
         chunk_rows = np.diff(self._padded_starts[paging.chunk_starts])
         self._chunk_of = np.repeat(np.arange(len(chunk_rows)), np.diff(paging.chunk_starts))
         self._pages = np.empty((min(paging.capacity, len(chunk_rows)), chunk_rows.max(), table.width), dtype)
-        # NumPy copies an item of this type with one memcpy. The items overlap, since each starts a frame later.
+        # An item of this type is copied with one memcpy. The items overlap, since each starts a frame later.
         sample = np.dtype((np.void, self._context.total * self._pages.strides[1]))
         count = self._pages.size // table.width - self._context.total + 1
         self._samples: Array = np.ndarray(count, sample, self._pages, strides=self._pages.strides[1:2])
@@ -147,8 +148,7 @@ class _PagedFrames:
                     return self._gather_in_two(utterances, steps, chunks < wanted[len(wanted) // 2])
                 for chunk in sorted(self._absent.intersection(wanted)):
                     self._load(chunk)
-        samples: Array = self._samples[self._first_sample.take(utterances) + steps]
-        return samples
+        return gathered(self._samples, self._first_sample.take(utterances) + steps)
 
     def _gather_in_two(self, utterances: Array, steps: Array, is_first: Array) -> Array:
         samples = np.empty(len(steps), self._samples.dtype)
