@@ -1,16 +1,22 @@
 """Recurrences on the CPU, at sizes that reach each way to cut their steps and to share them between threads."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from cntklite.backends.cpu.loops import PointingShift, StepProduct
+from cntklite.backends import Backend
+from cntklite.backends.cpu.loops import PointingShift
+from cntklite.backends.cpu.step_products import StepProduct
 from cntklite.matrix.instructions import Loop
 from tests.backends.test_products import assert_all_builds_agree
-from tests.support import PLAIN, assert_close, build
+from tests.support import C_BUILDS, PLAIN, assert_close, build
 
 COMMON = """
     x = Input {5} ; previous (state) = DELAY (n, state, timeStep = STEP, defaultHiddenActivation = START)
-    layer (size, state) = ParameterTensor {size : 5} * x + ParameterTensor {size : n, initValueScale = 3} * state
+    affine (size) = ParameterTensor {size : 5} * x + ParameterTensor {size}
+    recurrent (size, state) = ParameterTensor {size : n, initValueScale = 3} * state
+    layer (size, state) = affine (size) + recurrent (size, state)
     gate (k) = Slice (k * n, (k + 1) * n, gates)
     loss = SumElements (h .* h) ; outputNodes = (h)
 """
@@ -26,6 +32,11 @@ CELLS = {
         h = old + Sigmoid (gate (0)) .* (Tanh (layer (n, Sigmoid (gate (1)) .* old)) - old)""",
     "three gates": "gates = layer (3 * n, previous (h)) ; h = Tanh (gate (0)) .* Sigmoid (gate (1) - gate (2))",
     "plain": "h = Tanh (layer (n, previous (h)))",
+    "late bias": "h = Tanh (ParameterTensor {n : 5} * x + recurrent (n, previous (h)) + ParameterTensor {n})",
+    "input used twice": "u = affine (n) ; g = Tanh (u + recurrent (n, previous (g))) ; h = g + u",
+    "input not linear": "h = Tanh (Sigmoid (affine (n)) + recurrent (n, previous (h)))",
+    "stacked": """g = Tanh (layer (n, FutureValue (n, g)))
+        h = Tanh (TransposeTimes (ParameterTensor {n : n}, g) + recurrent (n, previous (h)))""",
 }
 
 
@@ -53,6 +64,12 @@ def sequences(lengths):
         ("gru", 50, [5, 2, 4] * 8, {}),
         ("three gates", 47, [3, 1, 2], {"start": 0.1}),
         ("plain", 270, [3, 4], {}),  # two blocks of columns
+        ("plain", 40, [12] * 150, {}),  # long enough for one thread to take sequences from another
+        ("projected", 110, [5, 3], {"delay": "FutureValue", "start": 0.1}),  # in lockstep, with shifts that copy
+        ("late bias", 30, [3, 1] * 10 + [5], {}),
+        ("input used twice", 30, [3, 2], {}),
+        ("input not linear", 30, [3, 2], {}),
+        ("stacked", 30, [3, 2] * 10, {}),
     ],
 )
 def test_cells(kind, width, lengths, options):
@@ -70,6 +87,16 @@ def test_weights_that_were_kept_after_single_steps_serve_longer_sequences(kind):
     assert_close(network.gradients("loss", data), network.CopyTo(device=PLAIN).gradients("loss", data), 1e-4)
 
 
+@pytest.mark.parametrize("lengths", [[30], [10] * 80])
+def test_callers_that_compete_for_the_threads_get_the_same_bits(lengths):
+    """A caller that finds the team busy does all shares itself."""
+    network, data = cell("lstm", 110).CopyTo(device=Backend(C_BUILDS[0].instruction_set, 3)), sequences(lengths)
+    expected = network.evaluate(data)
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(network.evaluate, [data] * 12):
+            assert_close(result, expected, 0)
+
+
 def loops_of(network, nodes, criterion=None):
     return [item for item in network.query(nodes, criterion).plan.executable.instructions if isinstance(item, Loop)]
 
@@ -79,7 +106,8 @@ def test_a_step_of_an_lstm_is_one_product_that_stores_each_state_once():
     (loop,) = loops_of(network, network.groups["outputs"])
     *shifts, product = loop.body
     assert {type(shift) for shift in shifts} == {PointingShift}
-    assert (type(product), len(product.gates), len(product.outputs)) == (StepProduct, 4, 2)
+    assert (type(product), len(product.gates), len(product.outputs)) == (StepProduct, 4, 3)  # h, c and the feed
+    assert product.feed
 
 
 def test_no_gradient_is_worked_out_for_the_state_before_the_first_step():

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from cntklite.backends.cpu.loops import MAX_GATES
+from cntklite.backends.cpu.step_products import MAX_GATES
 from cntklite.backends.cpu.structures import OPERAND
 from cntklite.backends.cuda.compiler import KERNELS
 from cntklite.backends.cuda.tasks import TASK_OPS

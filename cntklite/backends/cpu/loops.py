@@ -2,33 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import TypeGuard
 
-from cntklite.matrix.instructions import (
-    MAX_MAP_OPERANDS,
-    MAX_MAP_STEPS,
-    Instruction,
-    Loop,
-    Map,
-    MatMul,
-    Op,
-    Step,
-)
-from cntklite.matrix.tensor import Buffer, Tensor
-
-MAX_GATES = 8
-_MIN_GATE_WIDTH = 16  # the widest vector
-
-
-class StepProduct(MatMul):
-    """A product in a loop. If it has `gates`, its epilogue reads it as these equal slices."""
-
-    def __init__(self, original: MatMul, epilogue: Map | None, gates: list[Tensor]) -> None:
-        super().__init__(original.factors, original.transposed, original.product, original.origin)
-        self.epilogue, self.gates = epilogue, gates
-        if epilogue:
-            self.inputs += [load for load in epilogue.inputs if load.buffer is not self.product.buffer]
-            self.outputs = epilogue.outputs
+from cntklite.backends.cpu.step_products import StepProduct, is_wide_product, step_product, with_feed, with_gates
+from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step
+from cntklite.matrix.tensor import Buffer
 
 
 class LeanLoop(Loop):
@@ -71,8 +48,15 @@ def with_lean_loops(instructions: list[Instruction], kept: set[Buffer]) -> list[
             continue
         outputs = {output.buffer for output in item.outputs}
         needed_later = {buffer for buffer in outputs if buffer in kept or readers[buffer] - {item}}
-        body = _with_gated_products(_without_second_stores(item.body, needed_later), needed_later)
-        body = [StepProduct(member, member.epilogue, []) if _is_wide_product(member) else member for member in body]
+        body = _without_second_stores(item.body, needed_later)
+        body = [step_product(member) if is_wide_product(member) else member for member in body]
+        body = _with_gated_products(body, needed_later)
+        for index, member in enumerate(body):
+            if isinstance(member, StepProduct) and member.start is not None:
+                start = member.start.buffer
+                reads = sum(tensor.buffer is start for other in body for tensor in other.inputs)
+                if reads == 1 and readers[start] == {item} and start not in kept | outputs:
+                    body[index] = _with_feed_from(rewritten, member)
         shifts = [member for member in body if _can_point(member, body)]
         body = [PointingShift(member) if member in shifts else member for member in body]
         rewritten.append(LeanLoop(item, body, needed_later))
@@ -111,10 +95,6 @@ def _is_only_shifted(buffer: Buffer, body: list[Instruction], needed_later: set[
     return buffer not in needed_later and all(tensor.buffer is not buffer for tensors in reads for tensor in tensors)
 
 
-def _is_wide_product(item: Instruction) -> TypeGuard[MatMul]:
-    return type(item) is MatMul and not item.transposed[1] and item.product.shape[0] >= _MIN_GATE_WIDTH
-
-
 def _can_point(item: Instruction, body: list[Instruction]) -> bool:
     """Whether it is a shift whose readers look at the frames of the present step alone."""
     if item.op is not Op.SHIFT:
@@ -125,36 +105,27 @@ def _can_point(item: Instruction, body: list[Instruction]) -> bool:
 def _with_gated_products(body: list[Instruction], needed_later: set[Buffer]) -> list[Instruction]:
     """Merges each product into the one map that reads its result in slices. The pair takes the map's place."""
     body = list(body)
-    for item in [item for item in body if _is_wide_product(item) and len(item.outputs) == 1]:
+    for item in [item for item in body if isinstance(item, StepProduct) and len(item.outputs) == 1]:
         result = item.outputs[0].buffer
         readers = _readers_in(body, result)
         if len(readers) == 1 and isinstance(readers[0], Map) and result not in needed_later:
-            merged = _gated(item, readers[0])
+            merged = with_gates(item, readers[0])
             if merged:
                 body[body.index(readers[0])] = merged
                 body.remove(item)
     return body
 
 
-def _gated(item: MatMul, cell: Map) -> StepProduct | None:
-    epilogue, product, _ = item.as_epilogue()
-    result, rows = item.outputs[0], item.product.shape[0]
-    if len(cell.shape) != 1 or epilogue.shape != (rows,) or not result.is_whole:
-        return None
-    width = cell.shape[0]
-    if rows % width or rows // width > MAX_GATES or width < _MIN_GATE_WIDTH:
-        return None
-    starts = range(0, rows, width)
-    gates = {result.slice(0, start, start + width): _sliced(epilogue, start, width) for start in starts}
-    if {load for load in cell.inputs if load.buffer is result.buffer} != gates.keys():
-        return None
-    merged = Map(cell.with_loads_replaced(lambda load: gates.get(load, load)), cell.origin)
-    if len(merged.steps) > MAX_MAP_STEPS or len(merged.inputs + merged.outputs) > MAX_MAP_OPERANDS:
-        return None
-    return StepProduct(item, merged, [product.slice(0, start, start + width) for start in starts])
-
-
-def _sliced(epilogue: Map, start: int, width: int) -> Step:
-    """What a map with one result computes for a slice of it."""
-    (step,) = epilogue.with_loads_replaced(lambda load: load.slice(0, start, start + width)).values()
-    return step
+def _with_feed_from(earlier: list[Instruction], item: StepProduct) -> StepProduct:
+    """Takes the instruction that makes a product's start out of the `earlier` ones, if the product can do its work."""
+    written_since: set[Buffer] = set()
+    for source in reversed(earlier):
+        written = {output.buffer for output in source.outputs}
+        if item.start is not None and item.start.buffer in written:
+            merged = with_feed(item, source)
+            if not merged or any(tensor.buffer in written_since for tensor in source.inputs):
+                break
+            earlier.remove(source)
+            return merged
+        written_since |= written
+    return item

@@ -9,9 +9,10 @@ import numpy as np
 from cntklite.backends.cpu import structures
 from cntklite.backends.cpu.images import ImageEncoder
 from cntklite.backends.cpu.loop_encoding import LoopEncoder
-from cntklite.backends.cpu.loops import PointingShift, StepProduct
+from cntklite.backends.cpu.loops import PointingShift
 from cntklite.backends.cpu.maps import Assembly, MachineStep
 from cntklite.backends.cpu.products import ProductEncoder
+from cntklite.backends.cpu.step_products import StepProduct
 from cntklite.backends.shared.geometry import Space, collapse, settings_words
 from cntklite.backends.shared.structures import Structure
 from cntklite.core.types import Array

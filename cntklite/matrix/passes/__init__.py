@@ -31,6 +31,7 @@ Within a backend:
 - `backends.cpu.maps` does the three formulas of a step with momentum in one pass.
 - `fixed.FixedWork` finds the instructions that depend on parameters alone. `backends.cpu.reuse` keeps their results,
   and the weights that kernels pack, for as long as those parameters stay the same.
+- `backends.cpu.loops` merges a loop's product with its input's product and its cell, and has shifts copy nothing.
 - `backends.shared.geometry.collapse` merges the dimensions that all of a map's operands walk as one.
 
 `training.learners.sparse_gradients` also records an embedding's update for just the columns that a minibatch names.

@@ -95,6 +95,7 @@ struct Call {
     Workspace *workspace; /* of the calling thread */
     int64_t first_frame, frames;
     int64_t step, steps;         /* of the loop that it is in, or else 0 */
+    bool is_fed;                 /* whether this step's feed has been worked out; see step_product.c */
     void *operand[MAX_OPERANDS]; /* already moved to the first frame */
 };
 

@@ -1,6 +1,7 @@
 /* Moving frames along sequences, and between them. */
 #include <string.h>
 
+#include "loop.h"
 #include "team.h"
 
 typedef struct {
@@ -34,17 +35,21 @@ EXPORT void kernel_shift(const Call *call)
 }
 
 /* In a loop, binds the result so that this step's frames of it are their neighbours, if those are one run. */
-EXPORT void kernel_pointing_shift(const Call *call)
+bool point_shift(const Call *call)
 {
     const int64_t *neighbours = (const int64_t *)call->operand[1] + call->first_frame;
-    for (int64_t frame = 0; frame < call->frames; frame++) {
-        if (neighbours[frame] == NO_FRAME || neighbours[frame] != neighbours[0] + frame) {
-            kernel_shift(call);
-            return;
-        }
-    }
+    for (int64_t frame = 0; frame < call->frames; frame++)
+        if (neighbours[frame] == NO_FRAME || neighbours[frame] != neighbours[0] + frame)
+            return false;
     const int64_t distance = (neighbours[0] - call->first_frame) * ((const Shift *)call->settings)->width;
     call->run->bindings[call->instruction->operands[3].buffer].data = (char *)((real *)call->operand[0] + distance);
+    return true;
+}
+
+EXPORT void kernel_pointing_shift(const Call *call)
+{
+    if (!point_shift(call))
+        kernel_shift(call);
 }
 
 static void gather_runs(const void *job, int64_t begin, int64_t end, Workspace *workspace)

@@ -132,6 +132,13 @@ int64_t worthwhile_threads(const Call *call, int64_t cost)
     return larger(1, smaller(smaller(call->run->threads, MAX_THREADS), cost / COST_OF_A_THREAD));
 }
 
+void wait_a_moment(int64_t spins)
+{
+    relax();
+    if (spins % (16 * SPINS_PER_CHECK) == 0)
+        yield_core(); /* the other thread may be waiting for this very core */
+}
+
 void team_run(const Call *call, Task task, const void *job, int64_t items, int64_t shares)
 {
     shares = smaller(shares, items);
@@ -163,13 +170,9 @@ void team_run(const Call *call, Task task, const void *job, int64_t items, int64
     for (int64_t share = 1; share < shares; share++)
         if (is_open(&team.ticket[share]))
             run_if_open(&team.ticket[share], call->workspace);
-    for (int64_t share = 1; share < shares; share++) {
-        for (int64_t spins = 1; atomic_load(&team.ticket[share].state) != DONE; spins++) {
-            relax();
-            if (spins % (16 * SPINS_PER_CHECK) == 0)
-                yield_core(); /* the worker may be waiting for this very core */
-        }
-    }
+    for (int64_t share = 1; share < shares; share++)
+        for (int64_t spins = 1; atomic_load(&team.ticket[share].state) != DONE; spins++)
+            wait_a_moment(spins);
     atomic_store_explicit(&team.busy, false, memory_order_release);
 }
 

@@ -17,6 +17,9 @@ int64_t worthwhile_threads(const Call *call, int64_t cost);
 /* Runs the task over `items`, cut into at most `shares`, and returns when all of it is done. */
 void team_run(const Call *call, Task task, const void *job, int64_t items, int64_t shares);
 
+/* One turn of a loop that waits for another thread. The turns count from 1. */
+void wait_a_moment(int64_t spins);
+
 /* The common case: the job is the call itself, and its items cost the same. */
 static inline void share_out(const Call *call, Task task, int64_t items, int64_t item_cost)
 {
