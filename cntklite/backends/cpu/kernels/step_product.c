@@ -176,14 +176,20 @@ static int64_t in_turn(const Worker *worker, int64_t index, int64_t count)
     return worker->call->step % 2 ? count - 1 - index : index;
 }
 
-/* Asks for rows that the block's epilogue will read or write. GCC would drop a call of this. */
+/* Asks for rows that the block's epilogue will read or write. */
 ALWAYS_INLINE void look_ahead_to_epilogue(const Worker *worker, int64_t top, int64_t bottom)
 {
-    const Place *const end = worker->places + worker->product->epilogue->operand_count;
-    for (int64_t row = top; row < bottom; row++)
-        for (const Place *place = worker->places + worker->product->gates; place < end; place++)
-            for (int64_t column = 0; place->row_stride && column < worker->columns + LINE - 1; column += LINE)
-                fetch_for_later(place->data + row * place->row_stride + smaller(column, worker->columns - 1));
+    const Map *epilogue = worker->product->epilogue;
+    for (int64_t index = worker->product->gates; index < epilogue->operand_count; index++) {
+        const Place place = worker->places[index];
+        const bool is_written = index >= epilogue->operand_count - epilogue->output_count;
+        for (int64_t row = top; row < bottom && place.row_stride; row++) {
+            for (int64_t column = 0; column < worker->columns + LINE - 1; column += LINE) {
+                const real *line = place.data + row * place.row_stride + smaller(column, worker->columns - 1);
+                is_written ? fetch_to_write(line) : fetch_for_later(line);
+            }
+        }
+    }
 }
 
 /* Tiles are equal but for one row or panel, since a small one would be slow. */
