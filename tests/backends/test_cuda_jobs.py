@@ -136,7 +136,9 @@ def test_a_program_exits_cleanly(ending):
 
 
 def command(*arguments):
-    return subprocess.Popen([sys.executable, "-m", "cntklite", *DIGITS, *arguments], stderr=subprocess.PIPE, text=True)
+    """A shell's background jobs ignore SIGINT, which the command must not inherit."""
+    words = [sys.executable, "-m", "cntklite", *DIGITS, *arguments]
+    return subprocess.Popen(["env", "--default-signal=INT", *words], stderr=subprocess.PIPE, text=True)
 
 
 def test_an_error_is_one_message():
