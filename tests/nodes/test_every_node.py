@@ -14,7 +14,8 @@ from tests.support import FAST_DEVICES, PLAIN, POOLED, assert_close, flat, poiso
 
 every_node = pytest.mark.parametrize("operation", OPERATIONS)
 # The emulator's second and third passes look for faults in kernels, which a comparison with the reference finds best.
-fewer_when_repeated = settings(max_examples=4) if "CNTKLITE_REPEATED_PASS" in os.environ else settings()
+# The emulator is slow, and these properties launch no kind of kernel that the comparison with the reference does not.
+fewer_when_emulated = settings(max_examples=4) if "CUDA_EMULATOR_COMPILER" in os.environ else settings()
 
 
 def values_and_gradients(operation, case, network, inputs, **options):
@@ -35,7 +36,8 @@ def feed(case, network, lengths):
 
 @every_node
 @FAST_DEVICES
-@fewer_when_repeated
+@pytest.mark.emulated_once
+@fewer_when_emulated
 @given(data=st.data())
 def test_gradient_matches_finite_differences(operation, device, data):
     case, network = make(operation, data, device=device)
@@ -57,7 +59,8 @@ def test_gradient_matches_finite_differences(operation, device, data):
 
 @every_node
 @FAST_DEVICES
-@fewer_when_repeated
+@pytest.mark.emulated_once
+@fewer_when_emulated
 @given(data=st.data(), precision=st.sampled_from(["float", "double"]))
 def test_save_then_load_changes_nothing(operation, device, data, precision):
     case, network = make(operation, data, precision, device)
@@ -72,7 +75,8 @@ def test_save_then_load_changes_nothing(operation, device, data, precision):
 
 @every_node
 @FAST_DEVICES
-@fewer_when_repeated
+@pytest.mark.emulated_once
+@fewer_when_emulated
 @given(data=st.data())
 def test_copy_is_equal_and_independent(operation, device, data):
     case, network = make(operation, data, device=device)
@@ -90,7 +94,8 @@ def test_copy_is_equal_and_independent(operation, device, data):
 
 @every_node
 @FAST_DEVICES
-@fewer_when_repeated
+@pytest.mark.emulated_once
+@fewer_when_emulated
 @given(data=st.data())
 def test_gaps_are_ignored(operation, device, data):
     case, network = make(operation, data, device=device)

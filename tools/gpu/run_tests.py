@@ -16,7 +16,7 @@ import emulate
 from cntklite.backends import select_backend
 
 ROOT = Path(__file__).resolve().parents[2]
-REPEATED = {"CNTKLITE_REPEATED_PASS": "1"}  # test_every_node.py then tries fewer examples of some properties
+REPEATED = "gpu and not emulated_once"
 
 Run = tuple[str, str, Mapping[str, str]]  # a title, pytest's marker, and the environment
 
@@ -42,8 +42,8 @@ def main() -> int:
         print(f"{backend.notice}\nThe GPU tests run on the emulator instead.", flush=True)
         # The two orders share their compiled kernels, so they take turns.
         forwards = ("Emulator", "gpu", emulate.environment())
-        backwards = ("Emulator, threads reversed", "gpu", emulate.environment(reversed_order=True) | REPEATED)
-        sanitized = ("Emulator, under the sanitizers", "gpu", emulate.environment(sanitized=True) | REPEATED)
+        backwards = ("Emulator, threads reversed", REPEATED, emulate.environment(reversed_order=True))
+        sanitized = ("Emulator, under the sanitizers", REPEATED, emulate.environment(sanitized=True))
         queues = [[forwards, backwards], [sanitized, tools]]
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(lambda queue: [passes(*run) for run in queue], queues))
