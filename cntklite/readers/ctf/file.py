@@ -41,6 +41,14 @@ class _Part(NamedTuple):
     lost: list[CntkError]  # sequences that are incomplete without their malformed lines
 
 
+def _has_listed_sample(parsed: ParsedLines) -> Array:
+    """For each row. One with only other streams adds nothing to its sequence's length."""
+    found = np.zeros(len(parsed.ids), bool)
+    for stream in parsed.streams.values():
+        found[stream.sample_rows] = True
+    return found
+
+
 class TextFormatFile:
     """Reads a file in CNTK's text format. Call either `whole` or `chunks`, once. Either checks every line."""
 
@@ -105,6 +113,8 @@ class TextFormatFile:
         row_counts = np.diff(bounds)
         lengths = np.diff(starts_of(is_good)[bounds]) if parsed.malformed else row_counts
         has_bad_row, is_kept = lengths < row_counts, lengths > 0
+        if all(len(stream.sample_rows) < len(parsed.ids) for stream in parsed.streams.values()):
+            lengths = np.diff(starts_of(_has_listed_sample(parsed))[bounds])
 
         streams, errors, lost = {}, list(parsed.malformed), list[CntkError]()
         for stream in self._needed:

@@ -38,7 +38,7 @@ class ParsedStream(NamedTuple):
 
 
 class ParsedLines(NamedTuple):
-    """The rows of some lines. A row is a line that has a sample, or that is malformed and so has none."""
+    """The rows of some lines. A row is a line that has a sample of any stream, listed or not, or is malformed."""
 
     ids: Array
     offsets: Array
@@ -170,7 +170,7 @@ class _BlockParser:
             return True
         for alias, sample in samples.items():
             self._storage[alias].append(cursor.rows, *sample)
-        return bool(samples)
+        return any(not field.startswith(b"#") for field in fields)
 
     def _samples(self, fields: list[bytes]) -> dict[bytes, tuple[list[float], list[int]]]:
         samples = {}

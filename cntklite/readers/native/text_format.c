@@ -107,12 +107,12 @@ static const char *parse_line(const Cursor *cursor, TextStream *streams, int64_t
             if (!(at = stream->is_sparse ? parse_sparse(cursor, stream, at) : parse_dense(cursor, stream, at)))
                 return NULL;
             stream->sample_rows[stream->samples++] = cursor->rows;
-            *has_data = true;
         } else if (at == name) {
             return NULL;
         } else {
             at = skip_sample(at); /* a stream that the config does not list */
         }
+        *has_data = true;
     }
     return at;
 }

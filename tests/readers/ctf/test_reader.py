@@ -47,6 +47,21 @@ def test_ids_are_ignored_only_if_asked():
         read(data)
 
 
+@pytest.mark.parametrize(
+    "data", ["|x 1 2 |Y 0:1\n|X 3 4 |y 1:1\n|x 5 6 |Y 2:1", "1 |x 1 2 |Y 0:1\n2 |other 3\n3 |x 5 6 |Y 2:1"]
+)
+def test_a_sequence_of_only_other_streams_is_not_lost(data):
+    with pytest.raises(CntkError, match=r"line 2: the sequence that starts here has no '\|x' sample"):
+        read(data)
+
+
+def test_lines_of_only_other_streams_add_nothing_to_a_sequence():
+    data = "1 |other 1\n|x 1 2 |Y 0:1\n1 |other 1\n2 |x 5 6 |Y 2:1\n2 |other 1"
+    ((minibatch, _),) = reader_for(data).minibatches({"x": 2, "y": 3}, 2)
+    rows, layout = minibatch["x"]
+    assert [part.tolist() for part in layout.split(rows)] == [[[1, 2]], [[5, 6]]]
+
+
 def test_short_dense_samples_are_padded_if_asked_with_a_few_warnings(capsys):
     reader = reader_for("|x 1\n" * 50, "padDenseSamples = true", "x = [ dim = 40 ; format = dense ]")
     np.testing.assert_array_equal(reader.load({"x": 40}).streams["x"].rows, np.eye(40)[[0] * 50])
