@@ -53,10 +53,19 @@ static real *panels_of(const Call *call, const Factors *factors)
     return call->steps >= MIN_STEPS_WORTH_PACKING || factors->column_stride != 1 ? factors->panels : NULL;
 }
 
-/* The packed weights of one vector of columns. An odd number of rows keeps them out of each other's cache sets. */
-static int64_t packed_size(const StepProduct *product, const Factors *factors)
+/* Packed weights have the panels of one tile side by side where they can, so that it reads one stream of memory. */
+static int64_t packed_pitch(const StepProduct *product)
 {
-    return (factors->k | 1) * product->gates * LANES;
+    enum { PANELS = MOST_PANELS(TILE_ROWS) };
+    return (product->gates % PANELS ? product->gates : PANELS) * LANES;
+}
+
+/* Where a panel begins among the packed weights. An odd number of rows keeps streams out of each other's cache sets. */
+static int64_t packed_top(const StepProduct *product, const Factors *factors, int64_t vector, int64_t gate)
+{
+    enum { PANELS = MOST_PANELS(TILE_ROWS) };
+    const int64_t within = product->gates % PANELS ? gate : gate % PANELS;
+    return ((vector * product->gates + gate - within) * (factors->k | 1) + within) * LANES;
 }
 
 static int64_t vector_count(const StepProduct *product) { return divide_up(product->n, LANES); }
@@ -83,14 +92,14 @@ static void pack_columns(const Call *call, const Factors *factors, int64_t begin
 {
     enum { ROWS_AT_A_TIME = 4 };
     const StepProduct product = *(const StepProduct *)call->settings;
-    const int64_t k = factors->k, down = factors->row_stride, across = factors->column_stride, pitch = product.gates * LANES;
+    const int64_t k = factors->k, down = factors->row_stride, across = factors->column_stride, pitch = packed_pitch(&product);
     const real *const weights = call->operand[factors->first_operand + 1];
     real *const panels = panels_of(call, factors);
     for (int64_t top = 0; top < k; top += across == 1 ? ROWS_AT_A_TIME : k) {
         for (int64_t gate = 0; gate < product.gates; gate++) {
             for (int64_t index = begin; index < end; index++) {
                 const real *from = weights + top * down + (gate * product.n + left_of(&product, index)) * across;
-                real *to = panels + index * packed_size(&product, factors) + top * pitch + gate * LANES;
+                real *to = panels + packed_top(&product, factors, index, gate) + top * pitch;
                 if (across != 1) {
                     transpose(from, across, LANES, k, to, pitch);
                     continue;
@@ -139,6 +148,16 @@ static Panels by_vector(const Worker *worker, real **tops, real *data, int64_t v
     return (Panels){tops, row_stride};
 }
 
+static Panels in_packed(const Worker *worker, real **tops, real *panels, const Factors *factors)
+{
+    const StepProduct product = *worker->product;
+    real **top = tops;
+    for (int64_t index = worker->first_vector; index < worker->first_vector + worker->vectors; index++)
+        for (int64_t gate = 0; gate < product.gates; gate++)
+            *top++ = panels + packed_top(&product, factors, index, gate);
+    return (Panels){tops, packed_pitch(&product)};
+}
+
 static Panels start_of(Worker *worker, real **tops)
 {
     const StepProduct *product = worker->product;
@@ -163,7 +182,7 @@ static void add_terms(Worker *worker, const Factors *factors, int64_t depth, Pan
         .a = (const real *)operands[0] + worker->top * factors->k,
         .a_stride = factors->k,
         .back = depth,
-        .b = panels ? by_vector(worker, tops, panels, packed_size(worker->product, factors), worker->product->gates * LANES)
+        .b = panels ? in_packed(worker, tops, panels, factors)
                     : in_place(worker, tops, operands[1], worker->product->n, factors->row_stride),
         .from = from,
         .to = to,
