@@ -113,7 +113,8 @@ class OpLauncher(BaseLauncher):
     def sparse_outer(self, item: Instruction) -> None:
         (spans, indices, values, dense), (product,) = item.inputs, item.outputs
         (rows, columns), height, source = dense.shape, product.shape[1], kernel_file("sparse_outer.cu")
-        entries = max(1, self._frames * indices.size if indices.axis else self._block.lengths[indices.buffer])
+        # Only a table that is fed has a length that varies. A OneHot's indices are computed, with or without frames.
+        entries = max(1, self._block.lengths.get(indices.buffer, indices.size * (self._frames if indices.axis else 1)))
         entry_bits, pieces = entries.bit_length(), min(_MOST_PIECES, entries)
         table_bytes, starts_bytes = entries * INDEX.itemsize, (height + 1) * INDEX.itemsize
         starts = self._scratch(starts_bytes + 3 * table_bytes + pieces * rows * self._dtype.itemsize)
