@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+import pyparsing as pp
+
 from cntklite.config.limits import require_parsable
-from cntklite.config.own_pyparsing import ParseResults, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, quoted
 from cntklite.system.recursion import with_deep_stack
@@ -35,7 +36,7 @@ def _exactly(pattern: str) -> pp.ParserElement:
     return pp.Regex(pattern).leave_whitespace()
 
 
-def _group_end(text: str, start: int, tokens: ParseResults) -> int:
+def _group_end(text: str, start: int, tokens: pp.ParseResults) -> int:
     end, closer = tokens[-1]
     if closer != CLOSERS[text[start]]:
         raise _Unbalanced(start, end)

@@ -6,10 +6,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+import pyparsing as pp
+
 from cntklite.builders.brainscript import syntax
 from cntklite.builders.brainscript.syntax import Expression
 from cntklite.config.limits import require_parsable
-from cntklite.config.own_pyparsing import ParseBaseException, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.system.recursion import with_deep_stack
@@ -82,7 +83,7 @@ def _parse(element: pp.ParserElement, source: SourceText, locate: Callable[[int]
     require_parsable(source, _TOKEN, "words and symbols")
     try:
         return with_deep_stack(parse)
-    except ParseBaseException as error:
+    except pp.ParseBaseException as error:
         rest = source.text[error.loc :].split(maxsplit=1)
         message = f"found {quoted(rest[0]) if rest else 'the end'}; {error.msg[0].lower()}{error.msg[1:]}."
         raise CntkError(message, source.location(error.loc)) from None

@@ -5,10 +5,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+import pyparsing as pp
+
 from cntklite.builders.ndl.syntax import Assignment, Call, Definition, List, Statement, Word
 from cntklite.config.grammar import CLOSERS
 from cntklite.config.limits import require_parsable
-from cntklite.config.own_pyparsing import ParseResults, pp
 from cntklite.config.source import SourceText
 from cntklite.core.errors import CntkError, Location, quoted
 from cntklite.system.recursion import with_deep_stack
@@ -51,7 +52,7 @@ def _skip(pattern: str) -> pp.ParserElement:
 
 
 def _refusal(expected: str) -> pp.ParserElement:
-    def refuse(_: str, position: int, __: ParseResults) -> None:
+    def refuse(_: str, position: int, __: pp.ParseResults) -> None:
         raise _unexpected(position, expected)
 
     return _token("").set_parse_action(refuse)
@@ -65,7 +66,7 @@ def _makes(element: pp.ParserElement, make: Callable[..., Any]) -> pp.ParserElem
 def _bracketed(opener: str, content: pp.ParserElement, expected: str) -> pp.ParserElement:
     """Yields the content's tokens. `expected` is what else may come in place of the closing bracket."""
 
-    def close(text: str, start: int, tokens: ParseResults) -> list[Any]:
+    def close(text: str, start: int, tokens: pp.ParseResults) -> list[Any]:
         opened_at, closer, end = _source.get().location(start), CLOSERS[text[start]], tokens[-1]
         if end == len(text):
             raise CntkError(f"this {text[start]} is never closed; expected a {closer}.", opened_at)
@@ -103,7 +104,7 @@ def _list(where: Location, *items: Any) -> List:
     return List(where, list(items))
 
 
-def _call_or_definition(where: Location, header: Call, body: ParseResults | None = None) -> Call | Definition:
+def _call_or_definition(where: Location, header: Call, body: pp.ParseResults | None = None) -> Call | Definition:
     if body is None:
         return header
     names = [word.text for word in header.positional if isinstance(word, Word) and not word.is_number]
