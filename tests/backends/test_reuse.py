@@ -129,8 +129,8 @@ def test_threads_and_programs_share_one_copy(network):
     settle(network)
     own = set(map(id, kept_arrays(network)))
     assert in_thread(lambda: (settle(network), set(map(id, kept_arrays(network)))))[1] == own
-    settle(network, output="second")
-    assert set(map(id, kept_arrays(network, "second"))) <= own
+    settle(network, output="first")  # not "second", whose product the loop takes in and packs in its own way
+    assert set(map(id, kept_arrays(network, "first"))) <= own
 
 
 def test_a_change_in_another_thread_takes_effect_and_frees_the_copies(network):
