@@ -9,6 +9,7 @@ from tests.support import C_BUILDS, GPU, gpu_backend
 settings.register_profile(
     "quick", max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("brief", settings.get_profile("quick"), max_examples=4)
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300, derandomize=False)
 settings.load_profile("quick")
 

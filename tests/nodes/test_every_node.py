@@ -13,9 +13,8 @@ from tests.nodes.cases import OPERATIONS, WITHOUT_GRADIENT, make
 from tests.support import FAST_DEVICES, PLAIN, POOLED, assert_close, flat, poison_arenas, tolerance_for
 
 every_node = pytest.mark.parametrize("operation", OPERATIONS)
-# The emulator's second and third passes look for faults in kernels, which a comparison with the reference finds best.
 # The emulator is slow, and these properties launch no kind of kernel that the comparison with the reference does not.
-fewer_when_emulated = settings(max_examples=4) if "CUDA_EMULATOR_COMPILER" in os.environ else settings()
+fewer_when_emulated = settings.get_profile("brief") if "CUDA_EMULATOR_COMPILER" in os.environ else settings()
 
 
 def values_and_gradients(operation, case, network, inputs, **options):

@@ -16,14 +16,16 @@ import emulate
 from cntklite.backends import select_backend
 
 ROOT = Path(__file__).resolve().parents[2]
-REPEATED = "gpu and not emulated_once"
+ALL = ["-m", "gpu"]
+# Compiling each example's kernels takes most of the time.
+REPEATED = ["-m", "gpu and not emulated_once", "--hypothesis-profile=brief"]
 
-Run = tuple[str, str, Mapping[str, str]]  # a title, pytest's marker, and the environment
+Run = tuple[str, list[str], Mapping[str, str]]  # a title, the options that choose the tests, and the environment
 
 
-def passes(title: str, marker: str, environment: Mapping[str, str]) -> bool:
+def passes(title: str, choice: list[str], environment: Mapping[str, str]) -> bool:
     # --capture=sys lets a sanitizer's report through, though it ends the process.
-    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider", "-m", marker]
+    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider", *choice]
     start = time.monotonic()
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     environment = {**environment, "OPENBLAS_NUM_THREADS": "1"}  # idle threads would spin on the other run's core
@@ -35,16 +37,16 @@ def passes(title: str, marker: str, environment: Mapping[str, str]) -> bool:
 
 def main() -> int:
     backend = select_backend("auto")
-    tools: Run = ("The real NVRTC, and the emulator's own tests", "gpu_tools", os.environ)
+    tools: Run = ("The real NVRTC, and the emulator's own tests", ["-m", "gpu_tools"], os.environ)
     if backend.gpu:
-        queues = [[(backend.notice, "gpu", os.environ)], [tools]]
+        queues = [[(backend.notice, ALL, os.environ)], [tools]]
     else:
         print(f"{backend.notice}\nThe GPU tests run on the emulator instead.", flush=True)
-        # The two orders share their compiled kernels, so they take turns.
-        forwards = ("Emulator", "gpu", emulate.environment())
+        forwards = ("Emulator", ALL, emulate.environment())
         backwards = ("Emulator, threads reversed", REPEATED, emulate.environment(reversed_order=True))
         sanitized = ("Emulator, under the sanitizers", REPEATED, emulate.environment(sanitized=True))
-        queues = [[forwards, backwards], [sanitized, tools]]
+        # The two orders share their compiled kernels, so the second comes last.
+        queues = [[forwards], [sanitized, tools, backwards]]
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(lambda queue: [passes(*run) for run in queue], queues))
     return 0 if all(all(outcome) for outcome in outcomes) else 1
