@@ -31,7 +31,9 @@ TARGETS = {
 
 COMMON_FLAGS = ["-std=gnu11", "-O3", "-g0", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wsign-compare"]
 # These let loops vectorise. Unlike -ffast-math, they keep NaNs and the order of sums.
-KERNEL_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fopenmp-simd"]
+# Both compilers fuse multiply-adds by default. With -ffp-contract=fast, Clang would fuse a formula differently in each
+# place where it is inlined, and results would depend on the number of threads.
+KERNEL_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
 
 
 def own_triple() -> str:
