@@ -45,8 +45,8 @@ def main() -> int:
         forwards = ("Emulator", ALL, emulate.environment())
         backwards = ("Emulator, threads reversed", REPEATED, emulate.environment(reversed_order=True))
         sanitized = ("Emulator, under the sanitizers", REPEATED, emulate.environment(sanitized=True))
-        # The two orders share their compiled kernels, so the second comes last.
-        queues = [[forwards], [sanitized, tools, backwards]]
+        # The two orders share their compiled kernels, so they take turns.
+        queues = [[forwards, backwards], [sanitized, tools]]
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(lambda queue: [passes(*run) for run in queue], queues))
     return 0 if all(all(outcome) for outcome in outcomes) else 1
