@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, Self
 
 from cntklite.core.shape import TensorShape
-from cntklite.matrix.tensor import Tensor
+from cntklite.matrix.tensor import Buffer, Tensor
 
 
 class Op(StrEnum):
@@ -181,6 +182,15 @@ class Loop(Instruction):
         inputs = [step_starts, *(tensor for instruction in body for tensor in instruction.inputs)]
         outputs = [tensor for instruction in body for tensor in instruction.outputs]
         super().__init__(Op.LOOP, inputs, outputs, {}, body[0].origin)
+
+
+def readers_by_buffer(instructions: Iterable[Instruction]) -> defaultdict[Buffer, set[Instruction]]:
+    """A loop counts as one reader of all that its body reads."""
+    readers: defaultdict[Buffer, set[Instruction]] = defaultdict(set)
+    for item in instructions:
+        for tensor in item.inputs:
+            readers[tensor.buffer].add(item)
+    return readers
 
 
 def matrix_strides(view: Tensor, rows: int) -> tuple[int, int] | None:

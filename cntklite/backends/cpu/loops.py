@@ -1,10 +1,9 @@
 """The CPU's rewrites of loops, after which a step of an LSTM is one instruction that copies nothing."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from cntklite.backends.cpu.step_products import StepProduct, is_wide_product, step_product, with_feed, with_gates
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step
+from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step, readers_by_buffer
 from cntklite.matrix.tensor import Buffer
 
 
@@ -37,10 +36,7 @@ def is_plain(item: Instruction) -> bool:
 def with_lean_loops(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
     if not any(isinstance(item, Loop) for item in instructions):
         return instructions
-    readers: dict[Buffer, set[Instruction]] = defaultdict(set)
-    for item in instructions:
-        for tensor in item.inputs:
-            readers[tensor.buffer].add(item)
+    readers = readers_by_buffer(instructions)
     rewritten: list[Instruction] = []
     for item in instructions:
         if not isinstance(item, Loop):

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from cntklite.backends.cuda.phases import Factors, Lookahead, OpenedLoop, Phase, Shift, Unstored
 from cntklite.backends.shared.geometry import collapse
-from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step
+from cntklite.matrix.instructions import Instruction, Loop, Map, MatMul, Op, Step, readers_by_buffer
 from cntklite.matrix.program import Program
 from cntklite.matrix.tensor import Buffer, Tensor
 
@@ -21,10 +21,7 @@ _MOST_STEPS = 200
 
 
 def with_loops_fused(program: Program, instructions: list[Instruction]) -> list[Instruction]:
-    readers: dict[Buffer, set[Instruction]] = defaultdict(set)
-    for item in instructions:
-        for tensor in item.inputs:
-            readers[tensor.buffer].add(item)
+    readers = readers_by_buffer(instructions)
     fused: list[Instruction] = []
     for item in instructions:
         if isinstance(item, Loop):
